@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// Exit statuses. Scripts depend on them.
+const (
+	exitYes     = 0
+	exitNo      = 1
+	exitUsage   = 2
+	exitUnknown = 3
+)
+
+// exitError chooses a command's exit status. A nil err means that the command
+// has already printed its verdict.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e *exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit status %d", e.status)
+	}
+	return e.err.Error()
+}
+
+func (e *exitError) Unwrap() error { return e.err }
+
+// usage marks err as a fault in the command line.
+func usage(err error) error { return &exitError{exitUsage, err} }
+
+// unknown marks err as a failure to reach whatever had the answer.
+func unknown(err error) error { return &exitError{exitUnknown, err} }
+
+// exitWith ends a command whose result is already printed.
+func exitWith(status int) error {
+	if status == exitYes {
+		return nil
+	}
+	return &exitError{status: status}
+}
+
+// defaultToNo gives status 1 to the plain errors of every command's RunE, so
+// that what is left unmarked can only be cobra's own complaint about usage.
+func defaultToNo(cmd *cobra.Command) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			err := run(cmd, args)
+			if _, marked := errors.AsType[*exitError](err); err == nil || marked {
+				return err
+			}
+			return &exitError{exitNo, err}
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		defaultToNo(sub)
+	}
+}
+
+// report prints err and returns the exit status for it.
+func report(cmd *cobra.Command, err error) int {
+	if err == nil {
+		return exitYes
+	}
+	exit, marked := errors.AsType[*exitError](err)
+	if !marked {
+		exit = &exitError{exitUsage, err}
+	}
+	if exit.err != nil {
+		cmd.PrintErrln("keyturn:", text.SafeLines(err.Error()))
+	}
+	if exit.status == exitUsage {
+		cmd.PrintErrf("Run \"%s --help\" for usage.\n", cmd.CommandPath())
+	}
+	return exit.status
+}

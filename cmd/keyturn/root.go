@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	logsapi "k8s.io/component-base/logs/api/v1"
+
+	_ "k8s.io/apiserver/pkg/features"            // defines the KMSv1 gate
+	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
+)
+
+func newRootCommand() *cobra.Command {
+	logging := logsapi.NewLoggingConfiguration()
+	var gates map[string]string
+	root := &cobra.Command{
+		Use:   "keyturn",
+		Short: "Change Kubernetes' encryption config without losing data",
+		Long: `keyturn stands between you and kube-apiserver's EncryptionConfiguration. Write the
+config you want: keyturn takes the cluster there by steps in which every API server
+can read every stored object, or says what it is waiting for.
+
+Every flag can also be set as KEYTURN_<FLAG>, such as KEYTURN_STATE_DIR.
+Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := readEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
+			if err := setFeatureGates(gates); err != nil {
+				return err
+			}
+			return logsapi.ValidateAndApply(logging, nil)
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.StringToStringVar(&gates, "feature-gates", nil, "kube-apiserver's feature gates; only KMSv1=true has an effect")
+	flags.VarP(logsapi.VerbosityLevelPflag(&logging.Verbosity), "v", "v", "log verbosity")
+	flags.Var(logsapi.VModuleConfigurationPflag(&logging.VModule), "vmodule", "log verbosity by file, as pattern=N,...")
+	flags.StringVar(&logging.Format, "logging-format", logging.Format, "log format: text or json")
+
+	root.AddCommand(newVersionCommand())
+	defaultToNo(root)
+	return root
+}
+
+// readEnvironment fills each flag that the command line left out.
+func readEnvironment(flags *pflag.FlagSet) error {
+	var errs []error
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "KEYTURN_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed {
+			if err := flags.Set(f.Name, value); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", name, err))
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+// setFeatureGates applies the one gate that bears on encryption. The others
+// are let through so that the API server's own flag value can be pasted.
+func setFeatureGates(gates map[string]string) error {
+	value, ok := gates["KMSv1"]
+	if !ok {
+		return nil
+	}
+	if err := utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + value); err != nil {
+		return fmt.Errorf("--feature-gates: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,31 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Error says why a file cannot be used. It never holds key material.
+type Error struct {
+	// Line is 1-based, and 0 where the fault has no one place.
+	Line int
+	// Field is a path such as "resources[0].providers[1].aescbc", or empty.
+	Field string
+	// Cause says what is wrong, and Hint what to do about it.
+	Cause, Hint string
+}
+
+func (e *Error) Error() string {
+	var b strings.Builder
+	if e.Line > 0 {
+		fmt.Fprintf(&b, "line %d: ", e.Line)
+	}
+	if e.Field != "" {
+		b.WriteString(e.Field + ": ")
+	}
+	b.WriteString(e.Cause)
+	if e.Hint != "" {
+		b.WriteString("\n  hint: " + e.Hint)
+	}
+	return b.String()
+}

@@ -1,0 +1,92 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Everything is the pattern that matches every resource.
+const Everything = "*.*"
+
+// Shape is a config without its secrets: which keys serve which resources. It
+// is never changed once built. Its JSON form is part of the state and ledger
+// formats.
+type Shape struct {
+	// Hash is that of the file the shape came from, if there is one.
+	Hash string `json:"hash,omitempty"`
+	// Rules maps a pattern ("secrets", "deployments.apps", "*.apps", "*." or
+	// "*.*") to its keys. The first key writes.
+	Rules map[string][]Key `json:"rules,omitempty"`
+}
+
+var plaintextOnly = []Key{Plaintext}
+
+// Keys returns the readers of a resource, write key first. Given a wildcard,
+// it answers for the resources under it that no narrower rule names.
+func (s Shape) Keys(resource string) []Key {
+	if pattern, ok := Match(s.Rules, resource); ok {
+		return s.Rules[pattern]
+	}
+	return plaintextOnly
+}
+
+// WriteKey returns the key that new objects of a resource are stored under.
+func (s Shape) WriteKey(resource string) Key { return s.Keys(resource)[0] }
+
+// Reads reports whether key, fingerprint included, is a reader of resource.
+func (s Shape) Reads(resource string, key Key) bool { return slices.Contains(s.Keys(resource), key) }
+
+// Find returns the first reader of resource that has key's provider and name.
+func (s Shape) Find(resource string, key Key) (Key, bool) {
+	for _, k := range s.Keys(resource) {
+		if k.Named() == key.Named() {
+			return k, true
+		}
+	}
+	return Key{}, false
+}
+
+// Match returns the pattern in rules that governs resource, in kube-apiserver's
+// order: the exact name, its group's wildcard, then "*.*".
+func Match[V any](rules map[string]V, resource string) (string, bool) {
+	if _, ok := rules[resource]; ok {
+		return resource, true
+	}
+	_, group, _ := strings.Cut(resource, ".")
+	if _, ok := rules["*."+group]; ok {
+		return "*." + group, true
+	}
+	_, ok := rules[Everything]
+	return Everything, ok
+}
+
+// IsWildcard reports whether a pattern stands for more than one resource.
+func IsWildcard(pattern string) bool { return strings.HasPrefix(pattern, "*.") }
+
+// Patterns splits all resources into classes that every one of the shapes
+// treats alike, and returns a pattern for each: names, then group wildcards,
+// then "*.*". That is also the order in which a file has to list them.
+func Patterns(shapes ...Shape) []string {
+	set := map[string]struct{}{Everything: {}}
+	for _, s := range shapes {
+		for pattern := range s.Rules {
+			set[pattern] = struct{}{}
+		}
+	}
+	breadth := func(pattern string) int {
+		switch {
+		case pattern == Everything:
+			return 2
+		case IsWildcard(pattern):
+			return 1
+		}
+		return 0
+	}
+	return slices.SortedFunc(maps.Keys(set), func(a, b string) int {
+		if d := breadth(a) - breadth(b); d != 0 {
+			return d
+		}
+		return strings.Compare(a, b)
+	})
+}

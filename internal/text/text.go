@@ -1,0 +1,50 @@
+// Package text formats values for people.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Safe escapes whatever in s could move a terminal's cursor, reorder its text
+// or start a new log line. Use it on every name that a user or a server chose.
+func Safe(s string) string { return escape(s, false) }
+
+// SafeLines is Safe for text of several lines: it lets newlines through.
+func SafeLines(s string) string { return escape(s, true) }
+
+func escape(s string, keepNewlines bool) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) || keepNewlines && r == '\n' {
+			b.WriteRune(r)
+			continue
+		}
+		b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+	}
+	return b.String()
+}
+
+// Number writes n with thousands separators.
+func Number[N int | int64](n N) string {
+	s := strconv.FormatInt(int64(n), 10)
+	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
+		s = s[:i] + "," + s[i:]
+	}
+	return s
+}
+
+// Count writes "1 object" or "1,204 objects".
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(n) + " " + noun
+}
+
+// ShortHash cuts a config's hash to the 12 digits that commands accept back.
+func ShortHash(hash string) string {
+	digits := strings.TrimPrefix(hash, "sha256:")
+	return digits[:min(len(digits), 12)]
+}
