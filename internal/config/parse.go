@@ -13,6 +13,11 @@ import (
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
 )
 
+const (
+	apiVersion = "apiserver.config.k8s.io/v1"
+	kind       = "EncryptionConfiguration"
+)
+
 var decoder = func() runtime.Decoder {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(apiserver.AddToScheme(scheme))
@@ -34,10 +39,7 @@ func Parse(data []byte) (*File, error) {
 	for _, r := range doc.Resources {
 		var b Block
 		for _, name := range r.Resources {
-			if name != "*." && strings.Index(name, ".") == len(name)-1 {
-				name = strings.TrimSuffix(name, ".")
-			}
-			b.Resources = append(b.Resources, name)
+			b.Resources = append(b.Resources, canonical(name))
 		}
 		for _, p := range r.Providers {
 			b.Entries = append(b.Entries, entriesOf(p)...)
@@ -76,4 +78,12 @@ func entriesOf(p apiserver.ProviderConfiguration) []Entry {
 		return []Entry{e}
 	}
 	return []Entry{{Key: Plaintext}}
+}
+
+// canonical spells a resource as Shape.Rules does: "secrets." is "secrets".
+func canonical(name string) string {
+	if plural, group, _ := strings.Cut(name, "."); group == "" && plural != "*" {
+		return plural
+	}
+	return name
 }

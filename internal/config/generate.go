@@ -1,0 +1,42 @@
+package config
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+)
+
+// keySize is the one size that all three static providers take.
+const keySize = 32
+
+// IsStatic reports whether the provider's secret is written in the file.
+func (p Provider) IsStatic() bool { return p == AESCBC || p == AESGCM || p == Secretbox }
+
+// Generate returns a config that encrypts resources with a fresh key, and
+// still reads what was stored in plaintext.
+func Generate(p Provider, resources []string) (*File, error) {
+	if err := checkStatic(p); err != nil {
+		return nil, err
+	}
+	f, err := Render([]Block{{Resources: resources, Entries: []Entry{freshEntry(p, "key1"), {Key: Plaintext}}}})
+	if err != nil {
+		return nil, err
+	}
+	if err := f.Hazards(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func checkStatic(p Provider) error {
+	if p.IsStatic() {
+		return nil
+	}
+	return &Error{Cause: fmt.Sprintf("cannot generate a key for provider %q", p), Hint: "choose aescbc, aesgcm or secretbox"}
+}
+
+func freshEntry(p Provider, name string) Entry {
+	raw := make([]byte, keySize)
+	_, _ = rand.Read(raw) // never fails
+	return Entry{Key: Key{p, name, fingerprint(raw)}, secret: hide(base64.StdEncoding.EncodeToString(raw))}
+}
