@@ -1,0 +1,93 @@
+package kms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// Load builds the transformers of cfg. ctx bounds the load only: the Set lives
+// until its Close, which the caller owes it.
+//
+// As in kube-apiserver, a KMS v2 plugin that is away holds the load up for its
+// timeout but does not fail it. Set.Check tells whether the Set can serve. An
+// error that trying again cannot cure is a *ConfigError.
+func Load(ctx context.Context, cfg *Config) (*Set, error) {
+	if cfg == nil || cfg.Hash() == "" {
+		return nil, errors.New("kms.Load needs a Config from kms.Parse")
+	}
+	if err := checkFeatureGates(cfg.file()); err != nil {
+		return nil, err
+	}
+
+	// Upstream's context is the lifetime of its KMS connections.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	detach := context.AfterFunc(ctx, end)
+	transformers, err := loadUpstream(life, cfg.Bytes())
+	if !detach() || ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		end()
+		return nil, err
+	}
+
+	set := &Set{config: cfg, transformers: transformers, end: end}
+	for _, entry := range cfg.file().KMSEntries() {
+		p, err := newProvider(set, entry)
+		if err != nil {
+			set.Close()
+			return nil, err
+		}
+		set.providers = append(set.providers, p)
+	}
+	return set, nil
+}
+
+func checkFeatureGates(file *config.File) error {
+	for _, entry := range file.KMSEntries() {
+		if entry.Key.Provider == config.KMSv1 && !utilfeature.DefaultFeatureGate.Enabled(features.KMSv1) {
+			return &ConfigError{
+				Cause: fmt.Sprintf("provider %q uses KMS v1, which is deprecated and switched off", entry.Key.Name),
+				Hint:  `set "apiVersion: v2" on the provider if its plugin speaks v2, or pass --feature-gates=KMSv1=true, as kube-apiserver needs too`,
+			}
+		}
+	}
+	return nil
+}
+
+// loadUpstream hands data to a loader that only takes a path. A file in memory
+// gives it exactly these bytes, and puts no key on a disk.
+func loadUpstream(life context.Context, data []byte) (encryptionconfig.StaticTransformers, error) {
+	fd, err := unix.MemfdCreate("encryption-config", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("creating a file in memory: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), "encryption-config")
+	defer func() { _ = file.Close() }()
+	if _, err := file.Write(data); err != nil {
+		return nil, fmt.Errorf("filling a file in memory: %w", err)
+	}
+
+	loaded, err := encryptionconfig.LoadEncryptionConfig(life, fmt.Sprintf("/proc/self/fd/%d", fd), true, "")
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("reading a file in memory, which needs /proc: %w", pathErr)
+	}
+	if err != nil {
+		// Upstream's message can quote the file, keys and all.
+		return nil, &ConfigError{
+			Cause: "k8s.io/apiserver cannot build transformers from this file",
+			Hint:  "check the length of each key, each KMS endpoint, and that no rule follows a wildcard that covers it",
+		}
+	}
+	return loaded.Transformers, nil
+}
