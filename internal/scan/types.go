@@ -1,0 +1,87 @@
+// Package scan finds out which keys the objects in etcd are stored under, and
+// whether a config can read them. Keys are retired on its word, so it counts
+// too much rather than too little, and gives no result unless it saw it all.
+package scan
+
+import "github.com/keyturn-project/keyturn/internal/config"
+
+// Depth is how much a scan proves about each value.
+type Depth int
+
+const (
+	// Decrypt decrypts every value and checks that the plaintext decodes.
+	Decrypt Depth = iota
+	// Prefixes only reads which key each value names. It calls no KMS, and
+	// finds nothing unreadable.
+	Prefixes
+	// Seeds is Decrypt, except that once a KMS v2 value has been read, the
+	// others with the same wrapped seed count as readable too.
+	Seeds
+)
+
+// maxListed bounds the lists of objects and paths in a Result.
+const maxListed = 100
+
+// Options says what to scan and how.
+type Options struct {
+	// Config is what must read the objects. It may be nil at Depth Prefixes.
+	Config *config.File
+	Depth  Depth
+	// Resources selects what to read; nil selects everything. Paths that
+	// belong to no known resource are always read.
+	Resources func(resource string) bool
+	// Known holds more key names to recognise in stored values.
+	Known []config.Shape
+	// Visit, if set, is called for each object, from one goroutine and in
+	// etcd's order. An error ends the scan. When etcd compacts the scan's
+	// revision, the scan starts over and objects are visited again.
+	Visit func(Object) error
+	// Progress, if set, is told how many of etcd's keys have been passed. It
+	// is called from the same goroutine as Visit.
+	Progress func(done, total int64)
+}
+
+// Object is one stored value, without its content.
+type Object struct {
+	// Path is the whole etcd key.
+	Path string
+	// Resource is empty if the path belongs to no known resource.
+	Resource, Namespace, Name string
+	// Key has no fingerprint: a stored value shows only a name.
+	Key config.Key
+	// KeyID is the KMS's own key, for KMS v2.
+	KeyID string
+	// Size is that of the stored value, in bytes.
+	Size int
+	// Err is why the config cannot read the object.
+	Err error
+}
+
+// Result is what etcd held at one revision.
+type Result struct {
+	// Revision is that of the main etcd. Each override has its own.
+	Revision int64 `json:"revision"`
+	// Usage is sorted by resource, key and key ID.
+	Usage []Usage `json:"usage"`
+	// Unreadable holds the first 100 objects that the config cannot read.
+	Unreadable []Object `json:"unreadable,omitempty"`
+	// Unmapped holds the first 100 paths that belong to no known resource.
+	// Usage counts them all, in rows with an empty Resource.
+	Unmapped []string `json:"unmapped,omitempty"`
+	// Empty means that the main etcd has nothing at all under the prefix.
+	Empty bool `json:"empty,omitempty"`
+}
+
+// Usage counts the objects of one resource under one key.
+type Usage struct {
+	// Resource is empty for paths that belong to no known resource. Nobody can
+	// say which rule governs those, so they are counted but not decrypted.
+	Resource string
+	// Key has no fingerprint.
+	Key config.Key
+	// KeyID is the KMS's own key, for KMS v2.
+	KeyID string
+	// Objects includes Unreadable. Where the names of two known keys both fit
+	// a value, as "a" and "a:b" can, it is counted under each.
+	Objects, Unreadable, Bytes int64
+}

@@ -1,0 +1,223 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keyturn-project/keyturn/internal/etcd"
+)
+
+// EtcdOptions configures StartEtcd. The zero value is one plain HTTP member.
+type EtcdOptions struct {
+	// TLS serves HTTPS and requires a client certificate.
+	TLS bool
+	// Members is the size of the cluster; 0 means 1.
+	Members int
+	// Quota is the database's limit in bytes; 0 means etcd's default.
+	Quota int64
+	// Fsync makes writes durable, and as slow as in production. Without it the
+	// data still outlives a killed process.
+	Fsync bool
+	// Flags are added to each member's command line.
+	Flags []string
+}
+
+// Etcd is a running etcd cluster.
+type Etcd struct {
+	Endpoints []string
+	Client    *clientv3.Client
+	Members   []*EtcdMember
+
+	t      T
+	opts   EtcdOptions
+	config etcd.Config
+	// serviceAccountKey is shared by the API servers of this cluster.
+	serviceAccountKey string
+}
+
+// EtcdMember is one server of a cluster.
+type EtcdMember struct {
+	Endpoint, DataDir string
+	// Process is the member's latest run.
+	Process *Process
+
+	cluster       *Etcd
+	name, peerURL string
+}
+
+// StartEtcd starts a cluster and waits until it serves reads.
+func StartEtcd(t T, opts EtcdOptions) *Etcd {
+	t.Helper()
+	e := &Etcd{t: t, opts: opts}
+	_, e.serviceAccountKey = newKey(t)
+	scheme := "http://"
+	if opts.TLS {
+		scheme = "https://"
+		ca := NewCA(t)
+		e.config.CAFile = ca.CertFile
+		e.config.CertFile, e.config.KeyFile = ca.Issue("etcd")
+	}
+	for i := range max(opts.Members, 1) {
+		m := &EtcdMember{
+			Endpoint: scheme + Addr(t),
+			DataDir:  filepath.Join(t.TempDir(), "data"),
+			cluster:  e,
+			name:     fmt.Sprint("etcd", i),
+			peerURL:  "http://" + Addr(t),
+		}
+		e.Members, e.Endpoints = append(e.Members, m), append(e.Endpoints, m.Endpoint)
+	}
+	e.config.Servers = e.Endpoints
+	e.Client = e.Dial().Main()
+	e.Start()
+	return e
+}
+
+// Config returns what it takes to connect to the cluster.
+func (e *Etcd) Config() etcd.Config { return e.config }
+
+// Dial returns a new client, which is closed when the test ends.
+func (e *Etcd) Dial() *etcd.Client {
+	e.t.Helper()
+	client, err := etcd.Dial(e.config)
+	must(e.t, err)
+	e.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// Flags returns the --etcd-* flags that point keyturn or kube-apiserver here.
+func (e *Etcd) Flags() []string {
+	flags := []string{"--etcd-servers=" + strings.Join(e.Endpoints, ",")}
+	if c := e.config; e.opts.TLS {
+		flags = append(flags, "--etcd-cafile="+c.CAFile, "--etcd-certfile="+c.CertFile, "--etcd-keyfile="+c.KeyFile)
+	}
+	return flags
+}
+
+// Start starts every member that is down, and waits until all serve reads.
+func (e *Etcd) Start() {
+	e.t.Helper()
+	for _, m := range e.Members {
+		m.Start()
+	}
+	for _, m := range e.Members {
+		must(e.t, m.Process.await(m.ready))
+	}
+}
+
+// Stop shuts every member down.
+func (e *Etcd) Stop() {
+	for _, m := range e.Members {
+		m.Stop()
+	}
+}
+
+// Kill ends every member with SIGKILL.
+func (e *Etcd) Kill() {
+	for _, m := range e.Members {
+		m.Kill()
+	}
+}
+
+// Compact discards every revision but the current one.
+func (e *Etcd) Compact() {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	// A write first, because etcd refuses to compact one revision twice.
+	put, err := e.Client.Put(ctx, "/testenv/compacted", "")
+	must(e.t, err)
+	_, err = e.Client.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
+	must(e.t, err)
+}
+
+// Snapshot saves a backup, as "etcdctl snapshot save" does.
+func (e *Etcd) Snapshot(path string) {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	stream, err := e.Client.SnapshotWithVersion(ctx)
+	must(e.t, err)
+	defer func() { _ = stream.Snapshot.Close() }()
+	file, err := os.Create(path)
+	must(e.t, err)
+	_, err = io.Copy(file, stream.Snapshot)
+	must(e.t, err)
+	must(e.t, file.Close())
+}
+
+// Restore replaces the cluster by one made from a backup, on the same ports.
+// The flags go to "etcdutl snapshot restore".
+func (e *Etcd) Restore(path string, flags ...string) {
+	e.t.Helper()
+	e.Kill()
+	for _, m := range e.Members {
+		must(e.t, os.RemoveAll(m.DataDir))
+		args := append(append([]string{"snapshot", "restore", path}, m.identity()...), flags...)
+		if out, err := exec.Command(Tool(e.t, "etcdutl"), args...).CombinedOutput(); err != nil {
+			e.t.Fatalf("etcdutl: %v\n%s", err, out)
+		}
+	}
+	e.Start()
+}
+
+func (m *EtcdMember) identity() []string {
+	var peers []string
+	for _, peer := range m.cluster.Members {
+		peers = append(peers, peer.name+"="+peer.peerURL)
+	}
+	return []string{
+		"--name=" + m.name, "--data-dir=" + m.DataDir,
+		"--initial-advertise-peer-urls=" + m.peerURL, "--initial-cluster=" + strings.Join(peers, ","),
+	}
+}
+
+// Start starts the member if it is down. It does not wait, because a member
+// cannot serve without a quorum: Etcd.Start does.
+func (m *EtcdMember) Start() {
+	e := m.cluster
+	e.t.Helper()
+	if m.Process != nil && !m.Process.Exited() {
+		return
+	}
+	args := append(m.identity(),
+		"--listen-client-urls="+m.Endpoint, "--advertise-client-urls="+m.Endpoint, "--listen-peer-urls="+m.peerURL,
+		"--log-level=warn", "--enable-grpc-gateway=false",
+		fmt.Sprint("--unsafe-no-fsync=", !e.opts.Fsync), fmt.Sprint("--quota-backend-bytes=", e.opts.Quota))
+	if len(e.Members) == 1 {
+		// With nobody to lose an election to, it need not take a second.
+		args = append(args, "--heartbeat-interval=40", "--election-timeout=200")
+	}
+	if c := e.config; e.opts.TLS {
+		args = append(args, "--client-cert-auth", "--trusted-ca-file="+c.CAFile, "--cert-file="+c.CertFile, "--key-file="+c.KeyFile)
+	}
+	m.Process = start(e.t, m.name, exec.Command(Tool(e.t, "etcd"), append(args, e.opts.Flags...)...))
+}
+
+// Stop shuts the member down.
+func (m *EtcdMember) Stop() { m.Process.stopWithin(time.Second) }
+
+// Kill ends the member with SIGKILL.
+func (m *EtcdMember) Kill() { m.Process.Kill() }
+
+func (m *EtcdMember) ready() error {
+	config := m.cluster.config
+	config.Servers = []string{m.Endpoint}
+	client, err := etcd.Dial(config)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_, err = client.Main().Get(ctx, "/")
+	return err
+}

@@ -1,0 +1,106 @@
+package testenv
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/gofrs/flock"
+)
+
+// Tool returns the path of a program that test/fetch-tools.sh provides: etcd,
+// etcdutl, kube-apiserver, kube-apiserver-1.29, kubectl, kubeadm,
+// kube-controller-manager, kube-scheduler, prometheus or promtool.
+func Tool(t T, name string) string {
+	t.Helper()
+	dir := os.Getenv("KEYTURN_TOOLS")
+	if dir == "" {
+		cache, err := os.UserCacheDir()
+		must(t, err)
+		dir = filepath.Join(cache, "keyturn")
+	}
+	path := filepath.Join(dir, "bin", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%s is missing: run make tools (%v)", name, err)
+	}
+	return path
+}
+
+// Keyturn returns the path of the keyturn binary: $KEYTURN_BINARY if that is
+// set, or else a build of this source tree.
+func Keyturn(t T) string {
+	t.Helper()
+	if path := os.Getenv("KEYTURN_BINARY"); path != "" {
+		return path
+	}
+	path, err := buildKeyturn()
+	must(t, err)
+	return path
+}
+
+// buildKeyturn uses one path for each source tree, so that test processes share
+// the work of linking and leave only one binary behind.
+var buildKeyturn = sync.OnceValues(func() (string, error) {
+	gomod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the module: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(gomod)))
+	id := sha256.Sum256([]byte(root))
+	dir := filepath.Join(os.TempDir(), fmt.Sprintf("keyturn-test-%d-%x", os.Getuid(), id[:4]))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Unlock() }()
+	path := filepath.Join(dir, "keyturn")
+	build := exec.Command("go", "build", "-o", path, "./cmd/keyturn")
+	build.Dir = root
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building keyturn: %w\n%s", err, out)
+	}
+	return path, dependOnSources(root)
+})
+
+// dependOnSources looks at every source file, which is how "go test" learns
+// that a cached result is stale once one of them changes.
+func dependOnSources(root string) error {
+	return filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+		case d.IsDir() && path != root && strings.HasPrefix(d.Name(), "."):
+			err = filepath.SkipDir
+		case strings.HasSuffix(path, ".go"):
+			_, err = os.Stat(path)
+		}
+		return err
+	})
+}
+
+// Run runs keyturn to its end.
+func Run(t T, args ...string) (stdout, stderr string, status int) {
+	t.Helper()
+	binary := Keyturn(t)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	defer cancel()
+	var out, errOut bytes.Buffer
+	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd.Stdout, cmd.Stderr = &out, &errOut
+	must(t, spawn(cmd))
+	err := cmd.Wait()
+	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || err != nil && !exited {
+		t.Fatalf("keyturn %s did not finish: %v\n%s", strings.Join(args, " "), err, &errOut)
+	}
+	return out.String(), errOut.String(), cmd.ProcessState.ExitCode()
+}

@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Provides the real servers that the tests run, as links in $tools/bin.
+#
+#   test/fetch-tools.sh                  everything that the tests need
+#   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kube,
+#                                        kube-old, prometheus, golangci-lint
+set -euo pipefail
+
+kube=1.34.3 kube_old=1.29.4 prometheus=2.34.0 golangci=2.12.2
+repo=$(cd "$(dirname "$0")/.." && pwd)
+tools=${KEYTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyturn}
+mkdir -p "$tools/bin"
+tools=$(cd "$tools" && pwd)
+exec 9>"$tools/lock"
+flock 9
+
+say() { echo "fetch-tools: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { for name; do [ -x "$tools/bin/$name" ] || return 1; done; }
+link() { ln -sfn "$(readlink -f "$1")" "$tools/bin/${2:-$(basename "$1")}"; }
+
+# conda DIR PROGRAM PACKAGE... installs the packages in $tools/DIR, unless
+# PROGRAM is there already.
+conda() {
+	local dir=$tools/$1 program=$2
+	shift 2
+	[ -x "$dir/bin/$program" ] && return
+	command -v micromamba >/dev/null || return 1
+	say "installing $* from conda-forge"
+	micromamba create -q -y -p "$dir" --override-channels -c conda-forge "$@" >&2
+}
+
+# kube_dir VERSION prints a directory with a kube-apiserver of that minor version.
+kube_dir() {
+	local minor=${1%.*} dir
+	for dir in "${KUBEBUILDER_ASSETS:-}" "$(dirname "$(command -v kube-apiserver || true)")"; do
+		if [ -x "$dir/kube-apiserver" ] && [[ $("$dir/kube-apiserver" --version) == *" v$minor."* ]]; then
+			echo "$dir"
+			return
+		fi
+	done
+	if conda "kube-$1" kube-apiserver "kubernetes-server=$1" "kubernetes-client=$1"; then
+		echo "$tools/kube-$1/bin"
+		return
+	fi
+	say "fetching kube-apiserver $minor with setup-envtest"
+	go run sigs.k8s.io/controller-runtime/tools/setup-envtest@release-0.22 use "$minor.x" --bin-dir "$tools/envtest" -p path ||
+		die "no kube-apiserver $minor: install micromamba, or set KUBEBUILDER_ASSETS"
+}
+
+fetch_kube() {
+	local programs=(kube-apiserver kubectl kubeadm kube-controller-manager kube-scheduler) dir name
+	have "${programs[@]}" && return
+	dir=$(kube_dir $kube)
+	for name in "${programs[@]}"; do
+		# envtest's assets hold only the first two.
+		if [ -x "$dir/$name" ]; then
+			link "$dir/$name"
+		elif command -v "$name" >/dev/null; then
+			link "$(command -v "$name")" "$name"
+		elif conda kube-$kube "$name" kubernetes-server=$kube kubernetes-client=$kube; then
+			link "$tools/kube-$kube/bin/$name"
+		else
+			die "no $name: install micromamba, or put $name ${kube%.*} on PATH"
+		fi
+	done
+}
+
+fetch_kube_old() {
+	local name=kube-apiserver-${kube_old%.*} dir
+	have "$name" && return
+	dir=$(kube_dir $kube_old)
+	link "$dir/kube-apiserver" "$name"
+}
+
+fetch_etcd() {
+	local dir
+	dir=$tools/etcd-$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([^ ]*\).*|\1|p' "$repo/tools/go.mod")/bin
+	if [ ! -x "$dir/etcd" ] || [ ! -x "$dir/etcdutl" ]; then
+		say "building etcd and etcdutl"
+		go build -C "$repo/tools" -o "$dir/etcd" go.etcd.io/etcd/server/v3
+		go build -C "$repo/tools" -o "$dir/etcdutl" go.etcd.io/etcd/etcdutl/v3
+	fi
+	link "$dir/etcd"
+	link "$dir/etcdutl"
+}
+
+fetch_prometheus() {
+	have prometheus && return
+	if command -v prometheus >/dev/null; then
+		link "$(command -v prometheus)" prometheus
+	else
+		conda prometheus-$prometheus prometheus prometheus=$prometheus ||
+			die "no prometheus: install micromamba, or put prometheus on PATH"
+		link "$tools/prometheus-$prometheus/bin/prometheus"
+	fi
+}
+
+fetch_golangci_lint() {
+	conda golangci-lint-$golangci golangci-lint golangci-lint=$golangci ||
+		GOBIN=$tools/golangci-lint-$golangci/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci
+	link "$tools/golangci-lint-$golangci/bin/golangci-lint"
+}
+
+[ $# -gt 0 ] || set -- kube kube-old prometheus etcd
+for group; do
+	declare -F "fetch_${group//-/_}" >/dev/null || die "unknown group $group"
+	"fetch_${group//-/_}"
+done
