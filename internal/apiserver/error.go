@@ -100,18 +100,18 @@ func (e *StatusError) Error() string {
 	head := fmt.Sprintf("the API server answered %s %s with %d %s", e.Method, text.Safe(e.Path), e.Code, http.StatusText(e.Code))
 	switch {
 	case e.Code == http.StatusUnauthorized:
-		return head + "\n  hint: the kubeconfig's credentials have expired or are another cluster's; new ones need the RBAC rule " + e.rule()
+		return head + "\n  hint: the kubeconfig's credentials have expired or are another cluster's; new ones need the RBAC rule " + e.Rule()
 	case e.Unauthorized():
-		return head + "\n  hint: give the kubeconfig's user the RBAC rule " + e.rule()
+		return head + "\n  hint: give the kubeconfig's user the RBAC rule " + e.Rule()
 	case e.Message == "":
 		return head
 	}
 	return fmt.Sprintf("%s: %.500s", head, text.Safe(e.Message))
 }
 
-// rule returns the RBAC rule that allows the request, read from its path the
+// Rule returns the RBAC rule that allows the request, read from its path the
 // way the server reads it.
-func (e *StatusError) rule() string {
+func (e *StatusError) Rule() string {
 	factory := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 	info, err := factory.NewRequestInfo(&http.Request{Method: e.Method, URL: &url.URL{Path: e.Path}})
 	if err != nil || !info.IsResourceRequest {

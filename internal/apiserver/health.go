@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// ErrNotReady means that the server answers, and fails a readiness check.
+var ErrNotReady = errors.New("not ready")
+
 // Ready returns nil if the server is ready, and otherwise names the checks
 // that fail.
 func (c *Client) Ready(ctx context.Context) error {
@@ -27,7 +30,7 @@ func (c *Client) Ready(ctx context.Context) error {
 		return nil
 	}
 	slices.Sort(failing)
-	return fmt.Errorf("the API server at %s is not ready: /readyz fails %s", c.URL(), strings.Join(failing, ", "))
+	return fmt.Errorf("the API server at %s is %w: /readyz fails %s", c.URL(), ErrNotReady, strings.Join(failing, ", "))
 }
 
 // checks returns whether each check of a verbose health endpoint passes. The
