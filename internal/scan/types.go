@@ -3,7 +3,11 @@
 // too much rather than too little, and gives no result unless it saw it all.
 package scan
 
-import "github.com/keyturn-project/keyturn/internal/config"
+import (
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
 
 // Depth is how much a scan proves about each value.
 type Depth int
@@ -18,6 +22,9 @@ const (
 	// others with the same wrapped seed count as readable too.
 	Seeds
 )
+
+// DefaultTimeout is how long etcd gets to answer one request.
+const DefaultTimeout = 15 * time.Second
 
 // maxListed bounds the lists of objects and paths in a Result.
 const maxListed = 100
@@ -39,6 +46,11 @@ type Options struct {
 	// Progress, if set, is told how many of etcd's keys have been passed. It
 	// is called from the same goroutine as Visit.
 	Progress func(done, total int64)
+	// Timeout bounds each request to etcd; 0 means DefaultTimeout.
+	Timeout time.Duration
+	// Spares are other configs, whose keys are tried on each object that
+	// Config cannot read. A key is credited to the first that has it.
+	Spares []*config.File
 }
 
 // Object is one stored value, without its content.
@@ -70,6 +82,19 @@ type Result struct {
 	Unmapped []string `json:"unmapped,omitempty"`
 	// Empty means that the main etcd has nothing at all under the prefix.
 	Empty bool `json:"empty,omitempty"`
+	// Rescues says which keys of Options.Spares read the unreadable objects.
+	Rescues []Rescue `json:"rescues,omitempty"`
+}
+
+// Rescue is a spare key that reads objects which the config cannot.
+type Rescue struct {
+	// Key is written as in "aescbc/key1".
+	Key string `json:"key"`
+	// Hash is that of the spare config that has the key.
+	Hash    string `json:"hash"`
+	Objects int64  `json:"objects"`
+	// Outage is set if the key might read more, but its KMS is out.
+	Outage string `json:"outage,omitempty"`
 }
 
 // Usage counts the objects of one resource under one key.
@@ -82,6 +107,7 @@ type Usage struct {
 	// KeyID is the KMS's own key, for KMS v2.
 	KeyID string
 	// Objects includes Unreadable. Where the names of two known keys both fit
-	// a value, as "a" and "a:b" can, it is counted under each.
+	// a value, as "a" and "a:b" can, it is counted under each, unless
+	// decrypting it has settled the matter.
 	Objects, Unreadable, Bytes int64
 }

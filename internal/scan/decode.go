@@ -1,0 +1,87 @@
+package scan
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+
+	"github.com/fxamacker/cbor/v2"
+	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+)
+
+var (
+	protobufMagic = []byte("k8s\x00")
+	cborMagic     = []byte{0xd9, 0xd9, 0xf7}
+)
+
+// The default limits are below what a valid object can reach. The options are
+// constant, and the tests would show an error.
+var cborMode, _ = cbor.DecOptions{MaxNestedLevels: 10000, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
+
+// decodes reports whether data is well formed in one of the encodings that
+// kube-apiserver stores. It knows no schema, so it holds for any kind of object.
+func decodes(data []byte) bool {
+	switch {
+	case bytes.HasPrefix(data, protobufMagic):
+		return decodesAsProtobuf(data[len(protobufMagic):])
+	case bytes.HasPrefix(data, cborMagic):
+		return cborMode.Wellformed(data) == nil
+	case bytes.HasPrefix(bytes.TrimLeft(data, " \t\r\n"), []byte("{")):
+		return json.Valid(data)
+	case bytes.Contains(data, []byte("apiVersion: ")): // --storage-media-type=application/yaml
+		var meta runtime.TypeMeta
+		return yaml.Unmarshal(data, &meta) == nil && meta.Kind != ""
+	}
+	return false
+}
+
+// decodesAsProtobuf checks a runtime.Unknown, the object in it, and the
+// object's metadata.
+func decodesAsProtobuf(data []byte) bool {
+	typeMeta, object, ok := firstTwoFields(data)
+	if !ok || object == nil {
+		return false
+	}
+	_, kind, typeOK := firstTwoFields(typeMeta)
+	metadata, _, objectOK := firstTwoFields(object)
+	_, _, metadataOK := firstTwoFields(metadata)
+	return typeOK && len(kind) > 0 && objectOK && metadataOK
+}
+
+func firstTwoFields(message []byte) (first, second []byte, ok bool) {
+	ok = eachField(message, func(number protowire.Number, content, _ []byte) {
+		switch number {
+		case 1:
+			first = content
+		case 2:
+			second = content
+		}
+	})
+	return first, second, ok
+}
+
+// eachField walks a protobuf message without copying, and reports whether it is
+// well formed. content is nil unless the field is length-delimited.
+func eachField(message []byte, visit func(number protowire.Number, content, whole []byte)) bool {
+	for len(message) > 0 {
+		number, kind, tag := protowire.ConsumeTag(message)
+		if tag < 0 {
+			return false
+		}
+		var content []byte
+		var n int
+		if kind == protowire.BytesType {
+			content, n = protowire.ConsumeBytes(message[tag:])
+		} else {
+			n = protowire.ConsumeFieldValue(number, kind, message[tag:])
+		}
+		if n < 0 {
+			return false
+		}
+		visit(number, content, message[:tag+n])
+		message = message[tag+n:]
+	}
+	return true
+}

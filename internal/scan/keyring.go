@@ -1,0 +1,98 @@
+package scan
+
+import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// keyring builds each key's reader once for a scan, so that resources share
+// KMS connections and unwrapped seeds.
+type keyring struct {
+	opts    Options
+	shapes  []config.Shape
+	rules   map[string]*rule
+	readers map[readerID]*reader
+	plugins []*kmsPlugin
+}
+
+type readerID struct {
+	key   config.Key
+	spare bool
+}
+
+func newKeyring(opts Options) *keyring {
+	shapes := slices.Clone(opts.Known)
+	if opts.Config != nil {
+		shapes = append(shapes, opts.Config.Shape())
+	}
+	for _, spare := range opts.Spares {
+		shapes = append(shapes, spare.Shape())
+	}
+	return &keyring{opts: opts, shapes: shapes, rules: map[string]*rule{}, readers: map[readerID]*reader{}}
+}
+
+func (k *keyring) rule(resource string) (*rule, error) {
+	if r, ok := k.rules[resource]; ok {
+		return r, nil
+	}
+	r := &rule{labels: labelsFor(resource, k.shapes)}
+	if resource != "" && k.opts.Depth != Prefixes {
+		own := k.opts.Config.Shape().Keys(resource)
+		for _, key := range own {
+			reader, err := k.reader(k.opts.Config, readerID{key: key})
+			if err != nil {
+				return nil, err
+			}
+			r.readers = append(r.readers, reader)
+		}
+		for _, spare := range k.opts.Spares {
+			for _, key := range spare.Shape().Keys(resource) {
+				if key == config.Plaintext || slices.Contains(own, key) {
+					continue
+				}
+				// A spare that cannot be used is no reason to give up the scan.
+				if reader, err := k.reader(spare, readerID{key, true}); err == nil && !slices.Contains(r.spares, reader) {
+					r.spares = append(r.spares, reader)
+				}
+			}
+		}
+	}
+	k.rules[resource] = r
+	return r, nil
+}
+
+func (k *keyring) reader(file *config.File, id readerID) (*reader, error) {
+	if r, ok := k.readers[id]; ok {
+		return r, nil
+	}
+	r := &reader{key: id.key.Named(), prefix: storedPrefix(id.key), origin: file.Hash()}
+	entry, _ := file.Entry(id.key)
+	switch provider := id.key.Provider; {
+	case provider == config.Identity:
+		r.open = openPlaintext
+	case provider.IsKMS():
+		plugin, err := dialPlugin(entry)
+		if err != nil {
+			return nil, err
+		}
+		k.plugins = append(k.plugins, plugin)
+		if r.open = plugin.openV1; provider == config.KMSv2 {
+			r.open = newSeedCache(plugin, k.opts.Depth == Seeds).open
+		}
+	default:
+		cipher, err := staticCipher(entry)
+		if err != nil {
+			return nil, err
+		}
+		r.open = opener(cipher)
+	}
+	k.readers[id] = r
+	return r, nil
+}
+
+func (k *keyring) close() {
+	for _, p := range k.plugins {
+		p.client.Close()
+	}
+}

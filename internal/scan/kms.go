@@ -1,0 +1,113 @@
+package scan
+
+import (
+	"context"
+	"crypto/aes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/plugin"
+)
+
+// outageError means that a KMS failed in a way that says nothing about the
+// value it was asked to decrypt.
+type outageError struct {
+	key config.Key
+	err error
+}
+
+func (e *outageError) Error() string {
+	return fmt.Sprintf("KMS provider %q is not working: %v", e.key, e.err)
+}
+
+func (e *outageError) Unwrap() error { return e.err }
+
+func isOutage(err error) bool {
+	_, ok := errors.AsType[*outageError](err)
+	return ok
+}
+
+// kmsPlugin unwraps the data keys of stored values.
+type kmsPlugin struct {
+	key    config.Key
+	client *plugin.Client
+	// outage is kept, so that a hung plugin costs its timeout only once.
+	outage atomic.Pointer[outageError]
+}
+
+func dialPlugin(entry config.Entry) (*kmsPlugin, error) {
+	client, err := plugin.Dial(entry)
+	return &kmsPlugin{key: entry.Key.Named(), client: client}, err
+}
+
+// unwrap blames the value only if the plugin turns it down twice, and in
+// between shows that it can decrypt something else. Plugins agree on no status
+// code for "not my ciphertext".
+func (p *kmsPlugin) unwrap(ctx context.Context, sealed plugin.Sealed) ([]byte, error) {
+	if outage := p.outage.Load(); outage != nil {
+		return nil, outage
+	}
+	key, err := p.client.Decrypt(ctx, sealed)
+	if err == nil {
+		return key, nil
+	}
+	if _, err = p.client.Check(ctx); err == nil {
+		if key, err = p.client.Decrypt(ctx, sealed); err == nil {
+			return key, nil
+		}
+		if isRefusal(err) {
+			return nil, fmt.Errorf("the KMS works, but cannot decrypt this object's data key: %w", err)
+		}
+	}
+	outage := &outageError{p.key, err}
+	if ctx.Err() == nil {
+		p.outage.Store(outage)
+	}
+	return nil, outage
+}
+
+// isRefusal reports whether err is a plugin's own answer, and not one that asks
+// the caller to try later.
+func isRefusal(err error) bool {
+	answer, ok := status.FromError(err)
+	switch answer.Code() {
+	case codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Canceled, codes.Aborted:
+		return false
+	}
+	return ok
+}
+
+// openV1 reads a KMS v1 envelope: a 16-bit length, the wrapped key, the data.
+func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {
+	if len(body) < 2 {
+		return errDamaged
+	}
+	size, rest := int(binary.BigEndian.Uint16(body)), body[2:]
+	if size > len(rest) {
+		return errDamaged
+	}
+	key, err := p.unwrap(ctx, plugin.Sealed{Ciphertext: rest[:size]})
+	if err != nil {
+		return err
+	}
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return fmt.Errorf("the KMS returned no usable data key: %w", err)
+	}
+	gcm, err := aestransformer.NewGCMTransformer(block)
+	if err != nil {
+		return err
+	}
+	if err = decrypt(ctx, gcm, path, rest[size:]); err == nil || errors.Is(err, errGarbage) {
+		return err
+	}
+	// API servers before 1.25 wrote CBC.
+	return decrypt(ctx, aestransformer.NewCBCTransformer(block), path, rest[size:])
+}

@@ -1,0 +1,97 @@
+package scan
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// ErrNoKey is the Err of an object whose key the config does not list for its
+// resource. For a plaintext object that key is identity.
+var ErrNoKey = errors.New("the config does not have this key for this resource")
+
+// reader is one key, ready to decrypt.
+type reader struct {
+	key    config.Key
+	prefix []byte
+	// origin is the hash of the config that the key came from.
+	origin string
+	open   openFunc
+}
+
+// openFunc returns nil if body, the bytes after the prefix of the value at
+// path, decrypts to an object. It returns errGarbage if it decrypts to anything
+// else, and an *outageError if it cannot tell.
+type openFunc func(ctx context.Context, path, body []byte) error
+
+func (r *reader) cut(value []byte) (body []byte, fits bool) {
+	if r.key == config.Plaintext {
+		return value, !bytes.HasPrefix(value, []byte(encrypted))
+	}
+	return bytes.CutPrefix(value, r.prefix)
+}
+
+// rule is how the values of one resource are read. It chooses among keys as
+// upstream's prefix transformer does, without that one's log line for each
+// failure or its metrics for each call.
+type rule struct {
+	labels labels
+	// readers are the config's, in its order; none if nothing is decrypted.
+	readers, spares []*reader
+}
+
+func (r *rule) callsPerObject() bool {
+	return slices.ContainsFunc(r.readers, func(r *reader) bool { return r.key.Provider == config.KMSv1 })
+}
+
+// examine fills in what kv's value says. An error means that it cannot tell.
+func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) error {
+	var body []byte
+	f.Key, f.also, body = r.labels.identify(kv.Value)
+	if f.Key.Provider == config.KMSv2 {
+		f.KeyID = keyIDOf(body)
+	}
+	if len(r.readers) == 0 {
+		return nil
+	}
+	f.Err = ErrNoKey
+	for _, reader := range r.readers {
+		body, fits := reader.cut(kv.Value)
+		if !fits {
+			continue
+		}
+		if f.Err = reader.open(ctx, kv.Key, body); f.Err == nil {
+			f.Key, f.also = reader.key, nil
+			return nil
+		}
+		if isOutage(f.Err) {
+			return f.Err
+		}
+		if errors.Is(f.Err, errGarbage) {
+			break // the API server takes this for success, and tries no other key
+		}
+	}
+	r.trySpares(ctx, kv, f)
+	return ctx.Err()
+}
+
+func (r *rule) trySpares(ctx context.Context, kv *mvccpb.KeyValue, f *finding) {
+	for _, spare := range r.spares {
+		body, fits := spare.cut(kv.Value)
+		if !fits {
+			continue
+		}
+		switch err := spare.open(ctx, kv.Key, body); {
+		case err == nil:
+			f.rescue, f.outage = spare, nil
+			return
+		case isOutage(err):
+			f.rescue, f.outage = spare, err
+		}
+	}
+}

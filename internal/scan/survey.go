@@ -1,0 +1,69 @@
+package scan
+
+import (
+	"context"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keyturn-project/keyturn/internal/resource"
+)
+
+// surveyKeys is small because etcd before 3.7 loads values even to list keys.
+const surveyKeys = 64
+
+// span is a range of keys [from, to) that all belong to one resource, or all
+// to none.
+type span struct {
+	resource string
+	from, to string
+	keys     int64
+}
+
+// survey divides everything under prefix into spans. It reads no value, and
+// leaps over each directory once it has seen whose it is.
+func survey(ctx context.Context, v view, prefix string) ([]span, error) {
+	var spans []span
+	end := clientv3.GetPrefixRangeEnd(prefix)
+	for from := prefix; ; {
+		p, err := v.read(ctx, query{from: from, to: end, limit: surveyKeys, keysOnly: true})
+		if err != nil {
+			return nil, err
+		}
+		for i, kv := range p.kvs {
+			key := string(kv.Key)
+			name, dir := place(strings.TrimPrefix(key, prefix))
+			if n := len(spans); n == 0 || spans[n-1].resource != name {
+				left := p.count - int64(i)
+				if n > 0 {
+					spans[n-1].to = key
+					spans[n-1].keys -= left
+				}
+				spans = append(spans, span{name, key, end, left})
+			}
+			if from = key + "\x00"; dir != "" {
+				from = clientv3.GetPrefixRangeEnd(prefix + dir)
+			}
+		}
+		if !p.more() || len(p.kvs) == 0 {
+			return spans, nil
+		}
+	}
+}
+
+// place returns the resource of a path below the prefix, or "" if it has none.
+// Every later path that starts with dir has the same; dir may be empty.
+func place(path string) (name, dir string) {
+	if strings.HasPrefix(path, "/") {
+		return "", ""
+	}
+	name, _ = resource.FromPath(path)
+	if dir, ok := resource.Dir(name); ok && strings.HasPrefix(path, dir) {
+		return name, dir
+	}
+	// Two segments always settle it.
+	if segments := strings.SplitAfterN(path, "/", 3); len(segments) == 3 && segments[2] != "" {
+		return name, segments[0] + segments[1]
+	}
+	return name, ""
+}

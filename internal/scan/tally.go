@@ -1,0 +1,95 @@
+package scan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// finding is all that a scan learns about one object.
+type finding struct {
+	Object
+	// also holds shorter known names that fit the value as well as Key does.
+	also []config.Key
+	// rescue is the spare key that reads the object, or else one that might
+	// have but for outage.
+	rescue *reader
+	outage error
+}
+
+type usageID struct {
+	resource string
+	key      config.Key
+	keyID    string
+}
+
+// tally adds findings up to a Result.
+type tally struct {
+	result  Result
+	usage   map[usageID]*Usage
+	rescues map[*reader]*Rescue
+}
+
+func newTally() *tally {
+	return &tally{usage: map[usageID]*Usage{}, rescues: map[*reader]*Rescue{}}
+}
+
+func (t *tally) add(f *finding) {
+	t.count(f, f.Key)
+	for _, key := range f.also {
+		t.count(f, key)
+	}
+	if f.Resource == "" && len(t.result.Unmapped) < maxListed {
+		t.result.Unmapped = append(t.result.Unmapped, f.Path)
+	}
+	if f.Err != nil && len(t.result.Unreadable) < maxListed {
+		t.result.Unreadable = append(t.result.Unreadable, f.Object)
+	}
+	if f.rescue == nil {
+		return
+	}
+	rescue := t.rescues[f.rescue]
+	if rescue == nil {
+		rescue = &Rescue{Key: f.rescue.key.String(), Hash: f.rescue.origin}
+		t.rescues[f.rescue] = rescue
+	}
+	if f.outage != nil {
+		rescue.Outage = f.outage.Error()
+	} else {
+		rescue.Objects++
+	}
+}
+
+func (t *tally) count(f *finding, key config.Key) {
+	id := usageID{f.Resource, key, f.KeyID}
+	u := t.usage[id]
+	if u == nil {
+		u = &Usage{Resource: f.Resource, Key: key, KeyID: f.KeyID}
+		t.usage[id] = u
+	}
+	u.Objects++
+	u.Bytes += int64(f.Size)
+	if f.Err != nil {
+		u.Unreadable++
+	}
+}
+
+func (t *tally) finish() *Result {
+	r := t.result
+	r.Usage = make([]Usage, 0, len(t.usage))
+	for _, u := range t.usage {
+		r.Usage = append(r.Usage, *u)
+	}
+	slices.SortFunc(r.Usage, func(a, b Usage) int {
+		return cmp.Or(strings.Compare(a.Resource, b.Resource), strings.Compare(a.Key.String(), b.Key.String()), strings.Compare(a.KeyID, b.KeyID))
+	})
+	for _, rescue := range t.rescues {
+		r.Rescues = append(r.Rescues, *rescue)
+	}
+	slices.SortFunc(r.Rescues, func(a, b Rescue) int {
+		return cmp.Or(strings.Compare(a.Key, b.Key), strings.Compare(a.Hash, b.Hash))
+	})
+	return &r
+}
