@@ -63,9 +63,7 @@ func (v *etcdView) read(ctx context.Context, q query) (page, error) {
 	}
 	where := "etcd at " + strings.Join(endpoints, ",")
 	switch {
-	case ctx.Err() != nil:
-		return page{}, fmt.Errorf("reading %s: %w", where, ctx.Err())
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		return page{}, fmt.Errorf("%s did not answer within %v: %w\n"+
 			"  hint: check that it is up and has a quorum, and that the --etcd-* flags are the API server's", where, v.timeout, err)
 	case errors.Is(err, rpctypes.ErrCompacted):

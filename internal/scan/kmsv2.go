@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plugin"
 )
 
@@ -115,8 +116,11 @@ func (s *seed) cipher() (value.Read, error) {
 	return aestransformer.NewGCMTransformer(block)
 }
 
-// keyIDOf returns the KMS's key ID from an envelope, or "" if it is damaged.
-func keyIDOf(body []byte) string {
+// keyIDOf returns the KMS's key ID if body is a sound KMS v2 envelope.
+func keyIDOf(key config.Key, body []byte) string {
+	if key.Provider != config.KMSv2 {
+		return ""
+	}
 	var id []byte
 	ok := eachField(body, func(number protowire.Number, content, _ []byte) {
 		if number == fieldKeyID {

@@ -29,6 +29,13 @@ const (
 	unknownName                     = "?"
 )
 
+// KeyOf returns the key that one stored value names, without a fingerprint, and
+// for KMS v2 the key ID. The longest name in known that fits is taken.
+func KeyOf(value []byte, known ...config.Shape) (key config.Key, keyID string) {
+	key, _, body := labelsFor("", known).identify(value)
+	return key, keyIDOf(key, body)
+}
+
 // label is a key's name as it starts a stored value.
 type label struct {
 	key    config.Key

@@ -53,9 +53,7 @@ func (r *rule) callsPerObject() bool {
 func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) error {
 	var body []byte
 	f.Key, f.also, body = r.labels.identify(kv.Value)
-	if f.Key.Provider == config.KMSv2 {
-		f.KeyID = keyIDOf(body)
-	}
+	f.KeyID = keyIDOf(f.Key, body)
 	if len(r.readers) == 0 {
 		return nil
 	}
