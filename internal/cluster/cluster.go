@@ -36,6 +36,8 @@ type Cluster struct {
 	Etcd     *etcd.Client
 	API      *apiserver.Client
 	Manifest *manifest.Manifest
+	// EtcdConfig is what Etcd was dialled with.
+	EtcdConfig etcd.Config
 	// Options open the same cluster from any working directory.
 	Options Options
 }
@@ -80,11 +82,11 @@ func (o Options) Open() (*Cluster, error) {
 		}
 	}
 	if len(o.EtcdServers) > 0 {
-		c.Etcd, err = etcd.Dial(etcd.Config{
+		c.EtcdConfig = etcd.Config{
 			Servers: o.EtcdServers, Overrides: o.EtcdOverrides, Prefix: o.EtcdPrefix,
 			CAFile: o.EtcdCAFile, CertFile: o.EtcdCertFile, KeyFile: o.EtcdKeyFile,
-		})
-		if err != nil {
+		}
+		if c.Etcd, err = etcd.Dial(c.EtcdConfig); err != nil {
 			return nil, err
 		}
 	}
