@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/preflight"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func newPreflightCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "preflight",
+		Short: "Check that the cluster is fit for a key rotation",
+		Long: `Check the API server, the control plane, etcd, each KMS and the credentials, and
+follow a canary Secret into etcd and back. Every check is run and reported. One
+that does not apply says so, and passes.`,
+		Example: "  keyturn preflight --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml \\\n" +
+			"    --kubeconfig /etc/kubernetes/admin.conf",
+		Args: cobra.NoArgs,
+	}
+	opts, clusterFlags, output := addPreflightFlags(cmd), addClusterFlags(cmd), addOutputFlag(cmd)
+	cmd.Flags().StringVar(&opts.Publish, "publish", "", "the file that the API server should be reading (default: the manifest's)")
+	cmd.Flags().StringVar(&opts.Config, "config", "", "without --publish, a config that should be the one in use")
+	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "create nothing: leave out the canaries")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if opts.Cluster, err = clusterFlags.open(); err != nil {
+			return err
+		}
+		defer opts.Cluster.Close()
+		report, err := runPreflight(cmd, *opts)
+		if err != nil {
+			return err
+		}
+		if err := printResult(cmd, *output, report, printPreflight); err != nil {
+			return err
+		}
+		return exitWith(preflightStatus(report))
+	}
+	return cmd
+}
+
+// addPreflightFlags binds the flags of every command that runs the checks. The
+// caller fills in Cluster, Publish and DryRun.
+func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
+	opts := &preflight.Options{ManifestDir: "/etc/kubernetes/manifests"}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&opts.Ignore, "ignore-preflight-errors", nil, `checks whose failure does not count, by name, or "all"`)
+	flags.StringVar(&opts.Namespace, "canary-namespace", preflight.DefaultNamespace, "where to create the canaries")
+	flags.BoolVar(&opts.Job, "canary-job", false, "also run a Job to completion")
+	flags.StringVar(&opts.JobImage, "canary-job-image", preflight.DefaultJobImage, `the Job's image, which is run with the argument "-v"`)
+	flags.DurationVar(&opts.JobTimeout, "canary-job-timeout", preflight.DefaultJobTimeout, "how long the Job may take")
+	return opts
+}
+
+// runPreflight fails only on wrong usage. See preflightStatus for the verdict.
+func runPreflight(cmd *cobra.Command, opts preflight.Options) (preflight.Report, error) {
+	if err := preflight.ValidateIgnore(opts.Ignore); err != nil {
+		return preflight.Report{}, usage(fmt.Errorf("--ignore-preflight-errors: %w", err))
+	}
+	if opts.JobTimeout <= 0 {
+		return preflight.Report{}, usage(errors.New("--canary-job-timeout must be positive"))
+	}
+	return preflight.Run(cmd.Context(), opts), nil
+}
+
+func preflightStatus(report preflight.Report) int {
+	switch {
+	case report.OK:
+		return exitYes
+	case report.Has(preflight.Failed):
+		return exitNo
+	}
+	return exitUnknown
+}
+
+func printPreflight(w io.Writer, report preflight.Report) {
+	var blocking []string
+	for _, c := range report.Checks {
+		message := strings.ReplaceAll(text.SafeLines(c.Message), "\n", "\n"+strings.Repeat(" ", 28))
+		fmt.Fprintf(w, "%-8s %-18s %s\n", c.Status, c.Name, message)
+		if c.Status == preflight.Failed || c.Status == preflight.Unknown {
+			blocking = append(blocking, c.Name)
+		}
+	}
+	if report.OK {
+		fmt.Fprintln(w, "\nPreflight passed.")
+		return
+	}
+	fmt.Fprintf(w, "\nPreflight did not pass. To go on regardless: --ignore-preflight-errors=%s\n", strings.Join(blocking, ","))
+}

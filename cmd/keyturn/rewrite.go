@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"path"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/progress"
+	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type rewriteFlags struct {
+	config, publish string
+	resources       []string
+	options         rewrite.Options
+	cluster         *clusterFlags
+	output          *format
+}
+
+func newRewriteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rewrite --config FILE",
+		Short: "Move stale objects to the write key",
+		Long: `Find the objects in etcd that are not under the config's write key, and send each
+back through the API server unchanged, so that it is stored afresh. For KMS v2, an
+old key ID is stale too. Success means that a final scan found nothing stale. To
+resume after an interruption, run it again.`,
+		Example: "  keyturn rewrite --config encryption.yaml --kubeconfig /etc/kubernetes/admin.conf \\\n" +
+			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml",
+		Args: cobra.NoArgs,
+	}
+	f := &rewriteFlags{cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
+	flags := cmd.Flags()
+	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (required)")
+	flags.StringVar(&f.publish, "publish", "", "the file that the API server reads, if that is not --config (default: the manifest's)")
+	flags.StringSliceVar(&f.resources, "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
+	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight")
+	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
+	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.validate(); err != nil {
+			return usage(err)
+		}
+		c, err := f.cluster.open()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		opts, err := f.prepare(cmd, c)
+		if err != nil {
+			return err
+		}
+		result, err := runRewrite(cmd, opts)
+		if result != nil {
+			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
+		}
+		if err == nil && !result.Complete && !result.DryRun {
+			return exitWith(exitNo)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (f *rewriteFlags) validate() error {
+	switch o := f.options; {
+	case f.config == "":
+		return errors.New("--config is required")
+	case o.Concurrency < 1 || o.Concurrency > 256:
+		return errors.New("--concurrency must be from 1 to 256")
+	case o.QPS < 0 || math.IsNaN(o.QPS):
+		return errors.New("--qps must not be negative")
+	}
+	for _, name := range f.resources {
+		// A misspelt name would have nothing stale, and so look like success.
+		if _, ok := resource.Dir(name); !ok {
+			return fmt.Errorf("--resource: there is no resource %q\n  hint: write the plural and the group, as in secrets or deployments.apps", name)
+		}
+	}
+	return nil
+}
+
+// prepare completes the options, and refuses if the API server is known not to
+// write the config's keys.
+func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rewrite.Options, err error) {
+	opts = f.options
+	opts.Etcd, opts.API = c.Etcd, c.API
+	if c.Etcd == nil || c.API == nil && !opts.DryRun {
+		return opts, usage(errors.New("a rewrite needs --kubeconfig, and --etcd-servers or --apiserver-manifest"))
+	}
+	if len(f.resources) > 0 {
+		opts.Resources = func(name string) bool { return slices.Contains(f.resources, name) }
+	}
+	if opts.Config, err = config.Open(f.config); err != nil || opts.DryRun {
+		return opts, err
+	}
+	var published []*config.File
+	if f.publish != "" {
+		file, err := config.Open(f.publish)
+		if err != nil {
+			return opts, err
+		}
+		published = append(published, file)
+	} else if c.Manifest != nil {
+		// This is only evidence, so a file out of our reach is no error.
+		name, _ := c.Manifest.EncryptionConfig()
+		if file, err := config.Open(name); err == nil {
+			published = append(published, file)
+		}
+	}
+
+	const fallback = "the first write will show which key it uses"
+	observed, err := c.API.Observe(cmd.Context())
+	if apiserver.Code(err) == http.StatusForbidden {
+		cmd.PrintErrf("The credentials may not read the API server's metrics; %s.\n", fallback)
+		return opts, nil
+	}
+	if err != nil {
+		return opts, unknown(err)
+	}
+	known, err := rewrite.CheckLive(observed, opts.Config, opts.Resources, published...)
+	if err != nil {
+		return opts, fmt.Errorf("refused: %w", err)
+	}
+	if !known && observed.Hash != "" {
+		cmd.PrintErrf("The API server has loaded %s, which is not %s; %s.\n", text.Safe(text.ShortHash(observed.Hash)), text.Safe(f.config), fallback)
+	}
+	return opts, nil
+}
+
+// runRewrite shows a rewrite's progress, and gives its error an exit status.
+func runRewrite(cmd *cobra.Command, opts rewrite.Options) (*rewrite.Result, error) {
+	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
+	opts.Progress = bar.Set
+	opts.Notice = func(message string) { cmd.PrintErrln(message) }
+	result, err := rewrite.Run(cmd.Context(), opts)
+	bar.Done()
+	switch {
+	case errors.As(err, new(*rewrite.UnknownError)):
+		err = unknown(err)
+	case errors.As(err, new(*rewrite.NotWritingError)):
+		err = fmt.Errorf("refused: %w", err)
+	case errors.Is(err, context.Canceled):
+		err = errors.New("interrupted\n  hint: run this again to resume")
+	}
+	return result, err
+}
+
+func printRewrite(w io.Writer, r *rewrite.Result) {
+	if len(r.Resources) > 0 {
+		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "RESOURCE\tWRITE KEY\tSTALE\tREWRITTEN\tSKIPPED\tREMAINING")
+		for _, row := range r.Resources {
+			if row.KeyID != "" {
+				row.Key += " (" + row.KeyID + ")"
+			}
+			if row.Resource == "" {
+				row.Resource, row.Key = "(unknown)", "-"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", text.Safe(row.Resource), text.Safe(row.Key),
+				text.Number(row.Stale), text.Number(row.Rewritten), text.Number(row.Skipped), text.Number(row.Remaining))
+		}
+		_ = table.Flush()
+		fmt.Fprintln(w)
+	}
+	for _, f := range r.Failures {
+		fmt.Fprintf(w, "%s: %s\n", text.Safe(path.Join(f.Resource, f.Namespace, f.Name)), text.Safe(f.Reason))
+	}
+	switch {
+	case r.Complete:
+		fmt.Fprintf(w, "Nothing is stale at etcd revision %d.\n", r.Revision)
+	case r.DryRun:
+		fmt.Fprintf(w, "%s would be rewritten. Nothing was changed.\n", text.Count(r.Stale, "object"))
+	case r.Remaining == 0:
+		fmt.Fprintln(w, "Not finished: no final scan has shown that nothing is stale.")
+	default:
+		fmt.Fprintf(w, "Not finished: %s still stale.\n", text.Count(r.Remaining, "object"))
+	}
+	if len(r.Failures) > 0 {
+		fmt.Fprintln(w, `  hint: the server's own words may quote an object, so they are left out; "kubectl replace --dry-run=server" shows them`)
+	}
+}

@@ -1,0 +1,85 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const jobPoll = 500 * time.Millisecond
+
+// checkCanaryJob shows that the controllers, the scheduler and a kubelet work.
+func (s *subject) checkCanaryJob(ctx context.Context) (string, error) {
+	switch {
+	case !s.Job:
+		return "", notApplicable("not asked for; see --canary-job")
+	case s.API == nil:
+		return "", errNoAPI
+	case s.DryRun:
+		return "", errDryRun
+	}
+	timeout := cmp.Or(s.JobTimeout, DefaultJobTimeout)
+	job := &batchv1.Job{ObjectMeta: s.canaryMeta(), Spec: jobSpec(cmp.Or(s.JobImage, DefaultJobImage), timeout)}
+	name := job.Namespace + "/" + job.Name
+	err := s.withCanary(ctx, "/apis/batch/v1", "jobs", job, func(path string) error {
+		waiting, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		state := "the job controller has not started it"
+		for {
+			var current batchv1.Job
+			if err := s.API.Get(waiting, path, &current); err != nil && waiting.Err() == nil {
+				return apiError(err)
+			}
+			if current.Status.StartTime != nil {
+				state = "its Pod has not finished; it may be unschedulable, or unable to pull its image"
+			}
+			for _, c := range current.Status.Conditions {
+				switch {
+				case c.Status != corev1.ConditionTrue:
+				case c.Type == batchv1.JobComplete:
+					return nil
+				case c.Type == batchv1.JobFailed:
+					return fmt.Errorf("the Job %s failed: %s: %s", name, c.Reason, c.Message)
+				}
+			}
+			select {
+			case <-time.After(jobPoll):
+			case <-waiting.Done():
+				return cmp.Or(apiError(ctx.Err()), fmt.Errorf("the Job %s is not complete after %s: %s", name, timeout, state))
+			}
+		}
+	})
+	return "the Job " + name + " ran to completion", err
+}
+
+// jobSpec meets the restricted Pod Security Standard. Its deadline and TTL
+// remove the Job even if this process is killed.
+func jobSpec(image string, timeout time.Duration) batchv1.JobSpec {
+	return batchv1.JobSpec{
+		BackoffLimit:            new(int32(0)),
+		ActiveDeadlineSeconds:   new(int64((timeout + time.Minute).Seconds())),
+		TTLSecondsAfterFinished: new(int32(60)),
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+			RestartPolicy:                corev1.RestartPolicyNever,
+			AutomountServiceAccountToken: new(false),
+			NodeSelector:                 map[string]string{corev1.LabelOSStable: "linux"},
+			Tolerations:                  []corev1.Toleration{{Key: "node-role.kubernetes.io/control-plane", Operator: corev1.TolerationOpExists}},
+			Containers: []corev1.Container{{
+				Name:  "canary",
+				Image: image,
+				Args:  []string{"-v"}, // pause prints its version and exits
+				SecurityContext: &corev1.SecurityContext{
+					RunAsNonRoot:             new(true),
+					RunAsUser:                new(int64(65535)),
+					AllowPrivilegeEscalation: new(false),
+					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+					SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+				},
+			}},
+		}},
+	}
+}

@@ -1,0 +1,86 @@
+package preflight
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func (s *subject) checkPermissions(ctx context.Context) (string, error) {
+	if s.API == nil {
+		return "", errNoAPI
+	}
+	file, err := s.needFile()
+	if err != nil {
+		return "", err
+	}
+	resources := s.encryptedResources(file.Shape())
+	var denied []string
+	for _, name := range resources {
+		for _, verb := range []string{"get", "update"} {
+			allowed, err := s.may(ctx, verb, name)
+			if err != nil {
+				return "", apiError(err)
+			}
+			if !allowed {
+				denied = append(denied, verb+" "+name)
+			}
+		}
+	}
+	if len(denied) > 0 {
+		return "", fmt.Errorf("the credentials may not %s in every namespace\n  hint: bind the kubeconfig's user to a ClusterRole that allows it",
+			strings.Join(denied, ", "))
+	}
+	return "the credentials may get and update " + text.Count(len(resources), "encrypted resource"), nil
+}
+
+// encryptedResources returns what a rewrite would touch. Where etcd can tell,
+// a wildcard becomes the resources that have objects, so that a role need not
+// have a wildcard of its own.
+func (s *subject) encryptedResources(shape config.Shape) []string {
+	usage, err := s.stored()
+	set := map[string]bool{}
+	for pattern := range shape.Rules {
+		if encrypts(shape, pattern) && (err != nil || !config.IsWildcard(pattern)) {
+			set[pattern] = true
+		}
+	}
+	for _, u := range usage {
+		set[u.Resource] = true
+	}
+	return slices.Sorted(maps.Keys(set))
+}
+
+func encrypts(shape config.Shape, resource string) bool {
+	return slices.ContainsFunc(shape.Keys(resource), func(k config.Key) bool { return k != config.Plaintext })
+}
+
+// may asks the authorizer. A review is not stored, so this suits a dry run.
+func (s *subject) may(ctx context.Context, verb, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	plural, group := resource.Split(name)
+	var review authorizationv1.SelfSubjectAccessReview
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: plural}
+	body, err := json.Marshal(review)
+	if err != nil {
+		return false, err
+	}
+	body, err = s.API.Bytes(ctx, apiserver.Request{Method: http.MethodPost, Path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Body: body})
+	if err != nil {
+		return false, err
+	}
+	err = json.Unmarshal(body, &review)
+	return review.Status.Allowed, err
+}

@@ -1,0 +1,166 @@
+package rewrite
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/scan"
+)
+
+// survey is what one scan found.
+type survey struct {
+	shape    config.Shape
+	keyIDs   map[config.Key]string // of the KMS v2 write keys
+	revision int64
+	stale    int
+	// batches are the resources with something stale. The one named "" holds
+	// the paths that belong to no known resource.
+	batches map[string]*batch
+}
+
+// batch is the objects of one resource in etcd's order, stale or not: a LIST
+// returns them all.
+type batch struct {
+	resource string
+	want     target
+	endpoint endpoint
+	objects  []object
+}
+
+type object struct {
+	path, namespace, name string
+	size                  int
+	stale                 bool
+	// pending is set until this round has started on the object.
+	pending bool
+}
+
+// target is what an object is, or should be, stored under.
+type target struct {
+	key   config.Key // with no fingerprint
+	keyID string
+}
+
+func (s *survey) target(resource string) target {
+	key := s.shape.WriteKey(resource).Named()
+	return target{key, s.keyIDs[key]}
+}
+
+func (s *survey) isStale(o scan.Object) bool {
+	has := target{o.Key, o.KeyID}
+	if o.Resource != "" {
+		return has != s.target(o.Resource)
+	}
+	// Nobody can say which rule governs this one, so any write key will do.
+	return !slices.ContainsFunc(config.Patterns(s.shape), func(pattern string) bool { return has == s.target(pattern) })
+}
+
+// find scans etcd, and enters what is stale into r.attempts.
+func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, error) {
+	s := &survey{shape: r.Config.Shape(), batches: map[string]*batch{}}
+	var err error
+	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {
+		return nil, unknown(ctx, err)
+	}
+	result, err := scan.Run(ctx, scan.Etcd(r.Etcd), scan.Options{
+		Config: r.Config, Depth: scan.Prefixes, Resources: resources,
+		Progress: func(done, _ int64) {
+			if done == 0 { // also when a compaction makes the scan start over
+				clear(s.batches)
+			}
+		},
+		Visit: func(o scan.Object) error {
+			if resources == nil || resources(o.Resource) {
+				s.add(o)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, unknown(ctx, err)
+	}
+	if result.Empty {
+		return nil, &UnknownError{fmt.Errorf("etcd has nothing under %s\n  hint: pass the API server's --etcd-servers and --etcd-prefix", r.Etcd.Prefix())}
+	}
+	s.revision = result.Revision
+	maps.DeleteFunc(s.batches, func(_ string, b *batch) bool {
+		return !slices.ContainsFunc(b.objects, func(o object) bool { return o.stale })
+	})
+	for resource, b := range s.batches {
+		for _, o := range b.objects {
+			if !o.stale {
+				continue
+			}
+			if s.stale++; r.attempts[o.path] == nil {
+				r.attempts[o.path] = &attempt{resource: resource}
+			}
+		}
+	}
+	return s, nil
+}
+
+func (s *survey) add(o scan.Object) {
+	b := s.batches[o.Resource]
+	if b == nil {
+		b = &batch{resource: o.Resource, want: s.target(o.Resource)}
+		s.batches[o.Resource] = b
+	}
+	if o.Resource == "" {
+		o.Name = o.Path
+	}
+	b.objects = append(b.objects, object{path: o.Path, namespace: o.Namespace, name: o.Name, size: o.Size, stale: s.isStale(o)})
+}
+
+func (b *batch) pending() []*object {
+	var pending []*object
+	for i := range b.objects {
+		if b.objects[i].pending {
+			pending = append(pending, &b.objects[i])
+		}
+	}
+	return pending
+}
+
+// worthListing reports whether most of what a LIST would return is wanted.
+func (b *batch) worthListing() bool {
+	var count, size, totalSize int
+	for _, o := range b.objects {
+		if totalSize += o.size; o.pending {
+			count, size = count+1, size+o.size
+		}
+	}
+	return count > 1 && 2*count >= len(b.objects) && 2*size >= totalSize
+}
+
+// currentKeyIDs asks the plugin behind each KMS v2 write key.
+func currentKeyIDs(ctx context.Context, file *config.File) (map[config.Key]string, error) {
+	ids := map[config.Key]string{}
+	for _, keys := range file.Shape().Rules {
+		key := keys[0]
+		if key.Provider != config.KMSv2 || ids[key.Named()] != "" {
+			continue
+		}
+		entry, _ := file.Entry(key)
+		client, err := plugin.Dial(entry)
+		if err == nil {
+			ids[key.Named()], err = client.Check(ctx)
+			client.Close()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("asking %s for its key ID: %w", key, err)
+		}
+	}
+	return ids, nil
+}
+
+// unknown leaves an interruption as what it is.
+func unknown(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return &UnknownError{err}
+}

@@ -1,0 +1,145 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/keyturn-project/keyturn/internal/apiserver"
+)
+
+const (
+	// bytesInFlight bounds our memory, and what etcd has to take at once.
+	bytesInFlight = 8 << 20
+	pageBytes     = 2 << 20
+	pageItems     = 500
+	maxConflicts  = 5
+
+	accept = apiserver.Protobuf + "," + apiserver.JSON
+)
+
+// pool rewrites objects concurrently, within a count and a size.
+type pool struct {
+	*run
+	group *errgroup.Group
+	bytes *semaphore.Weighted
+}
+
+func (r *run) rewriteAll(ctx context.Context, batches []*batch) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(r.Concurrency + 1) // one of them feeds the others
+	p := &pool{r, group, semaphore.NewWeighted(bytesInFlight)}
+	group.Go(func() error {
+		for _, b := range batches {
+			if err := p.feed(ctx, b); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+func (p *pool) feed(ctx context.Context, b *batch) error {
+	if b.worthListing() {
+		if err := p.feedFromList(ctx, b); err != nil {
+			return err
+		}
+	}
+	for _, o := range b.pending() {
+		if err := p.start(ctx, b.endpoint, o, answer{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// feedFromList saves a GET for each object. It is only a short cut: when the
+// list fails (no permission, a compaction, an object that does not decrypt),
+// the objects that it did not reach stay pending.
+func (p *pool) feedFromList(ctx context.Context, b *batch) error {
+	index := make(map[[2]string]int, len(b.objects))
+	for i, o := range b.objects {
+		index[[2]string{o.namespace, o.name}] = i
+	}
+	query := url.Values{}
+	for position := 0; position < len(b.objects); {
+		query.Set("limit", strconv.Itoa(pageLimit(b.objects[position:])))
+		a, err := p.client.do(ctx, apiserver.Request{Path: b.endpoint.collection() + "?" + query.Encode(), Accept: accept})
+		if _, refused := errors.AsType[*failure](err); refused {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		page, malformed := parsePage(a)
+		for _, item := range page.items {
+			i, known := index[[2]string{item.namespace, item.name}]
+			if !known {
+				continue
+			}
+			if position = i + 1; b.objects[i].pending {
+				if err := p.start(ctx, b.endpoint, &b.objects[i], item.answer); err != nil {
+					return err
+				}
+			}
+		}
+		if malformed != nil || page.next == "" {
+			break
+		}
+		query.Set("continue", page.next)
+	}
+	return nil
+}
+
+// pageLimit bounds a page in bytes, which the API cannot do. It can be done
+// here because a LIST goes in etcd's order, as the scan that got the sizes did.
+func pageLimit(ahead []object) int {
+	var size int
+	for i, o := range ahead[:min(len(ahead), pageItems)] {
+		if size += o.size; size > pageBytes {
+			return max(i, 1)
+		}
+	}
+	return min(len(ahead), pageItems)
+}
+
+func (p *pool) start(ctx context.Context, e endpoint, o *object, current answer) error {
+	size := int64(min(o.size, bytesInFlight))
+	if err := p.bytes.Acquire(ctx, size); err != nil {
+		return err
+	}
+	o.pending = false
+	p.group.Go(func() error {
+		defer p.bytes.Release(size)
+		return p.record(o, p.client.rewrite(ctx, e.object(o), current))
+	})
+	return nil
+}
+
+// rewrite sends the object at path back as the server gave it. current may be
+// empty or out of date: the resourceVersion in it keeps the PUT from undoing an
+// edit, and the UID from undoing a deletion.
+func (c *client) rewrite(ctx context.Context, path string, current answer) error {
+	var err error
+	for range maxConflicts {
+		if current.body == nil {
+			if current, err = c.do(ctx, apiserver.Request{Path: path, Accept: accept}); err != nil {
+				return err
+			}
+		}
+		_, err = c.do(ctx, apiserver.Request{
+			Method: http.MethodPut, Path: path, Accept: accept, ContentType: current.contentType, Body: current.body,
+		})
+		if !errors.Is(err, errConflict) {
+			break
+		}
+		current = answer{}
+	}
+	return err
+}
