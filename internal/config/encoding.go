@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // encoding is how a file's text is stored. kube-apiserver reads UTF-8, and
@@ -61,6 +62,31 @@ func lineEnd(s string) string {
 		return "\r\n"
 	}
 	return "\r"
+}
+
+// splitLines cuts s after each of YAML's line breaks, so that the lines are
+// numbered as its parser numbers them.
+func splitLines(s string) []string {
+	var lines []string
+	start := 0
+	for i, r := range s {
+		if strings.ContainsRune(lineBreaks, r) && !strings.HasPrefix(s[i:], "\r\n") {
+			end := i + utf8.RuneLen(r)
+			lines, start = append(lines, s[start:end]), end
+		}
+	}
+	if start < len(s) {
+		lines = append(lines, s[start:])
+	}
+	return lines
+}
+
+const lineBreaks = "\n\r\u0085\u2028\u2029"
+
+// isBlank reports whether a line holds nothing, or only a comment.
+func isBlank(line string) bool {
+	line = strings.TrimSpace(line)
+	return line == "" || line[0] == '#'
 }
 
 // isJSON reports whether a config's text is JSON, or YAML in JSON's style.

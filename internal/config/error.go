@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -28,4 +29,12 @@ func (e *Error) Error() string {
 		b.WriteString("\n  hint: " + e.Hint)
 	}
 	return b.String()
+}
+
+// withoutLine strips the line from an error about text that no user has seen.
+func withoutLine(err error) error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		e.Line = 0
+	}
+	return err
 }

@@ -18,6 +18,7 @@ type File struct {
 	data   *secret[[]byte]
 	blocks []Block
 	shape  Shape
+	places [][]place // of each block's entries
 }
 
 // Block is one item of a file's "resources" list.

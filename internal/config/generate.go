@@ -9,6 +9,12 @@ import (
 // keySize is the one size that all three static providers take.
 const keySize = 32
 
+// DefaultProvider is the static provider for a new config. Of the three, only
+// secretbox is both authenticated and safe for any number of writes: aescbc can
+// "decrypt" with a wrong key and return garbage, and aesgcm's random 96-bit
+// nonces call for a new key every 200,000 writes.
+const DefaultProvider = Secretbox
+
 // IsStatic reports whether the provider's secret is written in the file.
 func (p Provider) IsStatic() bool { return p == AESCBC || p == AESGCM || p == Secretbox }
 
@@ -23,7 +29,7 @@ func Generate(p Provider, resources []string) (*File, error) {
 		return nil, err
 	}
 	if err := f.Hazards(); err != nil {
-		return nil, err
+		return nil, withoutLine(err)
 	}
 	return f, nil
 }

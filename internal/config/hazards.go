@@ -1,23 +1,175 @@
 package config
 
 import (
+	"encoding/base64"
 	"fmt"
+	"iter"
+	"net/url"
 	"slices"
+	"strings"
 )
 
 // Hazards refuses a file that kube-apiserver would load, but that would then
-// lose data.
+// lose data, leave it in plaintext or show a key. Its errors are of type *Error.
+//
+// The known files are those that have been live; nil entries are skipped. One
+// of them is never refused, and neither is a key for being as it is in one of
+// them: there has to be a way on from any starting point.
 func (f *File) Hazards(known ...*File) error {
-	if slices.ContainsFunc(known, func(k *File) bool { return k != nil && k.Hash() == f.Hash() }) {
+	h := hazards{File: f, known: slices.DeleteFunc(slices.Clone(known), func(k *File) bool { return k == nil })}
+	if slices.ContainsFunc(h.known, func(k *File) bool { return k.Hash() == f.Hash() }) {
 		return nil
 	}
-	for _, pattern := range Patterns(f.shape) {
-		seen := map[Key]bool{}
-		for _, k := range f.shape.Rules[pattern] {
-			if seen[k.Named()] && k != Plaintext {
-				return &Error{Cause: fmt.Sprintf("key %q is named twice for %q", k, pattern), Hint: "give each key its own name"}
+	h.text, _ = decode(f.Bytes())
+	for _, file := range append(slices.Clone(h.known), f) {
+		for _, e := range file.entries() {
+			if e.secret != nil {
+				h.secrets = append(h.secrets, e.secret.reveal())
 			}
-			seen[k.Named()] = true
+		}
+	}
+	for _, check := range []func() *Error{h.ignoredText, h.cutKey, h.secretAsName, h.repeatedName, h.unmatchedResource, h.misreadEndpoint} {
+		if err := check(); err != nil {
+			return err.locatedIn(f.Bytes())
+		}
+	}
+	return nil
+}
+
+type hazards struct {
+	*File
+	known   []*File
+	text    string
+	secrets secrets
+}
+
+// entries yields all of the file's entries, in order.
+func (f *File) entries() iter.Seq2[place, Entry] {
+	return func(yield func(place, Entry) bool) {
+		for i, b := range f.blocks {
+			for j, e := range b.Entries {
+				if !yield(f.places[i][j], e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// wasLive reports whether a known file has a key that match accepts.
+func (h hazards) wasLive(match func(Key) bool) bool {
+	for _, file := range h.known {
+		for _, e := range file.entries() {
+			if match(e.Key) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (h hazards) isNew(key Key) bool { return !h.wasLive(func(k Key) bool { return k == key }) }
+
+// cutKey finds a 32-byte key that truncation has made a valid 24-byte one. A
+// key that ends in base64's padding is whole, whatever its size.
+func (h hazards) cutKey() *Error {
+	if last := h.text[len(h.text)-1]; last <= ' ' || last == '=' {
+		return nil
+	}
+	squeeze := func(s string) string { return strings.Join(strings.Fields(s), "") }
+	text := squeeze(h.text)
+	for at, e := range h.entries() {
+		if e.secret == nil {
+			continue
+		}
+		secret := squeeze(e.secret.reveal())
+		if size := base64.StdEncoding.DecodedLen(len(secret)); size < keySize && strings.HasSuffix(text, secret) &&
+			!h.wasLive(func(k Key) bool { return k.Fingerprint == e.Key.Fingerprint }) {
+			return &Error{
+				Field: at.field("secret"),
+				Cause: fmt.Sprintf("the file ends, with no newline, inside a key of %d bytes: it looks truncated, and the whole key would not read what this one writes", size),
+				Hint:  "deliver the file again; if the key really is that short, end the file with a newline",
+			}
+		}
+	}
+	return nil
+}
+
+// secretAsName finds a secret that would be stored beside what it protects.
+func (h hazards) secretAsName() *Error {
+	holdsSecret := h.secrets.matcher(16)
+	for at, e := range h.entries() {
+		if e.secret == nil && !e.Key.Provider.IsKMS() {
+			continue
+		}
+		name := e.Key.Name
+		spellsSecret := len(name) >= 16 && e.secret != nil && fingerprint([]byte(name)) == e.Key.Fingerprint
+		if (spellsSecret || holdsSecret(name)) && h.isNew(e.Key) {
+			return &Error{
+				Field: at.field("name"),
+				Cause: "the key's name holds a secret, and names are stored unencrypted with every object and shown in logs",
+				Hint:  `use a plain name such as "key2"`,
+			}
+		}
+	}
+	return nil
+}
+
+// repeatedName finds two keys that a stored object's prefix cannot tell apart.
+func (h hazards) repeatedName() *Error {
+	type use struct {
+		resource string
+		key      Key
+	}
+	first := map[use]place{}
+	for at, e := range h.entries() {
+		if e.secret == nil {
+			continue
+		}
+		for _, resource := range h.blocks[at.block].Resources {
+			u := use{resource, e.Key.Named()}
+			if earlier, twice := first[u]; twice {
+				line := (&Error{Field: earlier.field("name")}).locatedIn(h.Bytes()).Line
+				return &Error{
+					Field: at.field("name"),
+					Cause: fmt.Sprintf("duplicate key name %s (%s, for %s), first used on line %d: a stored object names its key, and could be decrypted with the wrong one",
+						h.secrets.quote(e.Key.Name), e.Key.Provider, h.secrets.quote(resource), line),
+					Hint: "keep the name for the secret that has been in use, and give the new secret a new name",
+				}
+			}
+			first[u] = at
+		}
+	}
+	return nil
+}
+
+func (h hazards) unmatchedResource() *Error {
+	for i, b := range h.blocks {
+		for j, name := range b.Resources {
+			if !canMatch(name) {
+				return &Error{
+					Field: resourceField(i, j),
+					Cause: fmt.Sprintf("resource %s matches nothing that kube-apiserver stores, so what you meant would stay in plaintext", h.secrets.quote(name)),
+					Hint:  suggestResource(name),
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// misreadEndpoint finds a socket path that is not the one its URL seems to say.
+func (h hazards) misreadEndpoint() *Error {
+	for at, e := range h.entries() {
+		if !e.Key.Provider.IsKMS() || !h.isNew(e.Key) {
+			continue
+		}
+		u, err := url.Parse(e.KMS.Endpoint)
+		switch {
+		case err != nil || u.Path == "":
+			return &Error{Field: at.field("endpoint"), Cause: "kube-apiserver would find no socket path in this endpoint", Hint: endpointHint + ", or unix:///@name for an abstract socket"}
+		case u.Host != "" && u.Host != "localhost":
+			return &Error{Field: at.field("endpoint"), Cause: "the endpoint has only two slashes, so kube-apiserver would drop the first directory of the path and dial another socket", Hint: endpointHint}
 		}
 	}
 	return nil

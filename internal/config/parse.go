@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -10,12 +11,14 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
-	"k8s.io/apiserver/pkg/apis/apiserver/validation"
 )
 
 const (
 	apiVersion = "apiserver.config.k8s.io/v1"
 	kind       = "EncryptionConfiguration"
+	// A mistake in early Kubernetes docs made this pair valid too.
+	legacyAPIVersion = "v1"
+	legacyKind       = "EncryptionConfig"
 )
 
 var decoder = func() runtime.Decoder {
@@ -25,59 +28,42 @@ var decoder = func() runtime.Decoder {
 	return serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder()
 }()
 
-// Parse accepts what kube-apiserver accepts. Its errors are of type *Error.
+// Parse accepts what kube-apiserver accepts with automatic reload on, up to the
+// limits in limits.go. It does not consult the KMSv1 feature gate. Its errors
+// are of type *Error.
+//
+// Upstream's decoder and validation give the verdict. Their errors quote the
+// file, keys included, so the reason is then worked out again here.
 func Parse(data []byte) (*File, error) {
+	if err := checkSize(data); err != nil {
+		return nil, err
+	}
 	obj, _, err := decoder.Decode(data, nil, nil)
 	doc, ok := obj.(*apiserver.EncryptionConfiguration)
 	if err != nil || !ok {
-		return nil, &Error{Cause: "the file is not an EncryptionConfiguration"}
+		return nil, explainDecoding(data)
 	}
-	if errs := validation.ValidateEncryptionConfiguration(doc, true); len(errs) > 0 {
-		return nil, &Error{Field: errs[0].Field, Cause: "the value is not valid"}
+	if err := validate(doc); err != nil {
+		return nil, err.locatedIn(data)
 	}
 	f := &File{data: hide(bytes.Clone(data))}
-	for _, r := range doc.Resources {
+	for i, r := range doc.Resources {
 		var b Block
+		var places []place
 		for _, name := range r.Resources {
 			b.Resources = append(b.Resources, canonical(name))
 		}
-		for _, p := range r.Providers {
-			b.Entries = append(b.Entries, entriesOf(p)...)
+		for j, p := range r.Providers {
+			for k, e := range entriesOf(p) {
+				b.Entries = append(b.Entries, e)
+				places = append(places, place{e.Key.Provider, i, j, k})
+			}
 		}
-		f.blocks = append(f.blocks, b)
+		f.blocks, f.places = append(f.blocks, b), append(f.places, places)
 	}
 	f.shape = ShapeOf(f.blocks)
 	f.shape.Hash = Hash(data)
 	return f, nil
-}
-
-func entriesOf(p apiserver.ProviderConfiguration) []Entry {
-	static := func(provider Provider, keys []apiserver.Key) []Entry {
-		entries := make([]Entry, len(keys))
-		for i, k := range keys {
-			raw, _ := base64.StdEncoding.DecodeString(k.Secret) // validation has decoded it once
-			entries[i] = Entry{Key: Key{provider, k.Name, fingerprint(raw)}, secret: hide(k.Secret)}
-		}
-		return entries
-	}
-	switch {
-	case p.AESCBC != nil:
-		return static(AESCBC, p.AESCBC.Keys)
-	case p.AESGCM != nil:
-		return static(AESGCM, p.AESGCM.Keys)
-	case p.Secretbox != nil:
-		return static(Secretbox, p.Secretbox.Keys)
-	case p.KMS != nil:
-		e := Entry{
-			Key: Key{Provider("kms-" + p.KMS.APIVersion), p.KMS.Name, fingerprint([]byte(p.KMS.Endpoint))},
-			KMS: KMS{Endpoint: p.KMS.Endpoint, Timeout: p.KMS.Timeout.Duration},
-		}
-		if p.KMS.CacheSize != nil {
-			e.KMS.CacheSize = *p.KMS.CacheSize
-		}
-		return []Entry{e}
-	}
-	return []Entry{{Key: Plaintext}}
 }
 
 // canonical spells a resource as Shape.Rules does: "secrets." is "secrets".
@@ -87,3 +73,56 @@ func canonical(name string) string {
 	}
 	return name
 }
+
+// staticKeys returns p's keys, if it is a static provider.
+func staticKeys(p apiserver.ProviderConfiguration) (Provider, []apiserver.Key, bool) {
+	switch {
+	case p.AESCBC != nil:
+		return AESCBC, p.AESCBC.Keys, true
+	case p.AESGCM != nil:
+		return AESGCM, p.AESGCM.Keys, true
+	case p.Secretbox != nil:
+		return Secretbox, p.Secretbox.Keys, true
+	}
+	return "", nil, false
+}
+
+func entriesOf(p apiserver.ProviderConfiguration) []Entry {
+	if provider, keys, ok := staticKeys(p); ok {
+		entries := make([]Entry, len(keys))
+		for i, k := range keys {
+			raw, _ := base64.StdEncoding.DecodeString(k.Secret) // validation has decoded it once
+			entries[i] = Entry{Key: Key{provider, k.Name, fingerprint(raw)}, secret: hide(k.Secret)}
+		}
+		return entries
+	}
+	if p.KMS == nil {
+		return []Entry{{Key: Plaintext}}
+	}
+	e := Entry{
+		Key: Key{Provider("kms-" + p.KMS.APIVersion), p.KMS.Name, fingerprint([]byte(p.KMS.Endpoint))},
+		KMS: KMS{Endpoint: p.KMS.Endpoint, Timeout: p.KMS.Timeout.Duration},
+	}
+	if p.KMS.CacheSize != nil {
+		e.KMS.CacheSize = *p.KMS.CacheSize
+	}
+	return []Entry{e}
+}
+
+// place is where in its file an entry is defined: the indexes of its block, of
+// its item in the block's providers, and of its key in that item.
+type place struct {
+	provider         Provider
+	block, item, key int
+}
+
+// field returns the path of one of the entry's fields.
+func (p place) field(name string) string {
+	if p.provider.IsKMS() {
+		return fmt.Sprintf("%s.kms.%s", providerField(p.block, p.item), name)
+	}
+	return fmt.Sprintf("%s.%s.keys[%d].%s", providerField(p.block, p.item), p.provider, p.key, name)
+}
+
+func providerField(block, i int) string { return fmt.Sprintf("resources[%d].providers[%d]", block, i) }
+func resourceField(block, i int) string { return fmt.Sprintf("resources[%d].resources[%d]", block, i) }

@@ -11,13 +11,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// maxSize is far above any real config, and is what a Secret can deliver.
-const maxSize = 1 << 20
-
-func tooLarge() *Error {
-	return &Error{Cause: "the file is larger than 1 MiB", Hint: "check that the path names an EncryptionConfiguration"}
-}
-
 // ReadFile returns the content of a regular file of up to 1 MiB. It never
 // blocks on a FIFO or a device. Its errors start with the path, and wrap either
 // the operating system's error or an *Error.

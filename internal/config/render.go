@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -37,10 +36,7 @@ func Render(blocks []Block) (*File, error) {
 	}
 	f, err := Parse([]byte(b.String()))
 	if err != nil {
-		if e, ok := errors.AsType[*Error](err); ok {
-			e.Line = 0 // of text that nobody has seen
-		}
-		return nil, err
+		return nil, withoutLine(err)
 	}
 	if !sameBlocks(f.blocks, blocks) {
 		return nil, &Error{Cause: "the config does not read back as it was written", Hint: "use plain text for the names of keys and resources"}

@@ -1,0 +1,159 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+// RotateOptions says how to rotate a file's keys.
+type RotateOptions struct {
+	// Provider is that of the new keys. If it is set, every block that has a key
+	// gets a new one. If it is empty, a block keeps its write key's provider,
+	// and is left alone if that is a KMS or identity.
+	Provider Provider
+	// Keep is how many of a block's previous keys stay, counting from the top.
+	// A KMS provider counts as one, and identity always stays.
+	Keep int
+	// Taken reports whether a name has ever been used. It may be nil.
+	Taken func(name string) bool
+}
+
+// Rotate returns f with a fresh write key in each block, and the new keys.
+// Blocks that shared a key share its successor. If there is nothing to rotate,
+// it returns f itself and no keys.
+//
+// Only the text of the keys that come and go is touched, so the file keeps its
+// format, its layout and every comment that is not on a dropped line.
+func (f *File) Rotate(opts RotateOptions) (*File, []Key, error) {
+	if opts.Provider != "" {
+		if err := checkStatic(opts.Provider); err != nil {
+			return nil, nil, err
+		}
+	}
+	if opts.Keep < 0 {
+		return nil, nil, &Error{Cause: fmt.Sprintf("cannot keep %d previous keys", opts.Keep), Hint: "keep 0 or more"}
+	}
+	turns, keys, err := f.planTurns(opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(turns) == 0 {
+		return f, nil, nil
+	}
+	rotated, ok := f.applyTurns(turns)
+	if !ok {
+		return nil, nil, &Error{
+			Cause: "cannot add a key to this file without changing what else it says",
+			Hint:  "write out its YAML anchors and aliases, with one list item to a line, or add the new key by hand",
+		}
+	}
+	return rotated, keys, nil
+}
+
+// turn is the change to one block.
+type turn struct {
+	block int
+	fresh Entry
+	drop  []bool // for each of the block's entries
+}
+
+func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err error) {
+	names := map[string]bool{}
+	for _, e := range f.entries() {
+		names[e.Key.Name] = true
+	}
+	successors := map[Key]Entry{}
+	covered := map[string]bool{}
+	for i, b := range f.blocks {
+		// A block whose resources all came earlier only adds readers.
+		writes := slices.ContainsFunc(b.Resources, func(r string) bool { return !covered[r] })
+		for _, r := range b.Resources {
+			covered[r] = true
+		}
+		first := slices.IndexFunc(b.Entries, func(e Entry) bool { return e.Key != Plaintext })
+		if !writes || first < 0 || opts.Provider == "" && !b.Entries[0].Key.Provider.IsStatic() {
+			continue
+		}
+		old := b.Entries[first].Key
+		fresh, ok := successors[old]
+		if !ok {
+			name, err := nextName(old.Name, names, opts.Taken)
+			if err != nil {
+				return nil, nil, err
+			}
+			fresh = freshEntry(cmp.Or(opts.Provider, old.Provider), name)
+			names[name], successors[old], keys = true, fresh, append(keys, fresh.Key)
+		}
+		t := turn{block: i, fresh: fresh, drop: make([]bool, len(b.Entries))}
+		previous := 0
+		for j, e := range b.Entries {
+			if e.Key != Plaintext {
+				previous++
+				t.drop[j] = previous > opts.Keep
+			}
+		}
+		turns = append(turns, t)
+	}
+	return turns, keys, nil
+}
+
+// counted is a name that ends in a counter, rather than in a date.
+var counted = regexp.MustCompile(`^([A-Za-z_-]{0,32})(\d{1,3})$`)
+
+// nextName continues old's series ("key7", "prod-08"), or else that of "key1".
+func nextName(old string, inFile map[string]bool, taken func(string) bool) (string, error) {
+	stem, width, last := "key", 1, 0
+	if m := counted.FindStringSubmatch(old); m != nil {
+		stem, width = m[1], len(m[2])
+	}
+	for name := range inFile {
+		if m := counted.FindStringSubmatch(name); m != nil && m[1] == stem {
+			n, _ := strconv.Atoi(m[2])
+			last = max(last, n)
+		}
+	}
+	for n := last + 1; n <= last+100_000; n++ {
+		if name := fmt.Sprintf("%s%0*d", stem, width, n); !inFile[name] && (taken == nil || !taken(name)) {
+			return name, nil
+		}
+	}
+	return "", &Error{Cause: "every name for the new key is taken", Hint: "add the key by hand, under a name of another form"}
+}
+
+// applyTurns edits the file's text. The edit goes by layout and can be fooled,
+// so its result counts only if it parses to exactly the intended keys.
+func (f *File) applyTurns(turns []turn) (*File, bool) {
+	s, enc := decode(f.Bytes())
+	root, _ := parseTree(s)
+	ed := newEditor(s)
+	want := slices.Clone(f.blocks)
+	for _, t := range turns {
+		if !ed.turnBlock(root, t, f.places[t.block]) {
+			return nil, false
+		}
+		entries := []Entry{t.fresh}
+		for j, e := range f.blocks[t.block].Entries {
+			if !t.drop[j] {
+				entries = append(entries, e)
+			}
+		}
+		want[t.block].Entries = entries
+	}
+	s, ok := ed.result()
+	if !ok {
+		return nil, false
+	}
+	rotated, err := Parse(enc.encode(s))
+	if err != nil || !sameBlocks(rotated.blocks, want) {
+		return nil, false
+	}
+	for _, e := range rotated.KMSEntries() {
+		if before, _ := f.Entry(e.Key); before.KMS != e.KMS {
+			return nil, false
+		}
+	}
+	return rotated, true
+}
