@@ -1,0 +1,168 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/progress"
+	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/scan"
+)
+
+type scanFlags struct {
+	config, snapshot, stateDir string
+	resources                  []string
+	noDecrypt                  bool
+	timeout                    time.Duration
+	cluster                    *clusterFlags
+	output                     *format
+}
+
+func newScanCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "scan --config FILE",
+		Short: "Count stored objects by key, and prove that a config reads them",
+		Long: `Read etcd at one revision, or a snapshot of it, decrypt every value with the config
+and check that it decodes. Nothing is changed, and no object's content is shown.
+
+Exit status: 0 the config reads everything, 1 it does not, 3 could not tell.`,
+		Example: "  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
+			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn",
+		Args: cobra.NoArgs,
+	}
+	f := &scanFlags{cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
+	flags := cmd.Flags()
+	flags.StringVar(&f.config, "config", "", "the config that must read the objects (required unless --no-decrypt)")
+	flags.StringVar(&f.snapshot, "snapshot", "", "read this etcd backup, not a running etcd")
+	flags.StringVar(&f.stateDir, "state-dir", "", "the daemon's state directory, whose archived configs are tried on unreadable objects")
+	flags.StringSliceVar(&f.resources, "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
+	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
+	flags.DurationVar(&f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := f.validate(); err != nil {
+			return usage(err)
+		}
+		return f.run(cmd)
+	}
+	return cmd
+}
+
+func (f *scanFlags) validate() error {
+	o := f.cluster.options
+	switch live := len(o.EtcdServers) > 0 || o.Manifest != ""; {
+	case f.config == "" && !f.noDecrypt:
+		return errors.New("--config is required\n  hint: to only count the objects under each key, pass --no-decrypt")
+	case live == (f.snapshot != ""):
+		return errors.New("give either --snapshot, or one of --etcd-servers and --apiserver-manifest")
+	case f.timeout <= 0:
+		return errors.New("--etcd-timeout must be positive")
+	}
+	for _, name := range f.resources {
+		// A misspelt name would have nothing unreadable, and so look like a yes.
+		if _, ok := resource.Dir(name); !ok {
+			return fmt.Errorf("--resource: there is no resource %q\n  hint: write the plural and the group, as in secrets or deployments.apps", name)
+		}
+	}
+	return nil
+}
+
+func (f *scanFlags) run(cmd *cobra.Command) error {
+	if f.snapshot != "" {
+		snapshot, err := scan.OpenSnapshot(f.snapshot, f.cluster.options.EtcdPrefix)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = snapshot.Close() }()
+		return f.scan(cmd, snapshot, etcd.CleanPrefix(f.cluster.options.EtcdPrefix))
+	}
+	c, err := f.cluster.open()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return f.scan(cmd, scan.Etcd(c.Etcd), c.Etcd.Prefix())
+}
+
+func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, prefix string) error {
+	opts, err := f.options()
+	if err != nil {
+		return err
+	}
+	bar := progress.New(cmd.ErrOrStderr(), "scanning")
+	opts.Progress = bar.Set
+	result, err := scan.Run(cmd.Context(), src, opts)
+	bar.Done()
+	if err != nil {
+		return unknown(err)
+	}
+	if result.Empty {
+		return unknown(fmt.Errorf("etcd holds nothing under %q, which proves nothing about the config\n"+
+			"  hint: check that this is the cluster's etcd, and that --etcd-prefix is the API server's", prefix))
+	}
+	report := newScanReport(result, opts, f.stateDir)
+	if err := printResult(cmd, *f.output, report, printScan); err != nil {
+		return err
+	}
+	return exitWith(report.status())
+}
+
+func (f *scanFlags) options() (opts scan.Options, err error) {
+	opts.Timeout = f.timeout
+	if f.noDecrypt {
+		opts.Depth = scan.Prefixes
+	}
+	if len(f.resources) > 0 {
+		opts.Resources = func(name string) bool { return slices.Contains(f.resources, name) }
+	}
+	if f.config != "" {
+		if opts.Config, err = config.Open(f.config); err != nil {
+			return opts, err
+		}
+	}
+	if f.stateDir != "" {
+		if opts.Spares, err = archivedConfigs(f.stateDir); err != nil {
+			return opts, fmt.Errorf("--state-dir: %w", err)
+		}
+	}
+	return opts, nil
+}
+
+// archivedConfigs reads the archive itself, newest first, because a backup is
+// often checked where no daemon runs. Files that are not configs are left out:
+// the daemon also archives whatever someone else put in its published file.
+func archivedConfigs(stateDir string) ([]*config.File, error) {
+	dir := filepath.Join(stateDir, "archive")
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(stateDir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var files []*config.File
+	written := map[*config.File]time.Time{}
+	for _, entry := range entries {
+		if !strings.HasSuffix(entry.Name(), ".yaml") {
+			continue
+		}
+		file, err := config.Open(filepath.Join(dir, entry.Name()))
+		if errors.Is(err, fs.ErrPermission) {
+			return nil, err
+		}
+		if info, statErr := entry.Info(); err == nil && statErr == nil {
+			files, written[file] = append(files, file), info.ModTime()
+		}
+	}
+	slices.SortStableFunc(files, func(a, b *config.File) int { return written[b].Compare(written[a]) })
+	return files, nil
+}

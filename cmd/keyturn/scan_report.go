@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// scanReport is a scan's result, with what the config makes of it.
+type scanReport struct {
+	*scan.Result
+	Decrypted bool `json:"decrypted"`
+	// Unused are the config's keys that nothing is stored under, by rule.
+	Unused           []scan.Usage `json:"unused,omitempty"`
+	PlaintextSecrets int64        `json:"plaintextSecrets"`
+
+	config   *config.File
+	stateDir string
+	// unverified counts the encrypted values that belong to no known resource.
+	objects, unreadable, unmapped, unverified int64
+}
+
+func newScanReport(result *scan.Result, opts scan.Options, stateDir string) *scanReport {
+	r := &scanReport{Result: result, Decrypted: opts.Depth != scan.Prefixes, config: opts.Config, stateDir: stateDir}
+	if r.config != nil {
+		r.Unused = slices.DeleteFunc(result.Unused(r.config.Shape()), func(u scan.Usage) bool {
+			return opts.Resources != nil && !opts.Resources(u.Resource)
+		})
+	}
+	for _, u := range result.Usage {
+		if u.Resource == "" {
+			r.unmapped += u.Objects
+			if u.Key != config.Plaintext {
+				r.unverified += u.Objects
+			}
+			continue
+		}
+		r.objects += u.Objects
+		r.unreadable += u.Unreadable
+		if u.Resource == "secrets" && u.Key == config.Plaintext {
+			r.PlaintextSecrets += u.Objects
+		}
+	}
+	return r
+}
+
+func (r *scanReport) status() int {
+	switch {
+	case r.unreadable > 0:
+		return exitNo
+	case r.Decrypted && r.unverified > 0:
+		return exitUnknown
+	}
+	return exitYes
+}
+
+func printScan(w io.Writer, r *scanReport) {
+	r.printTable(w)
+	if r.PlaintextSecrets > 0 {
+		hint := `"keyturn rewrite" encrypts them`
+		if r.config == nil || r.config.Shape().WriteKey("secrets") == config.Plaintext {
+			hint = `put a key first for secrets in the config, then run "keyturn rewrite"`
+		}
+		fmt.Fprintf(w, "\nStored in plaintext: %s.\n  hint: %s\n", text.Count(r.PlaintextSecrets, "Secret"), hint)
+	}
+	if r.unmapped > 0 {
+		fmt.Fprintf(w, "\nOf no resource that keyturn knows, so not checked:\n")
+		printScanList(w, r.Unmapped, r.unmapped)
+	}
+	if r.unreadable > 0 {
+		fmt.Fprintf(w, "\nUnreadable:\n")
+		var lines []string
+		for _, o := range r.Unreadable {
+			name := strings.TrimPrefix(o.Namespace+"/"+o.Name, "/")
+			lines = append(lines, fmt.Sprintf("%s %s (%s): %v", o.Resource, name, o.Key, o.Err))
+		}
+		printScanList(w, lines, r.unreadable)
+		r.printRescues(w)
+	}
+
+	objects := fmt.Sprintf("%s at etcd revision %d", text.Count(r.objects, "object"), r.Revision)
+	switch {
+	case !r.Decrypted:
+		fmt.Fprintf(w, "\nCounted %s. Nothing was decrypted.\n", objects)
+	case r.unreadable > 0:
+		fmt.Fprintf(w, "\nThe config cannot read %s of %s.\n", text.Number(r.unreadable), objects)
+	case r.unverified > 0:
+		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.unverified, "encrypted value"))
+	default:
+		fmt.Fprintf(w, "\nThe config reads everything scanned: %s.\n", objects)
+	}
+}
+
+// printTable sums up in one row the many resources that nobody encrypts.
+func (r *scanReport) printTable(w io.Writer) {
+	var shape config.Shape
+	if r.config != nil {
+		shape = r.config.Shape()
+	}
+	rows := slices.Concat(r.Usage, r.Unused)
+	slices.SortStableFunc(rows, func(a, b scan.Usage) int { return strings.Compare(a.Resource, b.Resource) })
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	row := func(u scan.Usage, note string) {
+		key, unreadable := u.Key.String(), text.Number(u.Unreadable)
+		if u.KeyID != "" {
+			key += " (" + u.KeyID + ")"
+		}
+		if !r.Decrypted || u.Resource == "" {
+			unreadable = "-"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", text.Safe(cmp.Or(u.Resource, "(unknown)")), text.Safe(key), text.Number(u.Objects), unreadable, note)
+	}
+	fmt.Fprintln(table, "RESOURCE\tKEY\tOBJECTS\tUNREADABLE\tNOTE")
+	others := scan.Usage{Resource: "(all others)", Key: config.Plaintext}
+	for _, u := range rows {
+		_, listed := config.Match(shape.Rules, u.Resource)
+		if !listed && u.Key == config.Plaintext && u.Unreadable == 0 && u.Resource != "secrets" && u.Resource != "" {
+			others.Objects += u.Objects
+			continue
+		}
+		row(u, r.note(u))
+	}
+	if others.Objects > 0 {
+		row(others, "not encrypted")
+	}
+	_ = table.Flush()
+	for line := range strings.Lines(out.String()) {
+		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
+	}
+}
+
+func (r *scanReport) note(u scan.Usage) string {
+	if r.config == nil || u.Resource == "" {
+		return ""
+	}
+	shape := r.config.Shape()
+	var notes []string
+	if _, ok := shape.Find(u.Resource, u.Key); !ok {
+		notes = append(notes, "not in the config")
+	} else if shape.WriteKey(u.Resource).Named() == u.Key {
+		notes = append(notes, "write key")
+	}
+	if u.Objects == 0 {
+		notes = append(notes, "unused")
+	}
+	return strings.Join(notes, ", ")
+}
+
+func (r *scanReport) printRescues(w io.Writer) {
+	if r.stateDir == "" {
+		fmt.Fprintln(w, "  hint: with --state-dir, scan tries the daemon's archived configs on these")
+		return
+	}
+	fmt.Fprintln(w)
+	if len(r.Rescues) == 0 {
+		fmt.Fprintf(w, "No config archived in %s reads any of them.\n", text.Safe(r.stateDir))
+	}
+	for _, rescue := range r.Rescues {
+		hash, key := text.ShortHash(rescue.Hash), text.Safe(rescue.Key)
+		if rescue.Outage != "" {
+			fmt.Fprintf(w, "Archived config %s has %s, but could not be tried: %s\n", hash, key, text.Safe(rescue.Outage))
+		} else {
+			fmt.Fprintf(w, "Archived config %s reads %s of them with its key %s.\n", hash, text.Number(rescue.Objects), key)
+		}
+		fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(scanShellWord(r.stateDir)))
+	}
+}
+
+func printScanList(w io.Writer, lines []string, total int64) {
+	for _, line := range lines {
+		fmt.Fprintf(w, "  %s\n", text.Safe(line))
+	}
+	if more := total - int64(len(lines)); more > 0 {
+		fmt.Fprintf(w, "  and %s more\n", text.Number(more))
+	}
+}
+
+// scanShellWord keeps a path one word in a command that is meant to be pasted.
+func scanShellWord(s string) string {
+	if regexp.MustCompile(`^[\w./-]+$`).MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
