@@ -259,7 +259,6 @@ func (h *harness) testCommand(t *testing.T) {
 		if status != c.status || !strings.Contains(stdout+stderr, c.want) {
 			t.Errorf("%s: status %d\n%s%s", c.flag, status, stdout, stderr)
 		}
-		t.Log(stdout)
 	}
 }
 
