@@ -1,0 +1,124 @@
+package install
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Where things go unless the operator says otherwise.
+const (
+	DefaultDir      = "/etc/kubernetes/keyturn"
+	DefaultStateDir = "/var/lib/keyturn"
+	DefaultManifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+	DefaultPatches  = "/etc/kubernetes/patches"
+	DefaultListen   = "127.0.0.1:9470"
+	// Binary is where the package and the image keep keyturn.
+	Binary = "/usr/bin/keyturn"
+)
+
+// layout is keyturn's directory. Each part has a directory of its own, so that
+// a container can be given one without the others.
+type layout string
+
+func (l layout) source() string      { return filepath.Join(string(l), "source", "encryption.yaml") }
+func (l layout) live() string        { return filepath.Join(string(l), "live", "encryption.yaml") }
+func (l layout) kubeconfig() string  { return filepath.Join(string(l), "credentials", "keyturn.conf") }
+func (l layout) certificate() string { return filepath.Join(string(l), "credentials", "client.pem") }
+func (l layout) rbac() string        { return filepath.Join(string(l), "rbac.yaml") }
+func (l layout) backups() string     { return filepath.Join(string(l), "backup") }
+
+// host is where the machine's file system is mounted, or "" on the machine.
+// Paths are kept as the machine sees them, and only joined to it for I/O.
+type host string
+
+func (h host) path(path string) string { return filepath.Join(string(h), path) }
+
+func (h host) exists(path string) bool {
+	_, err := os.Lstat(h.path(path))
+	return err == nil
+}
+
+func (h host) read(path string) ([]byte, error) {
+	if info, err := os.Stat(h.path(path)); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", h.path(path))
+	}
+	return os.ReadFile(h.path(path))
+}
+
+// sharedDirs hold too much of the machine to be mounted into a container.
+var sharedDirs = []string{"/", "/etc", "/home", "/opt", "/root", "/run", "/tmp", "/usr", "/usr/bin", "/var", "/var/lib", "/var/run"}
+
+// mountable reports whether mounting a file's directory is a sound way to show
+// it to a container. A link that leaves the directory would dangle there.
+func (h host) mountable(path string) bool {
+	if slices.Contains(sharedDirs, filepath.Dir(path)) {
+		return false
+	}
+	if !h.exists(path) {
+		return true
+	}
+	dir, err := os.OpenRoot(h.path(filepath.Dir(path)))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = dir.Close() }()
+	_, err = dir.Stat(filepath.Base(path))
+	return err == nil
+}
+
+// requireReadable fails for a file that the sidecar could not open: root
+// without capabilities is bound by permissions like anyone else.
+func (h host) requireReadable(path string) error {
+	for name, need := range map[string]fs.FileMode{path: 0o4, filepath.Dir(path): 0o5} {
+		info, err := os.Stat(h.path(name))
+		if err != nil {
+			continue // not there yet, and so will be root's
+		}
+		owner, perm := info.Sys().(*syscall.Stat_t), info.Mode().Perm()
+		if owner.Uid == 0 || int(owner.Uid) == os.Geteuid() || perm&need == need || owner.Gid == 0 && perm>>3&need == need {
+			continue
+		}
+		return fmt.Errorf("%s is private to user %d, and the sidecar has no capability to override that\n  hint: chown it to root", name, owner.Uid)
+	}
+	return nil
+}
+
+// OptionError is a fault in what the operator asked for, not in the machine.
+type OptionError string
+
+func (e OptionError) Error() string { return string(e) }
+
+// checkText rejects what no manifest or unit file could hold faithfully.
+func checkText(values ...string) error {
+	for _, v := range values {
+		if !utf8.ValidString(v) || strings.ContainsFunc(v, func(r rune) bool { return !unicode.IsPrint(r) }) {
+			return OptionError(fmt.Sprintf("%q holds a character that is not printable", v))
+		}
+	}
+	return nil
+}
+
+// cleanPaths checks the paths of flags, and normalises them in place.
+func cleanPaths(paths ...*string) error {
+	for _, p := range paths {
+		if !filepath.IsAbs(*p) {
+			return OptionError(fmt.Sprintf("%q is not an absolute path\n  hint: give paths as the machine sees them, without --root", *p))
+		}
+		if err := checkText(*p); err != nil {
+			return err
+		}
+		*p = filepath.Clean(*p)
+	}
+	return nil
+}
+
+func within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
