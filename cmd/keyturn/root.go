@@ -45,6 +45,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	flags.Var(logsapi.VModuleConfigurationPflag(&logging.VModule), "vmodule", "log verbosity by file, as pattern=N,...")
 	flags.StringVar(&logging.Format, "logging-format", logging.Format, "log format: text or json")
 
+	root.AddCommand(newInstallCommand())
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(newScanCommand())
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())

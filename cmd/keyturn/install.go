@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/controlplane"
+	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func newInstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Put keyturn beside this machine's kube-apiserver",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usage(errors.New(`say how to install: "kubeadm" or "systemd"`))
+		},
+	}
+	cmd.AddCommand(newInstallKubeadmCommand(), newInstallSystemdCommand())
+	return cmd
+}
+
+// installFlags are common to every way of installing.
+type installFlags struct {
+	root   string
+	apply  bool
+	output *format
+}
+
+func addInstallFlags(cmd *cobra.Command) *installFlags {
+	f := &installFlags{output: addOutputFlag(cmd)}
+	cmd.Flags().StringVar(&f.root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
+	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
+	return f
+}
+
+// runFlagsAfterDash accepts, after "--", flags for "keyturn run" other than
+// those that the installer sets. A wrong one would otherwise only show as a
+// daemon that never starts.
+func runFlagsAfterDash(taken ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		if cmd.ArgsLenAtDash() != 0 {
+			return fmt.Errorf("unexpected argument %q\n  hint: flags for \"keyturn run\" go after --", args[0])
+		}
+		run, _, err := newRootCommand().Find([]string{"run"})
+		if err != nil {
+			return err
+		}
+		if err := run.ParseFlags(args); err != nil {
+			return fmt.Errorf("in the flags for \"keyturn run\": %w", err)
+		}
+		if rest := run.Flags().Args(); len(rest) > 0 {
+			return fmt.Errorf("%q is not a flag of \"keyturn run\"", rest[0])
+		}
+		for _, name := range taken {
+			if run.Flags().Changed(name) {
+				return fmt.Errorf("--%s cannot go after --, because the installer sets it", name)
+			}
+		}
+		return nil
+	}
+}
+
+// planError gives the installer's complaints about options the usage status.
+func planError(err error) error {
+	if _, ok := errors.AsType[install.OptionError](err); ok {
+		return usage(err)
+	}
+	return err
+}
+
+// installReport is what "install" prints as JSON.
+type installReport struct {
+	*install.Plan
+	Applied    bool                  `json:"applied"`
+	Components []controlplane.Result `json:"components,omitempty"`
+}
+
+// showChanges prints a plan before any of it is applied.
+func (f *installFlags) showChanges(cmd *cobra.Command, plan *install.Plan) {
+	if *f.output == formatText {
+		w := cmd.OutOrStdout()
+		for _, c := range plan.Changes {
+			fmt.Fprintf(w, "%s %s: %s\n", c.Action, text.Safe(c.Path), indented(c.Summary))
+			if c.Diff != "" {
+				fmt.Fprintln(w, text.SafeLines(c.Diff))
+			}
+		}
+	}
+	for _, warning := range plan.Warnings {
+		cmd.PrintErrln("warning:", indented(warning))
+	}
+}
+
+func (f *installFlags) showOutcome(cmd *cobra.Command, report installReport) error {
+	return printResult(cmd, *f.output, report, func(w io.Writer, r installReport) {
+		switch {
+		case len(r.Changes) == 0:
+			fmt.Fprintln(w, "Nothing to change.")
+			return
+		case !r.Applied:
+			fmt.Fprintln(w, "Nothing was changed. Run this again with --apply.")
+			return
+		}
+		fmt.Fprintf(w, "Made %s.\n", text.Count(len(r.Changes), "change"))
+		for _, step := range r.Next {
+			fmt.Fprintln(w, "-", indented(step))
+		}
+	})
+}
+
+func indented(s string) string { return strings.ReplaceAll(text.SafeLines(s), "\n", "\n  ") }

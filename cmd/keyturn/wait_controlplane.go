@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/controlplane"
+	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// nodeFlags describe this machine's kubelet.
+type nodeFlags struct {
+	name    string
+	address net.IP
+	port    uint16
+}
+
+func addNodeFlags(cmd *cobra.Command) *nodeFlags {
+	n := &nodeFlags{}
+	flags := cmd.Flags()
+	flags.StringVar(&n.name, "node-name", "", "this machine's Node, which names its mirror Pods (default: the host name)")
+	flags.IPVar(&n.address, "kubelet-healthz-address", net.IPv4(127, 0, 0, 1), "the kubelet's healthzBindAddress")
+	flags.Uint16Var(&n.port, "kubelet-healthz-port", 10248, "the kubelet's healthzPort; 0 skips the kubelet")
+	return n
+}
+
+func (n *nodeFlags) kubelet() netip.AddrPort {
+	addr, _ := netip.AddrFromSlice(n.address)
+	return netip.AddrPortFrom(addr.Unmap(), n.port)
+}
+
+func (n *nodeFlags) mirrorPod(api *apiserver.Client, component string) controlplane.MirrorPod {
+	hostname, _ := os.Hostname()
+	return controlplane.MirrorPod{API: api, Component: component, Node: cmp.Or(n.name, hostname)}
+}
+
+// controlPlaneWait is the part of "wait" that needs no daemon.
+type controlPlaneWait struct {
+	node                *nodeFlags
+	selectors           []string
+	component, fromHash string
+}
+
+func addControlPlaneWaitFlags(cmd *cobra.Command) *controlPlaneWait {
+	w := &controlPlaneWait{node: addNodeFlags(cmd)}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&w.selectors, "pod-selector", nil, "with --for=control-plane, also wait until the kube-system Pods with these labels are Running")
+	flags.StringVar(&w.component, "component", "kube-apiserver", "with --for=restart, the static Pod to watch")
+	flags.StringVar(&w.fromHash, "from-hash", "", "with --for=restart, the mirror Pod's kubernetes.io/config.hash before the change (default: what it is now)")
+	return w
+}
+
+// run waits for "control-plane" or "restart" until ctx ends.
+func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what string, flags *clusterFlags, output format) error {
+	o := flags.options
+	if o.Kubeconfig == "" && (what == "restart" || len(w.selectors) > 0 || o.APIServerURL != "") {
+		return usage(errors.New("--for=restart, --pod-selector and --apiserver-url need --kubeconfig"))
+	}
+	machine := controlplane.Machine{Kubelet: w.node.kubelet()}
+	var err error
+	if what != "restart" || o.Manifest != "" {
+		if machine.APIServer, err = manifest.Load(cmp.Or(o.Manifest, install.DefaultManifest), ""); err != nil {
+			return usage(fmt.Errorf("--apiserver-manifest: %w", err))
+		}
+	}
+	if o.Kubeconfig != "" {
+		if machine.API, err = localAPIServer(machine.APIServer, o.Kubeconfig, o.APIServerURL); err != nil {
+			return usage(err)
+		}
+		defer machine.API.Close()
+	}
+	var checks []controlplane.Check
+	if what == "restart" {
+		checks, err = w.restartChecks(ctx, cmd, machine.API)
+	} else {
+		checks, err = w.componentChecks(machine)
+	}
+	if err != nil {
+		return err
+	}
+	results, ok := waitForChecks(ctx, cmd, output, checks)
+	report := struct {
+		OK         bool                  `json:"ok"`
+		Components []controlplane.Result `json:"components"`
+	}{ok, results}
+	if output == formatJSON {
+		if err := printResult(cmd, output, report, nil); err != nil {
+			return err
+		}
+	}
+	if !ok {
+		return exitWith(exitNo)
+	}
+	return nil
+}
+
+func (w *controlPlaneWait) componentChecks(machine controlplane.Machine) ([]controlplane.Check, error) {
+	checks, err := machine.Checks()
+	if err != nil {
+		return nil, usage(err)
+	}
+	for _, selector := range w.selectors {
+		if _, err := labels.Parse(selector); err != nil {
+			return nil, usage(fmt.Errorf("--pod-selector: %w", err))
+		}
+		checks = append(checks, controlplane.Pods(machine.API, selector))
+	}
+	return checks, nil
+}
+
+func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command, api *apiserver.Client) ([]controlplane.Check, error) {
+	pod, previous := w.node.mirrorPod(api, w.component), w.fromHash
+	if previous == "" {
+		var err error
+		if previous, err = pod.Hash(ctx); err != nil {
+			return nil, unknown(fmt.Errorf("%w\n  hint: if the restart has already begun, pass the earlier hash with --from-hash", err))
+		}
+	}
+	cmd.PrintErrln(text.Safe(fmt.Sprintf("Waiting for the hash of %s to change from %s.", pod.Name(), previous)))
+	return []controlplane.Check{pod.Restarted(previous)}, nil
+}
+
+// localAPIServer uses a kubeconfig's credentials with the server of a static
+// Pod, since the kubeconfig's own address may be a load balancer's.
+func localAPIServer(pod *manifest.Manifest, kubeconfig, url string) (*apiserver.Client, error) {
+	cfg := apiserver.Config{Kubeconfig: kubeconfig, URL: url}
+	if pod != nil && url == "" {
+		var err error
+		if cfg.URL, err = pod.URL(); err != nil {
+			return nil, err
+		}
+		advertised, _ := pod.Flag("advertise-address")
+		cfg.Names = []string{advertised}
+	}
+	return apiserver.New(cfg)
+}
+
+// waitForChecks prints a line for each check as it ends. With JSON output
+// those lines are progress.
+func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []controlplane.Check) (results []controlplane.Result, ok bool) {
+	out := cmd.OutOrStdout()
+	if output == formatJSON {
+		out = cmd.ErrOrStderr()
+	}
+	results = controlplane.Wait(ctx, checks, func(r controlplane.Result) { printComponent(out, r) })
+	return results, !slices.ContainsFunc(results, func(r controlplane.Result) bool { return !r.OK })
+}
+
+func printComponent(w io.Writer, r controlplane.Result) {
+	verdict := "ok"
+	if !r.OK {
+		verdict = "FAILED"
+	}
+	fmt.Fprintf(w, "%-6s %-23s %s (%.1fs)\n", verdict, r.Name, text.Safe(r.Target), r.Seconds)
+	if r.OK {
+		return
+	}
+	fmt.Fprintf(w, "  last error: %s\n", strings.ReplaceAll(text.SafeLines(r.Error), "\n", "\n  "))
+	for _, command := range r.Next {
+		fmt.Fprintf(w, "  try: %s\n", text.Safe(command))
+	}
+}
