@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net/http"
 	"path"
 	"slices"
 	"text/tabwriter"
@@ -124,12 +123,13 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 
 	const fallback = "the first write will show which key it uses"
 	observed, err := c.API.Observe(cmd.Context())
-	if apiserver.Code(err) == http.StatusForbidden {
-		cmd.PrintErrf("The credentials may not read the API server's metrics; %s.\n", fallback)
-		return opts, nil
-	}
 	if err != nil {
-		return opts, unknown(err)
+		// Narrow credentials, or a proxy, may hide the metrics of a usable server.
+		if _, err := c.API.Bytes(cmd.Context(), apiserver.Request{Path: "/api"}); err != nil {
+			return opts, unknown(err)
+		}
+		cmd.PrintErrf("The API server does not show which config it has loaded; %s.\n", fallback)
+		return opts, nil
 	}
 	known, err := rewrite.CheckLive(observed, opts.Config, opts.Resources, published...)
 	if err != nil {
@@ -144,8 +144,12 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 // runRewrite shows a rewrite's progress, and gives its error an exit status.
 func runRewrite(cmd *cobra.Command, opts rewrite.Options) (*rewrite.Result, error) {
 	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
-	opts.Progress = bar.Set
-	opts.Notice = func(message string) { cmd.PrintErrln(message) }
+	opts.Progress = func(done, total int64) { bar.Set(done, total) }
+	opts.Notice = func(message string) {
+		bar.Done()
+		cmd.PrintErrln(message)
+		bar = progress.New(cmd.ErrOrStderr(), "rewriting")
+	}
 	result, err := rewrite.Run(cmd.Context(), opts)
 	bar.Done()
 	switch {

@@ -175,7 +175,8 @@ spec:
 func (h *harness) testPermissions(t *testing.T) {
 	h.staleSecrets(t, "rbac", 3, 10)
 	cert, key := h.CA.Issue("rewriter")
-	api := connect(t, h.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: cert, ClientKey: key}))
+	kubeconfig := h.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: cert, ClientKey: key})
+	api := connect(t, kubeconfig)
 	result := h.expect(t, Options{API: api}, Counts{Stale: 3, Remaining: 3})
 	if reason := result.Failures[0].Reason; !strings.Contains(reason, `resources: ["secrets"], verbs: ["get"]`) {
 		t.Errorf("got %q", reason)
@@ -187,5 +188,9 @@ func (h *harness) testPermissions(t *testing.T) {
 	testenv.Eventually(t, func() error {
 		return api.Get(t.Context(), "/api/v1/namespaces/rbac/secrets/"+testenv.SecretName(0), &struct{}{})
 	})
-	h.expect(t, Options{API: api}, Counts{Stale: 3, Rewritten: 3})
+	// With no right to list, nor to the metrics.
+	stdout, stderr, status := testenv.Run(t, append(h.Etcd.Flags(), "rewrite", "--config", h.livePath, "--kubeconfig", kubeconfig, "-o", "json")...)
+	if status != 0 || !strings.Contains(stdout, `"rewritten": 3`) {
+		t.Errorf("status %d\n%s%s", status, stdout, stderr)
+	}
 }

@@ -84,8 +84,8 @@ func (r *run) storedUnder(ctx context.Context, resource, path string) (target, e
 func CheckLive(o apiserver.Observation, want *config.File, resources func(string) bool, others ...*config.File) (known bool, err error) {
 	var live config.Shape // that of a server with no config
 	known = o.ReportsHash && o.Hash == ""
-	for _, file := range append(others, want) {
-		if file.Hash() == o.Hash {
+	for _, file := range append([]*config.File{want}, others...) {
+		if file != nil && file.Hash() == o.Hash {
 			live, known = file.Shape(), true
 		}
 	}

@@ -55,7 +55,8 @@ type Options struct {
 	// Progress, if set, is told how many of the stale objects have been dealt
 	// with. Calls do not overlap.
 	Progress func(done, total int64)
-	// Notice, if set, is told why the rewrite is pausing.
+	// Notice, if set, is told why the rewrite is pausing. Its calls do not
+	// overlap with those of Progress.
 	Notice func(message string)
 }
 

@@ -3,7 +3,6 @@ package rewrite
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -20,6 +19,8 @@ type survey struct {
 	// batches are the resources with something stale. The one named "" holds
 	// the paths that belong to no known resource.
 	batches map[string]*batch
+	// latest is the batch that the scan is adding to.
+	latest *batch
 }
 
 // batch is the objects of one resource in etcd's order, stale or not: a LIST
@@ -70,7 +71,7 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 		Config: r.Config, Depth: scan.Prefixes, Resources: resources,
 		Progress: func(done, _ int64) {
 			if done == 0 { // also when a compaction makes the scan start over
-				clear(s.batches)
+				s.batches, s.latest = map[string]*batch{}, nil
 			}
 		},
 		Visit: func(o scan.Object) error {
@@ -87,9 +88,7 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 		return nil, &UnknownError{fmt.Errorf("etcd has nothing under %s\n  hint: pass the API server's --etcd-servers and --etcd-prefix", r.Etcd.Prefix())}
 	}
 	s.revision = result.Revision
-	maps.DeleteFunc(s.batches, func(_ string, b *batch) bool {
-		return !slices.ContainsFunc(b.objects, func(o object) bool { return o.stale })
-	})
+	s.dropIfCurrent()
 	for resource, b := range s.batches {
 		for _, o := range b.objects {
 			if !o.stale {
@@ -109,10 +108,21 @@ func (s *survey) add(o scan.Object) {
 		b = &batch{resource: o.Resource, want: s.target(o.Resource)}
 		s.batches[o.Resource] = b
 	}
+	if b != s.latest {
+		s.dropIfCurrent()
+		s.latest = b
+	}
 	if o.Resource == "" {
 		o.Name = o.Path
 	}
 	b.objects = append(b.objects, object{path: o.Path, namespace: o.Namespace, name: o.Name, size: o.Size, stale: s.isStale(o)})
+}
+
+// dropIfCurrent keeps a scan from holding the name of every object in etcd.
+func (s *survey) dropIfCurrent() {
+	if s.latest != nil && !slices.ContainsFunc(s.latest.objects, func(o object) bool { return o.stale }) {
+		delete(s.batches, s.latest.resource)
+	}
 }
 
 func (b *batch) pending() []*object {

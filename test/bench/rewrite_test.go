@@ -34,11 +34,11 @@ func (r *rewriteBed) must(err error) {
 	}
 }
 
-// newRewriteBed makes count Secrets of 1 KiB, or $KEYTURN_BENCH_SECRETS. They go
-// through the API, because managed fields are much of what an update costs.
-func newRewriteBed(b *testing.B, count int) *rewriteBed {
+// newRewriteBed makes count Secrets, or $KEYTURN_BENCH_SECRETS if that is fewer.
+// They go through the API, because managed fields are much of what an update costs.
+func newRewriteBed(b *testing.B, count, size int) *rewriteBed {
 	if n, err := strconv.Atoi(os.Getenv("KEYTURN_BENCH_SECRETS")); err == nil {
-		count = n
+		count = min(count, n)
 	}
 	const (
 		oldKey = "{name: old, secret: b2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2w=}"
@@ -53,7 +53,7 @@ func newRewriteBed(b *testing.B, count int) *rewriteBed {
 	var group errgroup.Group
 	group.SetLimit(32)
 	for i := range count {
-		group.Go(func() error { return r.PutSecret("default", testenv.SecretName(i), strings.Repeat("x", 1<<10)) })
+		group.Go(func() error { return r.PutSecret("default", testenv.SecretName(i), strings.Repeat("x", size)) })
 	}
 	r.must(group.Wait())
 	stored, err := r.Etcd.Client.Get(b.Context(), "/registry/secrets/", clientv3.WithPrefix())
@@ -67,7 +67,8 @@ func newRewriteBed(b *testing.B, count int) *rewriteBed {
 }
 
 func (r *rewriteBed) makeStale() {
-	for ops := range slices.Chunk(r.stale, 128) {
+	// etcd takes 128 operations and 1.5 MiB in one request.
+	for ops := range slices.Chunk(r.stale, max(1, min(128, 1<<20/len(r.stale[0].ValueBytes())))) {
 		_, err := r.Etcd.Client.Txn(r.b.Context()).Then(ops...).Commit()
 		r.must(err)
 	}
@@ -122,7 +123,7 @@ func (r *rewriteBed) secretWrites() (total float64) {
 // BenchmarkRewrite compares a rewrite at full concurrency with the pipeline in
 // Kubernetes' documentation.
 func BenchmarkRewrite(b *testing.B) {
-	r := newRewriteBed(b, 20_000)
+	r := newRewriteBed(b, 20_000, 1<<10)
 	var ours, theirs time.Duration
 	var peakRSS int64
 	var idleWrites float64
@@ -151,10 +152,24 @@ func BenchmarkRewrite(b *testing.B) {
 	b.ReportMetric(idleWrites, "writes-when-current")
 }
 
+// BenchmarkRewriteLarge shows that memory does not grow with the objects' size.
+func BenchmarkRewriteLarge(b *testing.B) {
+	r := newRewriteBed(b, 150, 1<<20)
+	var peakRSS int64
+	for b.Loop() {
+		r.makeStale()
+		_, rss := r.keyturn("--concurrency=32")
+		peakRSS = max(peakRSS, rss)
+		r.requireRewritten()
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(peakRSS)/(1<<20), "peak-MiB")
+}
+
 // BenchmarkRewriteBystander shows what a rewrite costs another client, which
 // updates and reads a ConfigMap in turn, with 10 ms between requests.
 func BenchmarkRewriteBystander(b *testing.B) {
-	r := newRewriteBed(b, 10_000)
+	r := newRewriteBed(b, 5_000, 1<<10)
 	const configMaps = "/api/v1/namespaces/default/configmaps"
 	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
 	var serial int
