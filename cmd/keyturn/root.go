@@ -46,6 +46,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	flags.StringVar(&logging.Format, "logging-format", logging.Format, "log format: text or json")
 
 	root.AddCommand(newInstallCommand())
+	root.AddCommand(newInitCommand())
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(newScanCommand())
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())

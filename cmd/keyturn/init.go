@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type initResult struct {
+	Path      string   `json:"path"`
+	Hash      string   `json:"hash"`
+	Key       string   `json:"key"`
+	Resources []string `json:"resources"`
+}
+
+func newInitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "init FILE",
+		Short: "Write a new config with a fresh key",
+		Long: `Write a new EncryptionConfiguration with a fresh 32-byte key, mode 0600. It keeps
+identity as a reader, so objects that are already stored in plaintext stay readable.
+An existing file is never overwritten.`,
+		Example: `  keyturn init encryption.yaml
+  keyturn init encryption.yaml --provider aescbc --resources 'secrets,configmaps,*.example.com'`,
+		Args: cobra.ExactArgs(1),
+	}
+	provider := cmd.Flags().String("provider", string(config.DefaultProvider), "cipher of the key: secretbox, aescbc or aesgcm")
+	resources := cmd.Flags().StringSlice("resources", []string{"secrets"}, "resources to encrypt, such as secrets,deployments.apps or '*.*'")
+	output := addOutputFlag(cmd)
+	_ = cmd.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions([]string{"secretbox", "aescbc", "aesgcm"}, cobra.ShellCompDirectiveNoFileComp))
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path := args[0]
+		if path == "" || path == "-" || strings.HasSuffix(path, "/") {
+			return usage(errors.New("FILE must name a file: keyturn never prints a key"))
+		}
+		for i, name := range *resources {
+			(*resources)[i] = strings.TrimSpace(name)
+		}
+		file, err := config.Generate(config.Provider(*provider), *resources)
+		if refusal, ok := errors.AsType[*config.Error](err); ok {
+			refusal.Field = "--provider"
+			if config.Provider(*provider).IsStatic() {
+				refusal.Field = "--resources"
+			}
+		}
+		if err != nil {
+			return usage(err)
+		}
+		switch err := file.Create(path); {
+		case errors.Is(err, fs.ErrExist):
+			return fmt.Errorf("%s already exists, and may hold the only copy of a key. Nothing was changed.\n  hint: name another file, or add a key to this one with \"keyturn rotate\"", text.Safe(path))
+		case err != nil:
+			return fmt.Errorf("cannot write %s: %w\n  hint: check that its directory is writable and has room", text.Safe(path), err)
+		}
+		block := file.Blocks()[0]
+		return printResult(cmd, *output, initResult{path, file.Hash(), block.Entries[0].Key.String(), block.Resources}, printInit)
+	}
+	return cmd
+}
+
+func printInit(w io.Writer, r initResult) {
+	fmt.Fprintf(w, `Wrote %s: key %s encrypts %s.
+Keep a copy somewhere safe: without it, nothing that it encrypts can be read.
+
+Next, publish it, and point kube-apiserver's --encryption-provider-config at LIVE:
+  keyturn run --config %s --publish LIVE
+`, text.Safe(r.Path), r.Key, strings.Join(r.Resources, ", "), text.Safe(shellWord(r.Path)))
+}
+
+var plainShellWord = regexp.MustCompile(`^[\w./:@+-]+$`)
+
+// shellWord quotes s for a command that the user will paste into a shell.
+func shellWord(s string) string {
+	if plainShellWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
