@@ -101,7 +101,9 @@ func TestParseRefusals(t *testing.T) {
 		"mixed legacy":       {strings.Replace(good, "Configuration", "Config", 1), wanted{1, "apiVersion", "knows no"}},
 		"internal version":   {`{"apiVersion": "apiserver.config.k8s.io/__internal", "kind": "EncryptionConfiguration", "Resources": [{"Providers": [{"KMS": {}}]}]}`, wanted{1, "apiVersion", "internal"}},
 		"metadata":           {good + "metadata: {}\n", wanted{10, "", `unknown field "metadata"`}},
-		"tab":                {header + "resources:\n\t- resources: []\n", wanted{4, "", "tab"}},
+		"tab":                {header + "resources:\n\t- resources: []\n", wanted{4, "", "tab is used"}},
+		"no-break space":     {withKey("name:\u00a0a", "secret: KEY_A"), wanted{8, "", "no-break"}},
+		"code fence":         {"```yaml\n" + good + "```\n", wanted{1, "", "Markdown"}},
 		"open quote":         {withKey(`name: "a`, "secret: KEY_A"), wanted{8, "", "quote is never closed"}},
 		"misaligned":         {good + " - identity: {}\n", wanted{10, "", "line up"}},
 		"no space":           {withKey("name: a", "secret:KEY_A"), wanted{9, "", "no space after the colon"}},
@@ -149,6 +151,7 @@ func TestParseRefusals(t *testing.T) {
 		"KMS field case": {withKMS(v2 + ", cacheSize: 1"), wanted{6, "kms", `did you mean "cachesize"?`}},
 
 		"JSON comma":   {"{\n\"kind\": \"KEY_A\",\n}", wanted{3, "", "not valid JSON"}},
+		"JSON comment": {"// keys\n{}", wanted{1, "", `"//" comments`}},
 		"JSON cut":     {"{\n\"kind\": \"KEY_A", wanted{2, "", "cut short"}},
 		"JSON twice":   {"{}\n{}", wanted{2, "", "after the end"}},
 		"JSON escapes": {"\t{\"apiVersion\": \"a\\/\\ud83d\\ude00\",\n\t\"knid\": 1}", wanted{2, "", `did you mean "kind"?`}},

@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"sort"
 	"strings"
 
@@ -12,6 +13,33 @@ import (
 // explainDecoding says why upstream's decoder refused data.
 func explainDecoding(data []byte) *Error {
 	s, _ := decode(data)
+	e := firstFault(s, isPlainJSON(data))
+	// Such a character derails the parser on its own line or the next, and the
+	// parser's view of that would send the user looking for something else.
+	lines := splitLines(s)
+	for n := max(1, e.Line-1); n <= min(e.Line, len(lines)); n++ {
+		for _, stray := range strayCharacters {
+			if !isBlank(lines[n-1]) && stray.pattern.MatchString(lines[n-1]) && (stray.inJSON || !isJSON(s)) {
+				return &Error{Line: n, Field: e.Field, Cause: stray.cause, Hint: stray.hint}
+			}
+		}
+	}
+	return e
+}
+
+// strayCharacters come with text that is pasted, and most cannot be seen.
+var strayCharacters = []struct {
+	pattern     *regexp.Regexp
+	inJSON      bool
+	cause, hint string
+}{
+	{regexp.MustCompile(`[\x{a0}\x{200b}\x{202f}\x{feff}]`), true, "the line has a no-break or zero-width space, as text copied from a web page does", "type the line's spaces again"},
+	{regexp.MustCompile("^ *```"), true, "the line is a Markdown code fence", "remove it, and the one at the other end"},
+	{regexp.MustCompile(`^\s*//`), true, `neither YAML nor JSON has "//" comments`, "remove the line"},
+	{regexp.MustCompile(`^ *\t`), false, "a tab is used for indentation", "indent with spaces"},
+}
+
+func firstFault(s string, plainJSON bool) *Error {
 	if strings.Contains(s, "\x00") {
 		return &Error{
 			Line:  lineAt(s, strings.IndexByte(s, 0)),
@@ -21,7 +49,7 @@ func explainDecoding(data []byte) *Error {
 	}
 	root, err := parseTree(s)
 	// Behind a byte order mark, JSON is read as YAML, which forgives more.
-	if isPlainJSON(data) || isJSON(s) && err != nil {
+	if plainJSON || isJSON(s) && err != nil {
 		if err := explainJSON(s); err != nil {
 			return err
 		}
