@@ -47,7 +47,7 @@ resource or a KMS to the source. It keeps the choices of the earlier run.`,
 	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's state directory (default "+install.DefaultStateDir+")")
 	flags.StringVar(&o.Listen, "listen", "", "the sidecar's address for probes and metrics (default "+install.DefaultListen+")")
 	flags.StringVar(&o.Image, "image", "", "the sidecar's image (default: this version's, as imported from its tarball)")
-	flags.StringVar((*string)(&o.Provider), "provider", string(config.Secretbox), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
+	flags.StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
 	flags.StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
 	flags.BoolVar(&o.Remove, "remove", false, "take the sidecar out; the API server stays on the published file")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf", "an administrator's credentials, for the RBAC and --wait; empty, or left out with --root, leaves the RBAC to you")

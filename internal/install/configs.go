@@ -74,11 +74,7 @@ func (k *kubeadm) planSource(currentPath string) (err error) {
 	if k.Source == k.layout.live() {
 		return errSameFile
 	}
-	if !k.host.mountable(k.Source) {
-		return OptionError(fmt.Sprintf("the sidecar cannot be shown %s by mounting its directory\n"+
-			"  hint: keep the source in a directory of its own, and not behind a link that leaves it", k.Source))
-	}
-	if err := k.host.requireReadable(k.Source); err != nil {
+	if err := k.host.requireMountable(k.Source); err != nil {
 		return err
 	}
 	if k.source, err = k.openIfThere(k.Source); err != nil {

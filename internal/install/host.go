@@ -1,6 +1,7 @@
 package install
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -52,6 +53,23 @@ func (h host) read(path string) ([]byte, error) {
 	return os.ReadFile(h.path(path))
 }
 
+// requireInside fails if a link would lead a write out of the root, as an
+// absolute one does: it would land on the machine that runs the installer.
+func (h host) requireInside(path string) error {
+	if h == "" || h == "/" {
+		return nil
+	}
+	root, err := os.OpenRoot(string(h))
+	if err != nil {
+		return fmt.Errorf("--root: %w", err)
+	}
+	defer func() { _ = root.Close() }()
+	if _, err := root.Stat("." + path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot write %s under %s: %w\n  hint: nothing was changed; links under --root must be relative", path, h, err)
+	}
+	return nil
+}
+
 // sharedDirs hold too much of the machine to be mounted into a container.
 var sharedDirs = []string{"/", "/etc", "/home", "/opt", "/root", "/run", "/tmp", "/usr", "/usr/bin", "/var", "/var/lib", "/var/run"}
 
@@ -71,6 +89,19 @@ func (h host) mountable(path string) bool {
 	defer func() { _ = dir.Close() }()
 	_, err = dir.Stat(filepath.Base(path))
 	return err == nil
+}
+
+// requireMountable fails unless the sidecar can read a file through a mount of
+// its directory, which is the only kind that shows the file being replaced.
+func (h host) requireMountable(path string) error {
+	if err := cleanPaths(&path); err != nil {
+		return err
+	}
+	if !h.mountable(path) {
+		return OptionError(fmt.Sprintf("the sidecar cannot be shown %s by mounting its directory\n"+
+			"  hint: keep it in a directory of its own, and not behind a link that leaves that", path))
+	}
+	return h.requireReadable(path)
 }
 
 // requireReadable fails for a file that the sidecar could not open: root

@@ -255,6 +255,25 @@ func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 	}
 }
 
+func TestHooksFileIsMounted(t *testing.T) {
+	m := newMachine(t, "")
+	m.install(Kubeadm{Args: []string{"--hooks", "/srv/hooks/a.yaml"}})
+	if got := m.sidecarSees("/srv/hooks/a.yaml"); got != "/srv/hooks/a.yaml" {
+		t.Errorf("the sidecar sees %q", got)
+	}
+}
+
+func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
+	m, outside := newMachine(t, ""), t.TempDir()
+	must(t, os.Symlink(outside, m.root+DefaultPatches))
+	plan, err := m.plan(Kubeadm{})
+	must(t, err)
+	err = plan.Apply()
+	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 || host(m.root).exists(DefaultDir) {
+		t.Errorf("error = %v, after writing %v outside", err, entries)
+	}
+}
+
 func TestExternalCA(t *testing.T) {
 	m := newMachine(t, "")
 	must(t, os.Remove(m.root+"/etc/kubernetes/pki/ca.key"))

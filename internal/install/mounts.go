@@ -62,7 +62,15 @@ func (k *kubeadm) mounts() (*mounts, error) {
 		m.show("state", k.StateDir, true)
 		m.show("source", filepath.Dir(k.Source), false)
 		m.show("credentials", filepath.Dir(k.layout.kubeconfig()), false)
-		m.show("manifests", filepath.Dir(k.Manifest), false)
+		for _, file := range []struct{ role, path string }{{"manifests", k.Manifest}, {"hooks", k.hooksFile()}} {
+			if file.path == "" {
+				continue
+			}
+			if err := k.host.requireMountable(file.path); err != nil {
+				return nil, err
+			}
+			m.show(file.role, filepath.Dir(file.path), false)
+		}
 		if err := k.mountCertificates(m); err != nil {
 			return nil, err
 		}
@@ -73,6 +81,18 @@ func (k *kubeadm) mounts() (*mounts, error) {
 		}
 	}
 	return m, nil
+}
+
+// hooksFile returns the value of --hooks among the daemon's flags.
+func (k *kubeadm) hooksFile() (path string) {
+	for i, arg := range k.Args {
+		if value, ok := strings.CutPrefix(arg, "--hooks="); ok {
+			path = value
+		} else if arg == "--hooks" && i+1 < len(k.Args) {
+			path = k.Args[i+1]
+		}
+	}
+	return path
 }
 
 func (k *kubeadm) mountCertificates(m *mounts) error {

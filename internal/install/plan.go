@@ -11,8 +11,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
 	"github.com/rogpeppe/go-internal/diff"
+
+	"github.com/keyturn-project/keyturn/internal/state"
 )
 
 // Plan is what an installation would do.
@@ -53,6 +54,11 @@ func newPlan(root string) *Plan { return &Plan{Changes: []Change{}, host: host(r
 // Apply makes the changes, each one atomically.
 func (p *Plan) Apply() error {
 	for _, c := range p.Changes {
+		if err := p.host.requireInside(c.Path); err != nil {
+			return err
+		}
+	}
+	for _, c := range p.Changes {
 		if err := c.write(p.host.path(c.Path)); err != nil {
 			return fmt.Errorf("cannot %s %s: %w\n  hint: what was written so far is harmless; mend this and run the command again", c.Action, c.Path, err)
 		}
@@ -91,7 +97,7 @@ func (p *Plan) secret(path, summary string, data []byte) {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
-		return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+		return state.WriteFile(path, data)
 	}})
 }
 
