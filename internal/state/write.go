@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -94,14 +95,13 @@ func Resolve(path string) (string, error) {
 }
 
 // removeLeftovers deletes the temporary files, keys and all, that a crash in
-// WriteFile left for the files in dir that match accepts.
-func removeLeftovers(dir string, match func(name string) bool) {
+// WriteFile left in dir for files of that name, which may start with "*".
+func removeLeftovers(dir, name string) {
+	// renameio adds a dot in front and a random 63-bit number behind.
+	leftover := regexp.MustCompile(`^\.` + strings.Replace(regexp.QuoteMeta(name), `\*`, ".*", 1) + `\d{13,19}$`)
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
-		// renameio's names are a dot, the file's name and a random 63-bit number.
-		hidden, ok := strings.CutPrefix(e.Name(), ".")
-		name := strings.TrimRight(hidden, "0123456789")
-		if ok && len(hidden)-len(name) > 12 && match(name) {
+		if leftover.MatchString(e.Name()) {
 			_ = os.Remove(filepath.Join(dir, e.Name()))
 		}
 	}

@@ -1,0 +1,78 @@
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/plugin"
+)
+
+// Canary is random bytes, which protect nothing, encrypted by a member's KMS.
+// Another provider shows that it can read this one by decrypting them.
+type Canary struct {
+	Key    config.Key    `json:"key"`
+	Sealed plugin.Sealed `json:"sealed"`
+	// Digest is that of the random bytes.
+	Digest string `json:"digest"`
+}
+
+// Trial is what came of a member's KMS provider decrypting a canary.
+type Trial struct {
+	Key    config.Key `json:"key"`
+	Digest string     `json:"digest"`
+	Passed bool       `json:"passed"`
+}
+
+// Trials returns the results for every canary that is in the ledger now.
+func (l *Ledger) Trials() map[plan.Trial]bool {
+	results := map[plan.Trial]bool{}
+	for reader, r := range l.Members {
+		for _, trial := range r.Trials {
+			for writer, w := range l.Members {
+				for _, canary := range w.Canaries {
+					if canary.Digest == trial.Digest {
+						results[plan.Trial{Reader: reader, Writer: writer, ReaderKey: trial.Key, WriterKey: canary.Key}] = trial.Passed
+					}
+				}
+			}
+		}
+	}
+	return results
+}
+
+// Plugins makes and opens canaries with real KMS plugins.
+type Plugins struct{}
+
+// Seal makes a canary.
+func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
+	client, err := plugin.Dial(entry)
+	if err != nil {
+		return Canary{}, err
+	}
+	defer client.Close()
+	plain := []byte(rand.Text())
+	sealed, err := client.Encrypt(ctx, plain)
+	return Canary{entry.Key, sealed, digest(plain)}, err
+}
+
+// Open reports whether a plugin decrypts a canary. An error means that the
+// plugin is out, which says nothing of its key.
+func (Plugins) Open(ctx context.Context, entry config.Entry, canary Canary) (bool, error) {
+	client, err := plugin.Dial(entry)
+	if err != nil {
+		return false, err
+	}
+	defer client.Close()
+	plain, err := client.Decrypt(ctx, canary.Sealed)
+	if err != nil {
+		_, err = client.Check(ctx)
+		return false, err
+	}
+	return digest(plain) == canary.Digest, nil
+}
+
+func digest(plain []byte) string { return fmt.Sprintf("%x", sha256.Sum256(plain)) }

@@ -1,0 +1,105 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Seen returns what a member has to remember in order to notice a restore.
+func (l *Ledger) Seen() Serials {
+	seen := Serials{}
+	for name, m := range l.Members {
+		seen[name] = m.Serial
+	}
+	return seen
+}
+
+// Behind reports whether the ledger is older than one from which seen was taken.
+func (l *Ledger) Behind(seen Serials) bool {
+	serials := l.Serials()
+	for name, serial := range seen {
+		if serials[name] < serial {
+			return true
+		}
+	}
+	return false
+}
+
+// Register sets a member's record. If the ledger has gone backwards, all the
+// other records may be out of date too, and their members are awaited.
+func (l *Ledger) Register(name string, m Member, seen Serials) {
+	if l.Behind(seen) {
+		awaited := l.Names()
+		for other, serial := range seen {
+			if l.Removed[other] <= serial {
+				awaited = append(awaited, other)
+			}
+		}
+		l.Awaited = slices.Compact(slices.Sorted(slices.Values(append(l.Awaited, awaited...))))
+	}
+	old, known := l.Members[name]
+	m.Serial = max(l.Serials()[name], seen[name])
+	if !known || !old.Equal(m.Server) || slices.Contains(l.Awaited, name) {
+		m.Serial++
+	}
+	l.Members[name] = m
+	l.forget(name)
+	delete(l.Removed, name)
+}
+
+func (l *Ledger) forget(name string) {
+	l.Awaited = slices.DeleteFunc(l.Awaited, func(awaited string) bool { return awaited == name })
+}
+
+// Remove takes out a member, or dismisses the Lease of an API server that never
+// had one. Unless forced, it refuses while that server shows signs of life.
+func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, now time.Time) error {
+	m, isMember := l.Members[name]
+	i := slices.IndexFunc(leases, func(lease Lease) bool {
+		return isMember && lease.Name == m.Lease || !isMember && (lease.Name == name || lease.Host == name)
+	})
+	if !isMember && i < 0 && !slices.Contains(l.Awaited, name) {
+		return fmt.Errorf("no member or API server is named %q\n  hint: \"keyturn member list\" shows them", name)
+	}
+	if i >= 0 {
+		if leases[i].renewing(now) && !force {
+			return fmt.Errorf("the API server of %q is still renewing its Lease, and may write under keys that the others would then drop\n"+
+				"  hint: stop it and wait a minute; use --force only if you know that it will not run again", name)
+		}
+		dismissed := map[string]int64{leases[i].Name: leases[i].Revision}
+		for _, lease := range leases {
+			if l.Dismissed[lease.Name] == lease.Revision {
+				dismissed[lease.Name] = lease.Revision
+			}
+		}
+		l.Dismissed = dismissed
+	}
+	if serial := max(m.Serial, seen[name]); serial > 0 {
+		if l.Removed == nil {
+			l.Removed = Serials{}
+		}
+		l.Removed[name] = serial + 1
+	}
+	delete(l.Members, name)
+	l.forget(name)
+	return nil
+}
+
+// Strangers names the API servers, other than the one with ownLease, whose
+// configs no member vouches for.
+func (l *Ledger) Strangers(leases []Lease, ownLease string, now time.Time) []string {
+	vouched := []string{ownLease}
+	for _, m := range l.Members {
+		if len(m.Running) > 0 {
+			vouched = append(vouched, m.Lease)
+		}
+	}
+	var names []string
+	for _, lease := range leases {
+		if !slices.Contains(vouched, lease.Name) && l.Dismissed[lease.Name] != lease.Revision && !lease.expired(now) {
+			names = append(names, lease.label())
+		}
+	}
+	return names
+}

@@ -1,0 +1,164 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/keyturn-project/keyturn/internal/etcd"
+)
+
+// keyturn's keys in etcd. Each is followed by the API server's prefix, so that
+// clusters which share an etcd do not share a ledger.
+const (
+	root         = "/keyturn/"
+	ledgerPrefix = root + "ledger"
+	lockPrefix   = root + "rewrite"
+)
+
+const (
+	requestTimeout = 3 * time.Second
+	// lockSeconds is how long a dead rewriter keeps the others waiting.
+	lockSeconds = 10
+)
+
+// ErrConflict means that the ledger has changed since it was loaded.
+var ErrConflict = errors.New("another member changed the ledger first")
+
+// Store is the ledger's place in etcd.
+type Store struct {
+	etcd *etcd.Client
+	key  string
+}
+
+// NewStore returns the store of the cluster that client reads.
+func NewStore(client *etcd.Client) (*Store, error) {
+	if strings.HasPrefix(root, client.Prefix()) || strings.HasPrefix(client.Prefix(), root) {
+		return nil, fmt.Errorf("--etcd-prefix %s overlaps %s, where keyturn keeps its ledger", client.Prefix(), root)
+	}
+	return &Store{client, ledgerPrefix + strings.TrimSuffix(client.Prefix(), "/")}, nil
+}
+
+func (s *Store) explain(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("no answer in %s: it is down, has lost its quorum, or refuses the TLS settings", requestTimeout)
+	}
+	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), err)
+}
+
+// Load reads the ledger, linearizably. If there is none, it returns a new one.
+func (s *Store) Load(ctx context.Context) (*Ledger, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.etcd.Main().Get(ctx, s.key)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	if len(resp.Kvs) == 0 {
+		return New(), nil
+	}
+	l, err := Decode(resp.Kvs[0].Value)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.key, err)
+	}
+	l.Revision = resp.Kvs[0].ModRevision
+	return l, nil
+}
+
+// Swap stores l if the key is still at l.Revision, and updates that. After an
+// error other than ErrConflict, l may have been stored or not.
+func (s *Store) Swap(ctx context.Context, l *Ledger) error {
+	data, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.etcd.Main().Txn(ctx).
+		If(clientv3.Compare(clientv3.ModRevision(s.key), "=", l.Revision)).
+		Then(clientv3.OpPut(s.key, string(data))).Commit()
+	if err != nil {
+		return s.explain(err)
+	}
+	if !resp.Succeeded {
+		return ErrConflict
+	}
+	l.Revision = resp.Header.Revision
+	return nil
+}
+
+// Others reports whether this etcd has a ledger for any other prefix.
+func (s *Store) Others(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.etcd.Main().Get(ctx, ledgerPrefix+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
+	if err != nil {
+		return false, s.explain(err)
+	}
+	return len(resp.Kvs) > 1 || len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key, nil
+}
+
+// Watch calls changed after each change of the ledger, until ctx ends. It is
+// only a hint to look: it may miss a change while etcd is away.
+func (s *Store) Watch(ctx context.Context, changed func()) {
+	for ctx.Err() == nil {
+		// A watch that resumes on a restored etcd waits for a revision that is
+		// far off, so none is kept for long.
+		watch, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), time.Minute)
+		for resp := range s.etcd.Main().Watch(watch, s.key, clientv3.WithCreatedNotify()) {
+			if resp.Err() == nil {
+				changed()
+			}
+		}
+		if watch.Err() == nil {
+			select {
+			case <-watch.Done():
+			case <-time.After(time.Second):
+			}
+		}
+		cancel()
+	}
+}
+
+// Exclusively calls rewrite once no other member is inside this call, and
+// cancels it if that stops being certain. Two rewrites at once would only waste work.
+func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) error) error {
+	client := s.etcd.Main()
+	grant, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	lease, err := client.Grant(grant, lockSeconds)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer func() {
+		revoke, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_, _ = client.Revoke(revoke, lease.ID) // or else it runs out
+	}()
+	session, err := concurrency.NewSession(client, concurrency.WithLease(lease.ID), concurrency.WithContext(ctx))
+	if err != nil {
+		return s.explain(err)
+	}
+	defer session.Orphan()
+	held := session.Ctx()
+	// Mutex.Lock, once cancelled, tidies up with no deadline. TryLock does not.
+	mutex := concurrency.NewMutex(session, lockPrefix+strings.TrimPrefix(s.key, ledgerPrefix)+"#")
+	for {
+		switch err := mutex.TryLock(held); {
+		case err == nil:
+			return rewrite(held)
+		case !errors.Is(err, concurrency.ErrLocked):
+			return s.explain(err)
+		}
+		select {
+		case <-held.Done():
+		case <-time.After(time.Second):
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package live
+
+import (
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Counters are what a server shows of its reloads.
+type Counters struct {
+	Started     time.Time `json:"started"`
+	Reloads     int64     `json:"reloads"`
+	Failures    int64     `json:"failures"`
+	ReportsHash bool      `json:"reportsHash,omitempty"`
+}
+
+func countersOf(o apiserver.Observation) *Counters {
+	return &Counters{o.Started.UTC(), o.Reloads, o.Failures, o.ReportsHash}
+}
+
+// since returns what o has counted since c, and whether it is another process.
+// A start time is derived from the boot time, and wanders by a second.
+func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, restarted bool) {
+	if c == nil || o.Started.Sub(c.Started).Abs() > 1500*time.Millisecond || o.Reloads < c.Reloads || o.Failures < c.Failures {
+		return o.Reloads, o.Failures, true
+	}
+	return o.Reloads - c.Reloads, o.Failures - c.Failures, false
+}
+
+// infer confirms the published file on a server that does not say what it runs.
+func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
+	if reloads, failures, restarted := t.Latest.since(o); restarted || reloads+failures > 0 || t.quietSince.IsZero() {
+		t.quietSince = now
+	}
+	reloads, _, restarted := t.Before.since(o)
+	switch {
+	case t.seenDown, restarted && o.Started.After(t.PublishedAt), len(t.Running) == 1:
+		t.confirm(status.ByRestart)
+	case t.Origin == Sole && reloads > 0:
+		t.confirm(status.ByReload)
+	case o.AutoReload && t.stirred() && now.Sub(t.quietSince) >= PollLimit:
+		// The reload or restart may have been onto an earlier file. But a server
+		// whose file differs from what it runs counts a reload or a failure at
+		// every poll, and this one has counted neither.
+		t.confirm(status.ByQuiet)
+	case t.Running[0].Hash == plan.Unencrypted.Hash:
+		// It has a config now, and there is no telling which.
+		t.runs(plan.Unknown)
+	}
+}
+
+// stirred reports whether the server has loaded something that may be the published file.
+func (t *Tracker) stirred() bool {
+	reloads, _, restarted := t.Before.since(t.last)
+	return reloads > 0 || restarted
+}

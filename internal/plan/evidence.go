@@ -1,0 +1,171 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// evidence returns a Blocked Decision unless Stored answers q in full.
+func (p planner) evidence(q Question) Decision {
+	switch {
+	case p.Stored == nil || !p.Stored.Question.Covers(q):
+		return Decision{Ask: &q}
+	case p.Stored.Failure != "":
+		return wait(status.Waiting.Because(status.NoEvidence, "cannot tell which keys are in use: %s", p.Stored.Failure))
+	}
+	return Decision{}
+}
+
+// unused checks that no stored object needs a dropped key.
+func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) Decision {
+	if len(dropped) == 0 || p.approved(status.AllowDropKey) {
+		return Decision{}
+	}
+	if p.Offline {
+		return wait(status.Waiting.Because(status.ApprovalNeeded,
+			"the source drops %s, and without etcd there is no proof that nothing is stored under it", describe(dropped)).
+			WithHint("give keyturn the etcd flags; or rewrite every object yourself, then run %s", p.approval(status.AllowDropKey)))
+	}
+	q := Question{Classes: p.classes}
+	for _, s := range dropped {
+		if !slices.Contains(q.Wanted, s.class) {
+			q.Wanted = append(q.Wanted, s.class)
+		}
+		if _, namesake := next.Find(s.class, s.key); namesake {
+			q.Reader = reader
+		}
+	}
+	if d := p.evidence(q); d.Blocked() {
+		return d
+	}
+	var inUse, undecrypted []Usage
+	for _, s := range dropped {
+		if _, namesake := next.Find(s.class, s.key); namesake {
+			undecrypted = append(undecrypted, p.stranded(next, s)...)
+		} else {
+			inUse = append(inUse, p.stranded(next, s)...)
+		}
+	}
+	switch {
+	case len(undecrypted) > 0:
+		return wait(p.undecryptedCause(undecrypted))
+	case len(inUse) > 0:
+		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", describeUsage(inUse)).
+			WithHint(`run "keyturn rewrite" to move them to the write key, or put the key back in the source`))
+	}
+	return p.allMapped()
+}
+
+// stranded returns the stored objects that would be unreadable without s. A
+// value shows only its key's name, so where next has another key of that name
+// they are the ones that it did not decrypt.
+func (p planner) stranded(next config.Shape, s slot) []Usage {
+	_, namesake := next.Find(s.class, s.key)
+	var rows []Usage
+	for _, u := range p.Stored.Usage {
+		if namesake {
+			u.Objects = u.Unreadable
+		}
+		if u.Objects > 0 && u.Key == s.key.Named() && classOf(p.classes, u.Resource) == s.class {
+			rows = append(rows, u)
+		}
+	}
+	return rows
+}
+
+// everything is the Question that a first publish asks.
+func (p planner) everything(reader *config.File) Question {
+	return Question{Classes: p.classes, Wanted: p.classes, Reader: reader}
+}
+
+// readsStored checks a first publish, which nothing earlier vouches for.
+func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
+	if p.Offline {
+		return Decision{}
+	}
+	if d := p.evidence(p.everything(reader)); d.Blocked() {
+		return d
+	}
+	if len(p.Strangers) > 0 {
+		// All that is known of a stranger is that it reads what it already has to.
+		for _, s := range p.promoted(next) {
+			if !slices.Contains(p.established(s.class), s.key.Named()) {
+				return wait(p.strangerCause())
+			}
+		}
+	}
+	if p.approved(status.AllowDropKey) {
+		return Decision{}
+	}
+	var missing, undecrypted []Usage
+	for _, u := range p.Stored.Usage {
+		if _, found := next.Find(u.Resource, u.Key); !found {
+			missing = append(missing, u)
+		} else if u.Unreadable > 0 && u.Key != config.Plaintext {
+			u.Objects = u.Unreadable
+			undecrypted = append(undecrypted, u)
+		}
+	}
+	switch {
+	case len(missing) > 0:
+		return wait(status.Refused.Because(status.KeyMissing, "the config lacks keys that are in use: %s", describeUsage(missing)).
+			WithHint("add those keys as readers; if the objects are lost already, run %s", p.approval(status.AllowDropKey)))
+	case len(undecrypted) > 0:
+		return wait(p.undecryptedCause(undecrypted))
+	}
+	return p.allMapped()
+}
+
+// established returns the names of the keys that a class is already stored or written under.
+func (p planner) established(class string) []config.Key {
+	var keys []config.Key
+	for _, m := range p.members() {
+		for _, key := range m.writers(class) {
+			keys = append(keys, key.Named())
+		}
+	}
+	if p.Stored != nil {
+		for _, u := range p.Stored.Usage {
+			if classOf(p.classes, u.Resource) == class {
+				keys = append(keys, u.Key)
+			}
+		}
+	}
+	return keys
+}
+
+func (p planner) allMapped() Decision {
+	if len(p.Stored.Unmapped) == 0 {
+		return Decision{}
+	}
+	return wait(status.Waiting.Because(status.UnknownPath,
+		"no known resource is affected, but etcd holds %q, which belongs to none that this keyturn knows", p.Stored.Unmapped[0]).
+		WithHint(`upgrade keyturn; or see its key with "keyturn scan", then run %s`, p.approval(status.AllowDropKey)))
+}
+
+func (p planner) undecryptedCause(rows []Usage) *status.Cause {
+	return status.Refused.Because(status.KeyMissing, "the config has keys of these names, but they do not decrypt %s", describeUsage(rows)).
+		WithHint(`restore the secret or the KMS endpoint that they were written with ("keyturn scan" names them); if they are lost already, run %s`,
+			p.approval(status.AllowDropKey))
+}
+
+// describeUsage writes "41 objects (secrets) under aescbc/key1; ...".
+func describeUsage(rows []Usage) string {
+	var keys []config.Key
+	objects, resources := map[config.Key]int64{}, map[config.Key][]string{}
+	for _, u := range rows {
+		keys = appendNew(keys, u.Key)
+		objects[u.Key] += u.Objects
+		resources[u.Key] = appendNew(resources[u.Key], u.Resource)
+	}
+	parts := make([]string, len(keys))
+	for i, key := range keys {
+		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), abridge(resources[key]), key)
+	}
+	return strings.Join(parts, "; ")
+}

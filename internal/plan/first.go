@@ -1,0 +1,48 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// first plans a publish where there is no file yet. It starts from what is
+// stored and what the servers write, for which it has only the source's keys
+// and identity to offer.
+func (p planner) first() Decision {
+	if cause := p.reusedName(); cause != nil {
+		return wait(cause)
+	}
+	if p.Frozen != nil {
+		return wait(p.Frozen)
+	}
+	if !p.Offline {
+		if d := p.evidence(p.everything(p.Source)); d.Blocked() {
+			return d
+		}
+	}
+	if cause := p.forbidden(); cause != nil {
+		return wait(cause)
+	}
+	return p.try(p.layoutOf(func(class string) []config.Key {
+		keys, established := slices.Clone(p.Source.Shape().Keys(class)), p.established(class)
+		if slices.Contains(established, config.Plaintext) {
+			keys = appendNew(keys, config.Plaintext)
+		}
+		if p.writable(slot{class, keys[0]}, established) {
+			return keys
+		}
+		// Write as the others do, until they can read the source's write key.
+		for _, name := range established {
+			key, found := layout{class: keys}.shape().Find(class, name)
+			if found && (key != config.Plaintext || !p.encrypted(class)) && p.writable(slot{class, key}, established) {
+				return led(key, keys)
+			}
+		}
+		return keys
+	}))
+}
+
+func (p planner) writable(s slot, established []config.Key) bool {
+	return p.peersRead([]slot{s}) == nil && (len(p.Strangers) == 0 || slices.Contains(established, s.key.Named()))
+}

@@ -1,0 +1,76 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// forbidden says why no step may be taken towards the source, if there is a reason.
+func (p planner) forbidden() *status.Cause {
+	if cause := p.reusedName(); cause != nil {
+		return cause
+	}
+	if exposed := p.exposed(); len(exposed) > 0 && !p.approved(status.AllowPlaintext) {
+		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", abridge(exposed)).
+			WithHint("list them with a key before identity; or, to decrypt them, run %s", p.approval(status.AllowPlaintext))
+	}
+	return nil
+}
+
+// reusedName refuses a new secret under an old name: stored objects and backups
+// name their key, and would be handed to the wrong one.
+func (p planner) reusedName() *status.Cause {
+	source := p.Source.Shape()
+	known := slices.Clone(p.Archived)
+	for _, f := range p.held() {
+		known = append(known, f.Shape())
+	}
+	for _, class := range config.Patterns(append(known, source)...) {
+		for _, key := range source.Keys(class) {
+			hasName := func(s config.Shape) bool { _, found := s.Find(class, key); return found }
+			hasKey := func(s config.Shape) bool { return s.Reads(class, key) }
+			if key.Provider.IsKMS() || !slices.ContainsFunc(known, hasName) || slices.ContainsFunc(known, hasKey) {
+				continue
+			}
+			which, cost := "an archived", "backups made under that name would become unreadable"
+			if p.Published != nil && hasName(p.Published.Shape()) {
+				which, cost = "the published", "the objects stored under it would become unreadable"
+			}
+			return status.Refused.Because(status.KeyNameReused, "key %q (%s, %s) has a different secret than %s key of that name; %s",
+				key.Name, key.Provider, class, which, cost).
+				WithHint(`give the new secret a new name, or run "keyturn rotate"`)
+		}
+	}
+	return nil
+}
+
+// exposed returns the classes that are encrypted now, and that the source writes in the clear.
+func (p planner) exposed() []string {
+	var classes []string
+	for _, class := range p.classes {
+		if p.Source.Shape().WriteKey(class) == config.Plaintext && p.encrypted(class) {
+			classes = append(classes, class)
+		}
+	}
+	return classes
+}
+
+func (p planner) encrypted(class string) bool {
+	if p.Published != nil {
+		return slices.ContainsFunc(p.held(), func(f *config.File) bool { return f.Shape().WriteKey(class) != config.Plaintext })
+	}
+	// A first publish goes by what the servers write or, failing that, by what is stored.
+	var keys []config.Key
+	for _, m := range p.members() {
+		keys = append(keys, m.writers(class)...)
+	}
+	if len(keys) > 0 {
+		return !slices.Contains(keys, config.Plaintext)
+	}
+	return slices.ContainsFunc(p.established(class), func(k config.Key) bool {
+		_, readable := p.Source.Shape().Find(class, k)
+		return k != config.Plaintext && readable // a key that the source lacks has a better message
+	})
+}

@@ -1,0 +1,160 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Next returns the next step from the published file towards the source, or
+// what stands in its way.
+func Next(in Input) Decision {
+	p := newPlanner(in)
+	d := p.next()
+	if d.Step == nil && d.Ask == nil && p.ambiguous() {
+		d = p.propose(p.Published)
+	}
+	switch {
+	case d.Step == nil:
+		return d
+	case p.Hold != nil:
+		return wait(p.Hold)
+	}
+	return p.confirmable(d.Step)
+}
+
+func (p planner) next() Decision {
+	if p.Published == nil {
+		return p.first()
+	}
+	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
+		return Decision{}
+	}
+	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
+	if cause := p.forbidden(); cause != nil {
+		return p.mendOr(held, wait(cause))
+	}
+
+	moved := p.layoutOf(func(class string) []config.Key {
+		var keys []config.Key
+		for _, key := range held[class] {
+			keys = append(keys, withEndpointOf(p.Source, key))
+		}
+		return keys
+	})
+	if !p.alike(moved.shape(), held.shape()) {
+		return p.mendOr(held, p.try(moved))
+	}
+
+	staged := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(held[class]), source.Keys(class)...) })
+	promoted := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(source.Keys(class)), held[class]...) })
+	switch {
+	case p.serves(published, promoted.shape()):
+		return p.retire(held)
+	case p.serves(published, staged.shape()):
+		return p.try(promoted)
+	case p.alone():
+		if d := p.try(promoted); d.Step != nil {
+			return d
+		}
+	}
+	return p.mendOr(held, p.try(staged))
+}
+
+// alone reports whether there is one API server, which need not stage a key for others.
+func (p planner) alone() bool {
+	return p.Frozen == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
+}
+
+// mendOr returns d, unless that is no step and someone has taken readers out of
+// the published file. Putting them back cannot wait for the source.
+func (p planner) mendOr(held layout, d Decision) Decision {
+	if d.Step == nil && !p.serves(p.Published.Shape(), held.shape()) {
+		if mend := p.try(held); mend.Step != nil {
+			return mend
+		}
+	}
+	return d
+}
+
+// retire drops what the source no longer lists. A key that is still in use
+// holds up only itself.
+func (p planner) retire(held layout) Decision {
+	source := p.Source.Shape()
+	d := p.propose(p.Source)
+	if d.Wait == nil || d.Wait.Reason != status.KeyInUse {
+		return d
+	}
+	var inUse []config.Key
+	for _, s := range p.dropped(source) {
+		if len(p.stranded(source, s)) > 0 {
+			inUse = append(inUse, s.key)
+		}
+	}
+	rest := p.layoutOf(func(class string) []config.Key {
+		return slices.DeleteFunc(slices.Clone(held[class]), func(key config.Key) bool {
+			return !source.Reads(class, key) && !slices.Contains(inUse, key)
+		})
+	})
+	if p.alike(rest.shape(), held.shape()) {
+		return d
+	}
+	f, cause := p.express(rest)
+	if cause != nil || len(p.dropped(f.Shape())) == 0 || !p.serves(held.shape(), f.Shape()) || p.admit(f.Shape(), p.Source).Blocked() {
+		return d
+	}
+	return Decision{Step: p.step(f)}
+}
+
+// try proposes a file that serves want.
+func (p planner) try(want layout) Decision {
+	f, cause := p.express(want)
+	if cause != nil {
+		return wait(cause)
+	}
+	return p.propose(f)
+}
+
+// propose makes a step of f, if it is admitted.
+func (p planner) propose(f *config.File) Decision {
+	reader := f
+	if p.Published == nil {
+		reader = p.Source // which the scan was made with, before f could be known
+	}
+	if d := p.admit(f.Shape(), reader); d.Blocked() {
+		return d
+	}
+	return Decision{Step: p.step(f)}
+}
+
+// ambiguous reports whether the published file's hash could also be that of an
+// earlier publish, as after someone else has put an old file back.
+func (p planner) ambiguous() bool {
+	if p.Published == nil {
+		return false
+	}
+	i := p.Self.Index(p.Published.Hash())
+	return i >= 0 && i < len(p.Self.Running)-1
+}
+
+// confirmable sees to it that a confirmation can only be of this publish. Bytes
+// that the server may still be running go out first in a copy made unique.
+func (p planner) confirmable(step *Step) Decision {
+	if p.Published == nil || p.Self.Index(step.File.Hash()) < 0 {
+		return Decision{Step: step}
+	}
+	if !p.ambiguous() && p.alike(p.Published.Shape(), step.File.Shape()) {
+		return wait(status.Converging.Because(status.NotLive, "the API server has yet to load a marked copy of the source"))
+	}
+	for n := 1; ; n++ {
+		f, err := step.File.Unique(n)
+		if err != nil {
+			return wait(status.Waiting.Because(status.NoSafeStep, "cannot make a marked copy of the next config: %v", err))
+		}
+		if p.Self.Index(f.Hash()) < 0 {
+			step.File = f
+			return Decision{Step: step}
+		}
+	}
+}

@@ -1,0 +1,35 @@
+package status
+
+// Reason is a Cause in a word, for scripts and alerts.
+type Reason string
+
+// The reasons. docs/reference.md explains each, and a test keeps it complete.
+const (
+	SourceInvalid      Reason = "SourceInvalid"
+	KeyNameReused      Reason = "KeyNameReused"
+	KeyMissing         Reason = "KeyMissing"
+	NoSafeStep         Reason = "NoSafeStep"
+	ApprovalNeeded     Reason = "ApprovalNeeded"
+	KeyInUse           Reason = "KeyInUse"
+	UnknownPath        Reason = "UnknownPath"
+	NoEvidence         Reason = "NoEvidence"
+	EtcdUnavailable    Reason = "EtcdUnavailable"
+	KMSUnhealthy       Reason = "KMSUnhealthy"
+	HookFailed         Reason = "HookFailed"
+	Publishing         Reason = "Publishing"
+	PublishFailed      Reason = "PublishFailed"
+	NotLive            Reason = "NotLive"
+	Draining           Reason = "Draining"
+	Rewriting          Reason = "Rewriting"
+	RewriteFailed      Reason = "RewriteFailed"
+	APIServerDown      Reason = "APIServerDown"
+	APIServerRejects   Reason = "APIServerRejects"
+	APIServerElsewhere Reason = "APIServerElsewhere"
+	ReloadOverdue      Reason = "ReloadOverdue"
+	PeerPending        Reason = "PeerPending"
+	PeerKeyMismatch    Reason = "PeerKeyMismatch"
+	UnknownAPIServer   Reason = "UnknownAPIServer"
+	DuplicateMember    Reason = "DuplicateMember"
+	LedgerRestored     Reason = "LedgerRestored"
+	LedgerUnreadable   Reason = "LedgerUnreadable"
+)

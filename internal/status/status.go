@@ -1,0 +1,137 @@
+// Package status is what the daemon says about itself. The JSON names are a
+// promise to users: add fields and reasons, and never rename one.
+package status
+
+import (
+	"fmt"
+	"time"
+)
+
+// Phase says who has to act.
+type Phase string
+
+// The phases.
+const (
+	Starting   Phase = "Starting"   // the first pass has not ended
+	InSync     Phase = "InSync"     // the source is published, and live if that can be known
+	Converging Phase = "Converging" // steps are under way and need nobody
+	Waiting    Phase = "Waiting"    // the message says who must do what
+	Refused    Phase = "Refused"    // the source must change
+)
+
+// Phases lists every phase.
+var Phases = []Phase{Starting, InSync, Converging, Waiting, Refused}
+
+// Cause says why the cluster is not at the source yet.
+type Cause struct {
+	Phase   Phase  `json:"phase"`
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	Hint    string `json:"hint,omitempty"`
+	// WaitingFor names the members that have to move first.
+	WaitingFor []string `json:"waitingFor,omitempty"`
+}
+
+// Because returns a Cause in the given phase.
+func (p Phase) Because(reason Reason, format string, args ...any) *Cause {
+	return &Cause{Phase: p, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// WithHint sets what to do next, and returns c.
+func (c *Cause) WithHint(format string, args ...any) *Cause {
+	c.Hint = fmt.Sprintf(format, args...)
+	return c
+}
+
+// Error returns the message and the hint.
+func (c *Cause) Error() string {
+	if c.Hint == "" {
+		return c.Message
+	}
+	return c.Message + "\n  hint: " + c.Hint
+}
+
+// Status is the state of one daemon, and of the members that it can see.
+type Status struct {
+	Cause
+	SourceHash    string `json:"sourceHash"`
+	PublishedHash string `json:"publishedHash"`
+	// LiveHash is empty unless an API server has shown what it runs.
+	LiveHash     string   `json:"liveHash"`
+	LiveEvidence Evidence `json:"liveEvidence,omitempty"`
+	Member       string   `json:"member"`
+	// WriteKeys maps each of the published file's rules to its write key.
+	WriteKeys map[string]string `json:"writeKeys,omitempty"`
+	Steps     []Step            `json:"steps,omitempty"`
+	Approved  []Allowance       `json:"approved,omitempty"`
+	Rewrite   *Rewrite          `json:"rewrite,omitempty"`
+	Members   []Member          `json:"members,omitempty"`
+	// Warnings are faults that hold up no step.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Evidence is how the API server showed that it runs a config.
+type Evidence string
+
+// Only ByHash names the file. The others are all that servers before 1.34 offer.
+const (
+	ByHash    Evidence = "hash"
+	ByReload  Evidence = "reload"
+	ByRestart Evidence = "restart"
+	ByQuiet   Evidence = "quiet" // it polled the file and found nothing new
+)
+
+// Allowance is something that only an operator's approval permits.
+type Allowance string
+
+// The allowances.
+const (
+	AllowPlaintext    Allowance = "plaintext"
+	AllowDropKey      Allowance = "drop-key"
+	AllowUnhealthyKMS Allowance = "unhealthy-kms"
+)
+
+// Allowances lists every allowance.
+var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnhealthyKMS}
+
+// StepKind names a step on the way to the source.
+type StepKind string
+
+// The kinds of step. All but RewriteStep publish a file.
+const (
+	PublishStep StepKind = "publish" // the first file, or one with the same keys
+	StageStep   StepKind = "stage"
+	PromoteStep StepKind = "promote"
+	RewriteStep StepKind = "rewrite"
+	RetireStep  StepKind = "retire"
+)
+
+// Step is one line of the way to the source.
+type Step struct {
+	Kind    StepKind `json:"kind"`
+	Summary string   `json:"summary"`
+	Done    bool     `json:"done"`
+}
+
+// Rewrite is the progress of a rewrite that has been asked for.
+type Rewrite struct {
+	// Running is false while it waits for its turn, or for another member's run.
+	Running bool  `json:"running"`
+	Done    int64 `json:"done"`
+	Total   int64 `json:"total"`
+}
+
+// Member is one control-plane machine, as the ledger has it.
+type Member struct {
+	Name          string            `json:"name"`
+	Phase         Phase             `json:"phase"`
+	Reason        Reason            `json:"reason,omitempty"`
+	SourceHash    string            `json:"sourceHash"`
+	PublishedHash string            `json:"publishedHash"`
+	LiveHash      string            `json:"liveHash"`
+	WriteKeys     map[string]string `json:"writeKeys,omitempty"`
+	LastSeen      time.Time         `json:"lastSeen"`
+	WaitingFor    []string          `json:"waitingFor,omitempty"`
+	// Trouble is a fault on the member's own machine.
+	Trouble string `json:"trouble,omitempty"`
+}
