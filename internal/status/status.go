@@ -132,6 +132,8 @@ type Member struct {
 	WriteKeys     map[string]string `json:"writeKeys,omitempty"`
 	LastSeen      time.Time         `json:"lastSeen"`
 	WaitingFor    []string          `json:"waitingFor,omitempty"`
+	// SameKeys is whether its published file has the same keys as this member's.
+	SameKeys bool `json:"sameKeys"`
 	// Trouble is a fault on the member's own machine.
 	Trouble string `json:"trouble,omitempty"`
 }

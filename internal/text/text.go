@@ -48,3 +48,10 @@ func ShortHash(hash string) string {
 	digits := strings.TrimPrefix(hash, "sha256:")
 	return digits[:min(len(digits), 12)]
 }
+
+// IsHashPrefix reports whether typed names hash: in full, or by at least its
+// first eight digits, with or without "sha256:".
+func IsHashPrefix(typed, hash string) bool {
+	digits := strings.TrimPrefix(strings.ToLower(typed), "sha256:")
+	return len(digits) >= 8 && strings.HasPrefix(hash, "sha256:"+digits)
+}

@@ -1,0 +1,91 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// Approve grants allowances to the current source, which hash must name.
+func (g *Gate) Approve(ctx context.Context, hash string, allow []status.Allowance) (sourceHash string, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.source == nil && g.sourceErr != nil:
+		return "", fmt.Errorf("the source is refused, and no approval changes that: %w", g.sourceErr)
+	case g.source == nil || !text.IsHashPrefix(hash, g.sourceHash):
+		return "", fmt.Errorf("%q is not the hash of the source, which is %s; nothing was approved\n  hint: look at \"keyturn status\" again, as the file may have changed",
+			hash, text.ShortHash(g.sourceHash))
+	}
+	before := g.record.Approved
+	approved := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before, allow))))
+	words := make([]string, len(allow))
+	for i, a := range allow {
+		words[i] = string(a)
+	}
+	detail := strings.Join(words, ",")
+	if err := g.cfg.Disk.Log(state.Event{Time: g.cfg.Now(), Kind: state.Approved, Hash: g.sourceHash, Detail: detail}); err != nil {
+		return "", fmt.Errorf("cannot record the approval: %w", err)
+	}
+	g.record.Approved = approved
+	if err := g.save(); err != nil {
+		g.record.Approved = before
+		return "", fmt.Errorf("cannot record the approval: %w", err)
+	}
+	klog.FromContext(ctx).Info("Approved", "hash", g.sourceHash, "allow", detail)
+	return g.sourceHash, nil
+}
+
+// AskRewrite asks for a rewrite once the source has this hash and every server
+// writes its keys. The request may come before the source does.
+func (g *Gate) AskRewrite(sourceHash string) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.record.RewriteFor = sourceHash
+	g.report.requests++
+	return g.save()
+}
+
+// Rewritten reports that a scan found nothing stale under an order.
+func (g *Gate) Rewritten(order RewriteOrder, moved int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	current := g.View().Rewrite
+	if order.SourceHash != g.record.Source {
+		return
+	}
+	isRewrite := func(s status.Step) bool { return s.Kind == status.RewriteStep }
+	if (moved > 0 || order.Drained && g.rewriteAsked()) && !slices.ContainsFunc(g.record.Steps, isRewrite) {
+		g.record.Steps = append(g.record.Steps, status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key", Done: true})
+	}
+	if order.Drained && order.Same(current) && g.rewriteAsked() {
+		g.record.RewriteFor = ""
+	}
+}
+
+func (g *Gate) rewriteAsked() bool { return g.source != nil && g.record.RewriteFor == g.sourceHash }
+
+// rewriteWanted also counts the requests of peers, so that one which dies leaves its work to the rest.
+func (g *Gate) rewriteWanted() bool {
+	if g.source == nil || g.cfg.Cluster == nil {
+		return false
+	}
+	if g.cfg.AutoRewrite || g.rewriteAsked() {
+		return true
+	}
+	if l := g.members.ledger; l != nil {
+		for name, m := range l.Members {
+			if name != g.cfg.Name && m.Rewrite && m.SourceHash == g.sourceHash {
+				return true
+			}
+		}
+	}
+	return false
+}

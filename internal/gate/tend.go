@@ -1,0 +1,141 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// tend squares the record with the published file: it settles a publish that
+// was cut short, and deals with whatever someone else has done to the file.
+func (g *Gate) tend(ctx context.Context) error {
+	content, err := g.cfg.Disk.ReadPublished()
+	if err != nil {
+		return err
+	}
+	hash := config.Hash(content.Data)
+	if err := g.settle(content, hash); err != nil {
+		return err
+	}
+	if g.published == nil || g.published.Hash() != g.record.Published {
+		g.published, _ = g.cfg.Disk.Get(g.record.Published)
+	}
+	if len(content.Data) == 0 {
+		return g.restore(ctx, "was deleted or emptied")
+	}
+	if err := g.cfg.Disk.Put(content.Data); err != nil {
+		return fmt.Errorf("cannot archive the published file: %w", err)
+	}
+	if g.published == nil || g.published.Hash() != hash {
+		f, err := config.Parse(content.Data)
+		if err != nil {
+			return g.replaceDamaged(ctx, content, err)
+		}
+		g.accept(ctx, f, content)
+	}
+	if last, _ := g.tracker.Published(); g.cfg.Server != nil && (!g.tracker.Given || last.Hash != hash) {
+		g.tracker.Adopt(g.published.Shape(), content.Changed)
+	}
+	return nil
+}
+
+// settle finds out whether a pending publish took place.
+func (g *Gate) settle(content state.Content, hash string) error {
+	pending := g.record.Pending
+	if pending == nil {
+		return nil
+	}
+	f, archived := g.cfg.Disk.Get(pending.Hash)
+	switch {
+	case !archived:
+		g.record.Pending, g.tracker.Given = nil, false // start over from what is there
+		return nil
+	case content.Stamp == pending.Stamp && hash != pending.Hash:
+		if g.record.Pending = nil; g.cfg.Server != nil {
+			g.tracker.Withdraw(f.Shape())
+		}
+	default:
+		g.recordPublish(f, content.Changed, "")
+	}
+	return g.save()
+}
+
+// accept takes a file that keyturn did not write as the published one. It is
+// not undone, because the API server may already be writing under its keys.
+func (g *Gate) accept(ctx context.Context, f *config.File, content state.Content) {
+	log := klog.FromContext(ctx).WithValues("path", g.cfg.Disk.PublishedPath(), "hash", f.Hash())
+	previous := g.record.Published
+	g.published, g.record.Published = f, f.Hash()
+	switch previous {
+	case f.Hash(): // only its archived copy was lost
+	case "":
+		log.Info("Starting from the file at the published path")
+		g.log(ctx, state.Adopted, f.Hash(), "")
+	default:
+		if !slices.Contains(g.record.Displaced, previous) {
+			g.record.Displaced = append(g.record.Displaced, previous)
+		}
+		if g.tracker.Given {
+			g.tracker.Overwrite(f.Shape(), content.Changed)
+		}
+		g.foreign(ctx, "was changed by someone else; that version is archived as "+text.ShortHash(f.Hash())+", and its keys count as possibly in use")
+		g.log(ctx, state.Foreign, f.Hash(), "")
+	}
+}
+
+// replaceDamaged deals with a published file that is not a config.
+func (g *Gate) replaceDamaged(ctx context.Context, content state.Content, cause error) error {
+	if g.published == nil {
+		return fmt.Errorf("the published file %s is not a config that keyturn can start from, and may hold keys; mend it or delete it: %w",
+			g.cfg.Disk.PublishedPath(), cause)
+	}
+	if latest := g.tracker.Latest; g.tracker.Given && (latest == nil || !latest.ReportsHash) {
+		// Older servers pass over fields that they do not know, so this one may have loaded it.
+		g.tracker.Overwrite(plan.Unknown, content.Changed)
+		if err := g.save(); err != nil {
+			return err
+		}
+		defer func() { g.tracker.Overwrite(g.published.Shape(), g.cfg.Now()) }()
+	}
+	hash := config.Hash(content.Data)
+	g.log(ctx, state.Foreign, hash, "not a valid config")
+	return g.restore(ctx, "was overwritten with something that is not a config; that is archived as "+text.ShortHash(hash))
+}
+
+// restore puts back the file that was published last, if there was one.
+func (g *Gate) restore(ctx context.Context, what string) error {
+	if g.published == nil {
+		g.record.Published, g.tracker.Given, g.tracker.Evidence, g.tracker.Origin = "", false, "", ""
+		return nil
+	}
+	if err := g.cfg.Disk.Publish(g.published); err != nil {
+		return fmt.Errorf("cannot restore the published file, which %s: %w", what, err)
+	}
+	g.foreign(ctx, what+", and has been restored")
+	g.log(ctx, state.Restored, g.published.Hash(), "")
+	if g.cfg.Server != nil && !g.tracker.Given {
+		g.tracker.Adopt(g.published.Shape(), g.cfg.Now())
+	}
+	return nil
+}
+
+// foreign reports that someone else has touched the published file.
+func (g *Gate) foreign(ctx context.Context, what string) {
+	g.report.foreignChanges++
+	g.report.foreignAt, g.report.foreign = g.cfg.Now(), "the published file "+what
+	klog.FromContext(ctx).Error(nil, "The published file "+what, "path", g.cfg.Disk.PublishedPath())
+}
+
+// log adds to the history. The archive is what counts, so a failure stops nothing.
+func (g *Gate) log(ctx context.Context, kind state.EventKind, hash, detail string) {
+	if err := g.cfg.Disk.Log(state.Event{Time: g.cfg.Now(), Kind: kind, Hash: hash, Detail: detail}); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot add to the history")
+	}
+}
