@@ -1,0 +1,127 @@
+package reloader_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	"github.com/keyturn-project/keyturn/reloader"
+)
+
+// The benchmarks set their own sample sizes, so that each can alternate with
+// its baseline and noise falls on both. Run them with -benchtime=1x.
+
+func loadUpstream(b *testing.B, path string) *encryptionconfig.EncryptionConfiguration {
+	b.Helper()
+	loaded, err := encryptionconfig.LoadEncryptionConfig(b.Context(), path, true, "")
+	fx.Must(b, err)
+	return loaded
+}
+
+func percentile(samples []time.Duration, p int) float64 {
+	slices.Sort(samples)
+	return float64(samples[(len(samples)-1)*p/100])
+}
+
+// BenchmarkSwap times from just before a rename to just after the swap.
+func BenchmarkSwap(b *testing.B) {
+	const samples = 2000
+	swapped := make(chan time.Time, 1)
+	h := start(b, reloader.Config{OnPass: func(result reloader.Result) {
+		if result.Swapped {
+			swapped <- time.Now()
+		}
+	}}, version(0))
+	<-swapped
+
+	var ours, upstream []time.Duration
+	for n := 1; n <= samples; n++ {
+		write(b, h.path+".new", fx.File(fx.Static("aescbc", fmt.Sprint("key", n), "old"), fx.Identity))
+		time.Sleep(time.Millisecond) // both start from an idle process, as they would in use
+		begin := time.Now()
+		fx.Must(b, os.Rename(h.path+".new", h.path))
+		ours = append(ours, (<-swapped).Sub(begin))
+
+		time.Sleep(time.Millisecond)
+		begin = time.Now()
+		loadUpstream(b, h.path)
+		upstream = append(upstream, time.Since(begin))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(percentile(ours, 50)/1e6, "p50-ms")
+	b.ReportMetric(percentile(ours, 99)/1e6, "p99-ms")
+	b.ReportMetric(percentile(upstream, 50)/1e6, "upstream-p50-ms")
+	b.ReportMetric(percentile(ours, 50)/percentile(upstream, 50), "p50/upstream")
+}
+
+// BenchmarkTransform compares calls of 1 KiB with DynamicTransformers.
+func BenchmarkTransform(b *testing.B) {
+	for _, name := range []string{"aesgcm", "kms-v2"} {
+		content := version(0)
+		if name == "kms-v2" {
+			content = fx.File(fx.KMS("v2", "p", fx.Plugin(b), patience))
+		}
+		h := start(b, reloader.Config{}, content)
+		h.awaitLive(content)
+		loaded := loadUpstream(b, h.path)
+		dynamic := encryptionconfig.NewDynamicTransformers(loaded.Transformers, loaded.HealthChecks[0], func() {}, 0)
+
+		for _, op := range []string{"encrypt", "decrypt"} {
+			ours, upstream := transformCall(b, h, op), transformCall(b, dynamic, op)
+			b.Run(name+"/"+op+"/serial", func(b *testing.B) { compareCalls(b, 1, ours, upstream) })
+			b.Run(name+"/"+op+"/parallel", func(b *testing.B) { compareCalls(b, 8, ours, upstream) })
+		}
+		h.stop()
+	}
+}
+
+func transformCall(b *testing.B, transformers value.ResourceTransformers, op string) func() {
+	ctx, plain := context.Background(), make([]byte, 1024)
+	transformer, path := transformers.TransformerForResource(fx.Secrets), value.Context(fx.Path)
+	stored, err := transformer.TransformToStorage(ctx, plain, path)
+	fx.Must(b, err)
+	return func() {
+		var err error
+		if op == "encrypt" {
+			_, err = transformer.TransformToStorage(ctx, plain, path)
+		} else {
+			_, _, err = transformer.TransformFromStorage(ctx, stored, path)
+		}
+		if err != nil {
+			b.Error(err)
+		}
+	}
+}
+
+func compareCalls(b *testing.B, goroutines int, ours, upstream func()) {
+	const rounds, calls = 101, 800
+	timeRound := func(call func()) time.Duration {
+		var wg sync.WaitGroup
+		begin := time.Now()
+		for range goroutines {
+			wg.Go(func() {
+				for range calls / goroutines {
+					call()
+				}
+			})
+		}
+		wg.Wait()
+		return time.Since(begin)
+	}
+	var ourRounds, upstreamRounds []time.Duration
+	for range rounds {
+		ourRounds, upstreamRounds = append(ourRounds, timeRound(ours)), append(upstreamRounds, timeRound(upstream))
+	}
+	b.ReportMetric(percentile(ourRounds, 50)/calls, "ns/op")
+	b.ReportMetric(percentile(upstreamRounds, 50)/calls, "upstream-ns/op")
+	b.ReportMetric(percentile(ourRounds, 50)/percentile(upstreamRounds, 50), "time/upstream")
+	b.ReportMetric(testing.AllocsPerRun(calls, upstream)-testing.AllocsPerRun(calls, ours), "fewer-allocs/op")
+}
