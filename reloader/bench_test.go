@@ -42,12 +42,13 @@ func BenchmarkSwap(b *testing.B) {
 	}}, version(0))
 	<-swapped
 
-	var ours, upstream []time.Duration
+	var ours, renames, upstream []time.Duration
 	for n := 1; n <= samples; n++ {
 		write(b, h.path+".new", fx.File(fx.Static("aescbc", fmt.Sprint("key", n), "old"), fx.Identity))
 		time.Sleep(time.Millisecond) // both start from an idle process, as they would in use
 		begin := time.Now()
 		fx.Must(b, os.Rename(h.path+".new", h.path))
+		renames = append(renames, time.Since(begin))
 		ours = append(ours, (<-swapped).Sub(begin))
 
 		time.Sleep(time.Millisecond)
@@ -58,6 +59,7 @@ func BenchmarkSwap(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentile(ours, 50)/1e6, "p50-ms")
 	b.ReportMetric(percentile(ours, 99)/1e6, "p99-ms")
+	b.ReportMetric(percentile(renames, 50)/1e6, "rename-call-p50-ms")
 	b.ReportMetric(percentile(upstream, 50)/1e6, "upstream-p50-ms")
 	b.ReportMetric(percentile(ours, 50)/percentile(upstream, 50), "p50/upstream")
 }

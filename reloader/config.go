@@ -13,7 +13,9 @@ type Config struct {
 	Path string
 
 	// Gate decides which config may go live. If nil, any valid and healthy
-	// source does, even one that drops a key that stored data still needs.
+	// source does, even one that drops a key that stored data still needs. Only
+	// a live key's name with another secret is refused, which a Gate has to
+	// judge for itself.
 	Gate Gate
 
 	// OnPass, if not nil, is called at the end of each pass, except one that was

@@ -42,7 +42,7 @@ func (s *source) update(ctx context.Context, file *watch.File) (changed, settled
 
 // pass judges the source against the live config, which a Gate may have
 // changed since the source was parsed.
-func (s *source) pass(path string, current *kms.Config) Pass {
+func (s *source) pass(path string, current *kms.Config, gated bool) Pass {
 	err := s.parseErr
 	switch {
 	case err != nil:
@@ -50,6 +50,9 @@ func (s *source) pass(path string, current *kms.Config) Pass {
 		err = errBeingWritten
 	default:
 		err = s.parsed.Hazards((*config.File)(current))
+	}
+	if err == nil && current != nil && !gated { // a Gate may know better what is stored
+		err = changedSecret((*config.File)(current).Shape(), s.parsed.Shape())
 	}
 	pass := Pass{SourceHash: s.snapshot.Hash, Current: current}
 	switch {
@@ -61,4 +64,20 @@ func (s *source) pass(path string, current *kms.Config) Pass {
 		pass.SourceErr = fmt.Errorf("%s: %w", text.Safe(path), err)
 	}
 	return pass
+}
+
+// changedSecret refuses a live key's name with another secret. Stored objects
+// name their key, so they would be decrypted with the wrong one.
+func changedSecret(live, next config.Shape) error {
+	for _, resource := range config.Patterns(live, next) {
+		for _, key := range live.Keys(resource) {
+			if namesake, ok := next.Find(resource, key); ok && namesake != key && !key.Provider.IsKMS() {
+				return &kms.ConfigError{
+					Cause: fmt.Sprintf("key %q for %q has a different secret than the live key of that name, so what is stored under it would become unreadable", key, resource),
+					Hint:  "give the new secret a new name, and keep the old key after it",
+				}
+			}
+		}
+	}
+	return nil
 }

@@ -73,7 +73,7 @@ func (w *worker) pass(runCtx context.Context) {
 		klog.FromContext(runCtx).V(1).Info("Waiting for a write to the source to end", "path", w.file.Path())
 		w.queue.Add(queueKey)
 	}
-	pass := w.source.pass(w.file.Path(), w.Current())
+	pass := w.source.pass(w.file.Path(), w.Current(), w.config.Gate != nil)
 	if isNew(&w.loggedSource, pass.SourceErr) && !errors.Is(pass.SourceErr, errBeingWritten) {
 		w.metrics.failures.Inc()
 		klog.FromContext(runCtx).Error(pass.SourceErr, "Cannot use the source; nothing was changed", "path", w.file.Path(), "hash", pass.SourceHash)
