@@ -3,10 +3,10 @@
 #
 #   test/fetch-tools.sh                  everything that the tests need
 #   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kube,
-#                                        kube-old, prometheus, golangci-lint
+#                                        kube-old, promtool, golangci-lint
 set -euo pipefail
 
-kube=1.34.3 kube_old=1.29.4 prometheus=2.34.0 golangci=2.12.2
+kube=1.34.3 kube_old=1.29.4 golangci=2.12.2
 repo=$(cd "$(dirname "$0")/.." && pwd)
 tools=${KEYTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyturn}
 mkdir -p "$tools/bin"
@@ -85,16 +85,7 @@ fetch_etcd() {
 	link "$dir/etcdutl"
 }
 
-fetch_prometheus() {
-	have prometheus && return
-	if command -v prometheus >/dev/null; then
-		link "$(command -v prometheus)" prometheus
-	else
-		conda prometheus-$prometheus prometheus prometheus=$prometheus ||
-			die "no prometheus: install micromamba, or put prometheus on PATH"
-		link "$tools/prometheus-$prometheus/bin/prometheus"
-	fi
-}
+fetch_promtool() { "$repo/test/fetch-promtool.sh"; }
 
 fetch_golangci_lint() {
 	conda golangci-lint-$golangci golangci-lint golangci-lint=$golangci ||
@@ -102,7 +93,7 @@ fetch_golangci_lint() {
 	link "$tools/golangci-lint-$golangci/bin/golangci-lint"
 }
 
-[ $# -gt 0 ] || set -- kube kube-old prometheus etcd
+[ $# -gt 0 ] || set -- kube kube-old promtool etcd
 for group; do
 	declare -F "fetch_${group//-/_}" >/dev/null || die "unknown group $group"
 	"fetch_${group//-/_}"

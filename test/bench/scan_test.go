@@ -1,0 +1,110 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	"github.com/keyturn-project/keyturn/kms/kmstest"
+)
+
+// BenchmarkScan times a scan that decrypts beside a range read that only
+// fetches the same values, both in this process. The memory is that of the
+// keyturn binary doing the same scan.
+func BenchmarkScan(b *testing.B) {
+	for _, c := range []struct {
+		provider    config.Provider
+		count, size int
+	}{
+		{config.AESCBC, 10_000, 1 << 10},
+		{config.AESCBC, 100_000, 1 << 10},
+		{config.AESGCM, 100_000, 1 << 10},
+		{config.Secretbox, 100_000, 1 << 10},
+		{config.KMSv2, 10_000, 1 << 10},
+		{config.KMSv2, 100_000, 1 << 10},
+		{config.AESCBC, 500, 1 << 20},
+	} {
+		b.Run(fmt.Sprintf("%s/%dx%dKiB", c.provider, c.count, c.size>>10), func(b *testing.B) {
+			file := scanConfig(b, c.provider)
+			path := testenv.WriteFile(b, "config.yaml", file.Bytes())
+			store := testenv.StartEtcd(b, testenv.EtcdOptions{})
+			store.LoadSecrets(testenv.Secrets{EncryptionConfig: path, Count: c.count, Size: c.size})
+			src := scan.Etcd(store.Dial())
+			rawRangeRead(b, store, c.count, c.size) // warms the page cache for both
+
+			var raw time.Duration
+			for b.Loop() {
+				result, err := scan.Run(b.Context(), src, scan.Options{Config: file})
+				requireScanned(b, result, err, c.count)
+				b.StopTimer()
+				raw += rawRangeRead(b, store, c.count, c.size)
+				b.StartTimer()
+			}
+			b.ReportMetric(raw.Seconds()*1000/float64(b.N), "raw-ms")
+			b.ReportMetric(b.Elapsed().Seconds()/raw.Seconds(), "x-raw")
+			b.ReportMetric(float64(b.N*c.count)/b.Elapsed().Seconds(), "objects/s")
+
+			process := testenv.Start(b, testenv.Keyturn(b), append([]string{"scan", "--config", path, "-o", "json"}, store.Flags()...)...)
+			b.ReportMetric(float64(testenv.MaxRSS(process))/(1<<20), "peak-MiB")
+			var result scan.Result
+			_, report, _ := strings.Cut(process.Output(), "{") // after any progress lines
+			requireScanned(b, &result, json.Unmarshal([]byte("{"+report), &result), c.count)
+		})
+	}
+}
+
+func scanConfig(b *testing.B, provider config.Provider) *config.File {
+	file, err := config.Generate(provider, []string{"secrets"})
+	if provider == config.KMSv2 {
+		plugin, startErr := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(b), "kms")})
+		if startErr != nil {
+			b.Fatal(startErr)
+		}
+		b.Cleanup(plugin.Stop)
+		file, err = config.Render([]config.Block{{Resources: []string{"secrets"}, Entries: []config.Entry{{
+			Key: config.Key{Provider: provider, Name: "bench"},
+			KMS: config.KMS{Endpoint: plugin.Endpoint(), Timeout: 10 * time.Second},
+		}}}})
+	}
+	if err != nil {
+		b.Fatal(err)
+	}
+	return file
+}
+
+func requireScanned(b *testing.B, result *scan.Result, err error, count int) {
+	b.Helper()
+	if err != nil || len(result.Usage) != 1 || result.Usage[0].Objects != int64(count) || result.Usage[0].Unreadable != 0 {
+		b.Fatalf("scan of %d Secrets: %+v, %v", count, result, err)
+	}
+}
+
+// rawRangeRead knows the values' size, so it can take large pages from the
+// start: 10,000 keys, kube-apiserver's own most, or 16 MiB.
+func rawRangeRead(b *testing.B, store *testenv.Etcd, count, size int) time.Duration {
+	const prefix = "/registry/"
+	start, seen := time.Now(), 0
+	for from := prefix; ; {
+		page, err := store.Client.Get(b.Context(), from,
+			clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(int64(min(10_000, 16<<20/size))))
+		if err != nil {
+			b.Fatal(err)
+		}
+		if seen += len(page.Kvs); !page.More {
+			break
+		}
+		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+	}
+	if seen != count {
+		b.Fatalf("read %d of %d values", seen, count)
+	}
+	return time.Since(start)
+}
