@@ -49,6 +49,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	root.AddCommand(newInitCommand())
 	root.AddCommand(newVersionCommand())
 	root.AddCommand(newScanCommand())
+	root.AddCommand(newCheckCommand())
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())
 	defaultToNo(root)
 	return root

@@ -114,7 +114,7 @@ func (p planner) serverOf(m Member) string {
 
 func (p planner) strangerCause() *status.Cause {
 	cause := status.Waiting.Because(status.UnknownAPIServer,
-		"the API server on %s has no keyturn, so nothing shows which keys it reads and writes", abridge(p.Strangers)).
+		"the API server on %s has no keyturn, so nothing shows which keys it reads and writes", Abridge(p.Strangers)).
 		WithHint(`run keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
 	cause.WaitingFor = p.Strangers
 	return cause
@@ -137,12 +137,13 @@ func describe(slots []slot) string {
 		classes[s.key.String()] = appendNew(classes[s.key.String()], s.class)
 	}
 	for i, name := range names {
-		names[i] = fmt.Sprintf("%s (%s)", name, abridge(classes[name]))
+		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(classes[name]))
 	}
 	return strings.Join(names, ", ")
 }
 
-func abridge(names []string) string {
+// Abridge joins names, and counts those that would make the list long.
+func Abridge(names []string) string {
 	const most = 4
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)

@@ -165,7 +165,7 @@ func describeUsage(rows []Usage) string {
 	}
 	parts := make([]string, len(keys))
 	for i, key := range keys {
-		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), abridge(resources[key]), key)
+		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), Abridge(resources[key]), key)
 	}
 	return strings.Join(parts, "; ")
 }

@@ -13,7 +13,7 @@ func (p planner) forbidden() *status.Cause {
 		return cause
 	}
 	if exposed := p.exposed(); len(exposed) > 0 && !p.approved(status.AllowPlaintext) {
-		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", abridge(exposed)).
+		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", Abridge(exposed)).
 			WithHint("list them with a key before identity; or, to decrypt them, run %s", p.approval(status.AllowPlaintext))
 	}
 	return nil

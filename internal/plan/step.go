@@ -30,6 +30,29 @@ type Changes struct {
 // Diff compares the source with the published file.
 func Diff(in Input) Changes { return newPlanner(in).step(in.Source).Changes }
 
+// Compare is Diff for a published file of which only the shape is at hand.
+func Compare(from, to config.Shape) Changes {
+	var added, promoted, dropped []slot
+	for _, class := range config.Patterns(from, to) {
+		added, dropped = append(added, lacking(from, class, to.Keys(class))...), append(dropped, lacking(to, class, from.Keys(class))...)
+		if key := to.WriteKey(class); key != from.WriteKey(class) {
+			promoted = append(promoted, slot{class, key})
+		}
+	}
+	return changes(added, promoted, dropped)
+}
+
+// lacking returns those of keys that shape does not read.
+func lacking(shape config.Shape, class string, keys []config.Key) []slot {
+	var slots []slot
+	for _, key := range keys {
+		if !shape.Reads(class, key) {
+			slots = append(slots, slot{class, key})
+		}
+	}
+	return slots
+}
+
 func (p planner) step(f *config.File) *Step {
 	next := f.Shape()
 	var added []slot
@@ -54,8 +77,12 @@ func (p planner) step(f *config.File) *Step {
 	case len(added) > 0:
 		step.Kind = status.StageStep
 	}
-	step.Changes = Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped)}
+	step.Changes = changes(added, promoted, dropped)
+	return step
+}
 
+func changes(added, promoted, dropped []slot) Changes {
+	c := Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped)}
 	var parts []string
 	readers := slices.DeleteFunc(added, func(s slot) bool { return slices.Contains(promoted, s) })
 	for i, slots := range [][]slot{promoted, readers, dropped} {
@@ -63,10 +90,10 @@ func (p planner) step(f *config.File) *Step {
 			parts = append(parts, []string{"write ", "read ", "drop "}[i]+describe(slots))
 		}
 	}
-	if step.Summary = strings.Join(parts, "; "); step.Summary == "" {
-		step.Summary = "the same keys, in a new file"
+	if c.Summary = strings.Join(parts, "; "); c.Summary == "" {
+		c.Summary = "the same keys, in a new file"
 	}
-	return step
+	return c
 }
 
 func names(slots []slot) []string {
@@ -84,9 +111,12 @@ func Preview(in Input, rewrite bool) []status.Step {
 	rewriteStep := status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key"}
 	var steps []status.Step
 	several := len(in.Peers)+len(in.Strangers) > 0
-	in = Input{Source: in.Source, Published: in.Published, Displaced: in.Displaced, Archived: in.Archived, Offline: true, Approved: status.Allowances}
+	in = Input{
+		Source: in.Source, Published: in.Published, Displaced: in.Displaced, Archived: in.Archived,
+		Self: Member{Name: in.Self.Name}, Trials: in.Trials, Offline: true, Approved: status.Allowances,
+	}
 	if several {
-		in.Peers = []Member{{Name: "peer"}} // runs nothing, so it holds up nothing
+		in.Peers = []Member{{Name: in.Self.Name + "'s peer"}} // runs nothing, so it holds up nothing
 	}
 	for range 8 {
 		step := Next(in).Step

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/check"
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/progress"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Say whether the API server could be given a config as it is",
+		Long: `Could the API server be given exactly this file now? If not, say why, and list the
+steps that "keyturn run" would take instead. Nothing is changed.
+
+The file must be valid and its KMS plugins must work. With --current, it must keep
+what the API server is writing. With etcd, it must decrypt every stored object and
+suit what the other members read and write.
+
+Exit status: 0 yes, 1 no, 3 could not tell.`,
+		Example: "  keyturn check new.yaml --offline --current old.yaml\n" +
+			"  keyturn check new.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml",
+		Args: cobra.ExactArgs(1),
+	}
+	var opts check.Options
+	cluster, output, flags := addClusterFlags(cmd), addOutputFlag(cmd), cmd.Flags()
+	current := flags.String("current", "", "the config that the API server has now (default: the manifest's)")
+	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
+	flags.StringVar(&opts.Member, "member-name", "", "the member that the file is for (default: the host name, or the only member)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := cluster.open()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		if opts.Current, err = currentConfig(*current, c.Manifest); err != nil {
+			return unknown(fmt.Errorf("cannot read the current config: %w", err))
+		}
+		opts.Hostname, _ = os.Hostname()
+		bar := progress.New(cmd.ErrOrStderr(), "checking")
+		opts.Path, opts.Etcd, opts.Progress = args[0], c.Etcd, bar.Set
+		result := check.Run(cmd.Context(), opts)
+		bar.Done()
+		if err := printResult(cmd, *output, result, printCheck); err != nil {
+			return err
+		}
+		return exitWith(map[check.Verdict]int{check.Yes: exitYes, check.No: exitNo, check.Unknown: exitUnknown}[result.Verdict])
+	}
+	return cmd
+}
+
+// currentConfig returns nil if there is none. A manifest may name a file that
+// keyturn has yet to publish.
+func currentConfig(path string, m *manifest.Manifest) (*config.File, error) {
+	if path != "" {
+		return config.Open(path)
+	}
+	if m == nil {
+		return nil, nil
+	}
+	path, err := m.EncryptionConfig()
+	if err != nil || path == "" {
+		return nil, err
+	}
+	f, err := config.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return f, err
+}
+
+func printCheck(w io.Writer, r *check.Result) {
+	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, text.Safe(fmt.Sprintf(format, args...))) }
+	if r.Verdict == check.Yes {
+		line("yes: %s", r.Message)
+	}
+	for _, f := range r.Findings {
+		line("%s: %s", map[check.Verdict]string{check.No: "no", check.Unknown: "cannot tell"}[f.Verdict], f.Message)
+		if f.Hint != "" {
+			line("  hint: %s", f.Hint)
+		}
+	}
+	for _, warning := range r.Warnings {
+		line("warning: %s", warning)
+	}
+	if len(r.Added)+len(r.Promoted)+len(r.Dropped) > 0 {
+		line("")
+	}
+	for i, keys := range [][]string{r.Added, r.Promoted, r.Dropped} {
+		if len(keys) > 0 {
+			line("%-9s %s", []string{"added:", "promoted:", "dropped:"}[i], strings.Join(keys, ", "))
+		}
+	}
+	if len(r.Usage) > 0 {
+		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		_, _ = fmt.Fprintln(table, "\nRESOURCE\tKEY\tOBJECTS\tUNREADABLE")
+		for _, u := range r.Usage {
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(u.Resource), text.Safe(u.Key), text.Number(u.Objects), text.Number(u.Unreadable))
+		}
+		_ = table.Flush()
+	}
+	if len(r.Steps) > 0 {
+		line("")
+		line(`With this file as its source, "keyturn run" would take these steps:`)
+	}
+	for i, step := range r.Steps {
+		line("  %d. %-8s %s", i+1, step.Kind, step.Summary)
+	}
+}

@@ -1,0 +1,72 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// admit puts the file to the planner, if anything is known of what the servers run.
+func (c *checker) admit() {
+	if c.Current != nil {
+		c.ask(c.in)
+	}
+	// The ledger has no secrets to make a published file of. The rules for a
+	// first publish need none, and hold the file to all that any member writes.
+	published, isMember := c.in.Self.Published()
+	if c.Current == nil && (isMember || len(c.in.Peers) > 0) || c.Current != nil && isMember && published.Hash != c.Current.Hash() {
+		in := c.in
+		in.Published, in.Stored = nil, c.readable
+		c.ask(in)
+	}
+}
+
+func (c *checker) ask(in plan.Input) {
+	cause := causeOf(in)
+	if cause != nil && cause.Reason == status.ApprovalNeeded {
+		// An approval to drop a key stands in for missing proof. Any other is for real harm.
+		in.Approved = []status.Allowance{status.AllowDropKey}
+		unproved := cause
+		if cause = causeOf(in); cause == nil {
+			c.lacksProof(unproved)
+		}
+	}
+	if cause == nil {
+		return
+	}
+	verdict := No
+	if slices.Contains([]status.Reason{status.UnknownAPIServer, status.APIServerElsewhere, status.LedgerRestored}, cause.Reason) {
+		verdict = Unknown
+	}
+	c.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
+}
+
+// causeOf answers the planner's question from the scan, which has read everything.
+func causeOf(in plan.Input) *status.Cause {
+	stored := in.Stored
+	in.Stored = nil
+	d := plan.Admit(in)
+	if d.Ask != nil {
+		in.Stored = &plan.Stored{Question: *d.Ask, Usage: stored.Usage}
+		d = plan.Admit(in)
+	}
+	return d.Wait
+}
+
+func (c *checker) lacksProof(cause *status.Cause) {
+	switch {
+	case c.Verdict != Yes: // the reason for the lack is among the findings
+	case c.readable != nil:
+		c.find(Finding{Unknown, status.NoEvidence, cause.Message, "check again with both plugins running"})
+	default:
+		dropped := plan.Diff(c.in).Dropped
+		c.find(Finding{
+			Unknown, status.NoEvidence,
+			fmt.Sprintf("the file drops or replaces %s, and only etcd can show that no object needs that", strings.Join(dropped, ", ")),
+			"check again with --apiserver-manifest or the --etcd-* flags, and without --offline",
+		})
+	}
+}

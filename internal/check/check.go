@@ -1,0 +1,114 @@
+// Package check says whether an API server could be given a config as it is,
+// by the rules that the daemon follows. It changes nothing.
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// Options say what to check, and against what.
+type Options struct {
+	// Path is the file to check.
+	Path string
+	// Current is the config that the API server has now, or nil if that is not known.
+	Current *config.File
+	// Offline calls neither a KMS plugin nor etcd.
+	Offline bool
+	// Etcd may be nil.
+	Etcd *etcd.Client
+	// Member names this machine in the ledger. If it is empty, that is the
+	// member named Hostname, or else the only one.
+	Member, Hostname string
+	// Progress, if set, is told how far a scan has come.
+	Progress func(done, total int64)
+}
+
+type checker struct {
+	Options
+	*Result
+	file *config.File
+	in   plan.Input
+	// readable is the part of in.Stored that the file reads.
+	readable *plan.Stored
+	// wrongKey means that a key of the file fails on objects that bear its name.
+	wrongKey bool
+}
+
+// Run checks a file. Whatever goes wrong on the way is a Finding.
+func Run(ctx context.Context, opts Options) *Result {
+	c := &checker{Options: opts, Result: newResult()}
+	if err := c.open(); err != nil {
+		c.find(findingOf(No, status.SourceInvalid, err))
+		return c.Result
+	}
+	c.in = plan.Input{Source: c.file, Published: c.Current, Offline: true, Trials: map[plan.Trial]bool{}}
+	if !c.Offline {
+		healthy := c.checkPlugins(ctx)
+		if c.Etcd != nil && c.readLedger(ctx) && healthy {
+			c.readObjects(ctx)
+		}
+		c.tryMovedEndpoints(ctx)
+	}
+	c.admit()
+	c.describe()
+	return c.Result
+}
+
+func (c *checker) open() (err error) {
+	if c.file, err = config.Open(c.Path); err != nil {
+		return err
+	}
+	c.Hash = c.file.Hash()
+	if err = c.file.Hazards(c.Current); err == nil {
+		err = requireGates(c.file)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", text.Safe(c.Path), err)
+	}
+	return nil
+}
+
+// describe fills in all but the grounds for a no.
+func (c *checker) describe() {
+	from, known := c.in.Self.Published()
+	if c.Current != nil {
+		from, known = c.Current.Shape(), true
+	}
+	if known {
+		c.CurrentHash, c.Changes = from.Hash, plan.Compare(from, c.file.Shape())
+	}
+	switch {
+	case c.Verdict != Yes:
+		if c.Current != nil && !c.wrongKey {
+			c.Steps = append(c.Steps, plan.Preview(c.in, false)...)
+		}
+	case c.readable != nil:
+		var objects int64
+		for _, u := range c.readable.Usage {
+			objects += u.Objects
+		}
+		c.Message = fmt.Sprintf("the file reads %s in etcd", text.Count(objects, "object"))
+		if known || len(c.in.Peers) > 0 {
+			c.Message += ", and can go live as it is"
+		} else {
+			c.Message += "; without --current, what the API server is writing was not considered"
+		}
+	case known:
+		c.Message = "the file keeps every key of the current config, and can go live as it is on a single API server"
+	default:
+		c.Message = "the file is valid; it was compared with neither a current config nor etcd"
+	}
+}
+
+func findingOf(verdict Verdict, reason status.Reason, err error) Finding {
+	message, hint, _ := strings.Cut(err.Error(), "\n  hint: ")
+	return Finding{verdict, reason, message, hint}
+}

@@ -1,0 +1,95 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"k8s.io/apiserver/pkg/features"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+func requireGates(file *config.File) error {
+	for _, e := range file.KMSEntries() {
+		if e.Key.Provider == config.KMSv1 && !utilfeature.DefaultFeatureGate.Enabled(features.KMSv1) {
+			return &config.Error{
+				Cause: fmt.Sprintf("provider %q uses KMS v1, which is deprecated and switched off", e.Key.Name),
+				Hint:  `set "apiVersion: v2" on the provider if its plugin speaks v2, or pass --feature-gates=KMSv1=true, as kube-apiserver needs too`,
+			}
+		}
+	}
+	return nil
+}
+
+// checkPlugins reports whether each of the file's KMS plugins encrypts and decrypts.
+func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
+	entries := c.file.KMSEntries()
+	errs := make([]error, len(entries))
+	var wg sync.WaitGroup
+	for i, e := range entries {
+		wg.Go(func() { errs[i] = probe(ctx, e) })
+	}
+	wg.Wait()
+	healthy = true
+	for i, err := range errs {
+		if err != nil {
+			healthy = false
+			c.find(Finding{
+				Unknown, status.KMSUnhealthy, fmt.Sprintf("KMS provider %q is not working: %v", entries[i].Key, err),
+				"mend the plugin or its endpoint; on a machine that has no plugin, pass --offline",
+			})
+		}
+	}
+	return healthy
+}
+
+func probe(ctx context.Context, e config.Entry) error {
+	client, err := plugin.Dial(e)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	_, err = client.Check(ctx)
+	return err
+}
+
+// tryMovedEndpoints has each new endpoint decrypt what the old one of its name encrypts.
+func (c *checker) tryMovedEndpoints(ctx context.Context) {
+	if c.Current == nil {
+		return
+	}
+	for _, old := range c.Current.KMSEntries() {
+		if e, ok := c.namesake(old.Key); ok && e.Key != old.Key {
+			if canary, err := (ledger.Plugins{}).Seal(ctx, old); err == nil {
+				c.try(ctx, c.in.Self.Name, canary)
+			}
+		}
+	}
+}
+
+// try records whether the file decrypts a member's canary. An outage records nothing.
+func (c *checker) try(ctx context.Context, writer string, canary ledger.Canary) {
+	e, ok := c.namesake(canary.Key)
+	if !ok {
+		return
+	}
+	if passed, err := (ledger.Plugins{}).Open(ctx, e, canary); err == nil {
+		c.in.Trials[plan.Trial{Reader: c.in.Self.Name, Writer: writer, ReaderKey: e.Key, WriterKey: canary.Key}] = passed
+	}
+}
+
+// namesake returns the file's KMS provider of key's name.
+func (c *checker) namesake(key config.Key) (config.Entry, bool) {
+	for _, e := range c.file.KMSEntries() {
+		if e.Key.Named() == key.Named() {
+			return e, true
+		}
+	}
+	return config.Entry{}, false
+}

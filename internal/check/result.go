@@ -1,0 +1,80 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Verdict answers "could the API server be given exactly this file now?".
+type Verdict string
+
+// One No outweighs any number of Unknowns: it needs no more evidence.
+const (
+	Yes     Verdict = "yes"
+	No      Verdict = "no"
+	Unknown Verdict = "unknown"
+)
+
+// Result is the verdict and its grounds. Its JSON names are a promise to users.
+type Result struct {
+	Verdict Verdict `json:"verdict"`
+	// Message says in a line what the verdict rests on.
+	Message string `json:"message"`
+	Hash    string `json:"hash,omitempty"`
+	// CurrentHash is that of the config that Changes start from, if one is known.
+	CurrentHash string `json:"currentHash,omitempty"`
+	plan.Changes
+	// Findings are the reasons for any verdict but Yes, the decisive ones first.
+	Findings []Finding `json:"findings"`
+	// Revision and Usage are set once etcd has been read in full. Usage leaves
+	// out plaintext objects that neither config has a rule for.
+	Revision int64   `json:"revision,omitempty"`
+	Usage    []Usage `json:"usage"`
+	// Steps are what the daemon would do with the file as its source.
+	Steps    []status.Step `json:"steps"`
+	Warnings []string      `json:"warnings"`
+}
+
+// Finding is one reason not to say yes.
+type Finding struct {
+	Verdict Verdict       `json:"verdict"`
+	Reason  status.Reason `json:"reason"`
+	Message string        `json:"message"`
+	Hint    string        `json:"hint,omitempty"`
+}
+
+// Usage counts the stored objects of one resource under one key.
+type Usage struct {
+	Resource string `json:"resource"`
+	Key      string `json:"key"`
+	// Objects includes Unreadable, which are those that the file cannot read.
+	Objects    int64 `json:"objects"`
+	Unreadable int64 `json:"unreadable"`
+}
+
+func newResult() *Result {
+	return &Result{
+		Verdict:  Yes,
+		Changes:  plan.Changes{Added: []string{}, Promoted: []string{}, Dropped: []string{}},
+		Findings: []Finding{}, Usage: []Usage{}, Steps: []status.Step{}, Warnings: []string{},
+	}
+}
+
+func (r *Result) find(f Finding) {
+	if slices.Contains(r.Findings, f) {
+		return
+	}
+	at := slices.IndexFunc(r.Findings, func(other Finding) bool { return f.Verdict == No && other.Verdict != No })
+	if at < 0 {
+		at = len(r.Findings)
+	}
+	r.Findings = slices.Insert(r.Findings, at, f)
+	r.Verdict, r.Message = r.Findings[0].Verdict, r.Findings[0].Message
+}
+
+func (r *Result) warn(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
