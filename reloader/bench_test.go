@@ -2,6 +2,7 @@ package reloader_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -31,6 +32,15 @@ func percentile(samples []time.Duration, p int) float64 {
 	return float64(samples[(len(samples)-1)*p/100])
 }
 
+// flush writes a file to disk, as a careful writer does before a rename. On
+// ext4 the rename would otherwise do so, before anyone could see the file.
+func flush(b *testing.B, path string) {
+	b.Helper()
+	file, err := os.Open(path)
+	fx.Must(b, err)
+	fx.Must(b, errors.Join(file.Sync(), file.Close()))
+}
+
 // BenchmarkSwap times from just before a rename to just after the swap.
 func BenchmarkSwap(b *testing.B) {
 	const samples = 2000
@@ -45,6 +55,7 @@ func BenchmarkSwap(b *testing.B) {
 	var ours, renames, upstream []time.Duration
 	for n := 1; n <= samples; n++ {
 		write(b, h.path+".new", fx.File(fx.Static("aescbc", fmt.Sprint("key", n), "old"), fx.Identity))
+		flush(b, h.path+".new")
 		time.Sleep(time.Millisecond) // both start from an idle process, as they would in use
 		begin := time.Now()
 		fx.Must(b, os.Rename(h.path+".new", h.path))

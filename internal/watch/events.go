@@ -92,9 +92,7 @@ func (w *watcher) run(ctx context.Context, lost <-chan struct{}) {
 			w.rewatch()
 			w.notify()
 		case <-created:
-			if info, err := os.Stat(w.file.path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && !hasWriter(w.file.path) {
-				w.file.whole.Store(&info)
-			}
+			w.markWhole()
 			w.notify()
 		case event := <-w.inotify.Events:
 			event.Name = filepath.Clean(event.Name)
@@ -123,14 +121,18 @@ func (w *watcher) run(ctx context.Context, lost <-chan struct{}) {
 	}
 }
 
-// replaced notes that something was renamed onto entry, and so came whole.
+// replaced notes that something was renamed onto entry.
 func (w *watcher) replaced(entry string) {
-	info, err := os.Lstat(entry)
-	if err != nil || entry != w.target() || !info.Mode().IsRegular() {
+	if info, err := os.Lstat(entry); err != nil || entry != w.target() || !info.Mode().IsRegular() {
 		w.rewatch()
-		info, err = os.Stat(w.file.path)
 	}
-	if err == nil {
+	w.markWhole()
+}
+
+// markWhole spares a file that has just arrived from settling. Events come
+// late, so by now somebody may have begun to write it in place.
+func (w *watcher) markWhole() {
+	if info, err := os.Stat(w.file.path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && !hasWriter(w.file.path) {
 		w.file.whole.Store(&info)
 	}
 }

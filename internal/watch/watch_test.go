@@ -108,3 +108,19 @@ func TestPollNoticesChanges(t *testing.T) {
 		t.Errorf("%d notices, want one at the start and one for the write", notices)
 	}
 }
+
+func TestLateRenameEventDoesNotVouchForAWriteUnderWay(t *testing.T) {
+	f, err := New(t.TempDir() + "/config")
+	must(t, err)
+	writer, err := os.Create(f.Path())
+	must(t, err)
+	w := &watcher{file: f, entries: []string{f.Path()}}
+	for _, part := range []string{"", "half"} {
+		_, err = writer.WriteString(part)
+		must(t, err)
+		if w.replaced(f.Path()); f.whole.Load() != nil {
+			t.Errorf("%q counts as whole", part)
+		}
+	}
+	must(t, writer.Close())
+}
