@@ -15,7 +15,7 @@ import (
 const (
 	firstPageKeys = 8
 	maxPageKeys   = 1000
-	aimPageBytes  = 2 << 20
+	aimPageBytes  = 6 << 20
 	maxPageBytes  = 12 << 20
 )
 

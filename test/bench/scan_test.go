@@ -69,10 +69,8 @@ func scanConfig(b *testing.B, provider config.Provider) *config.File {
 			b.Fatal(startErr)
 		}
 		b.Cleanup(plugin.Stop)
-		file, err = config.Render([]config.Block{{Resources: []string{"secrets"}, Entries: []config.Entry{{
-			Key: config.Key{Provider: provider, Name: "bench"},
-			KMS: config.KMS{Endpoint: plugin.Endpoint(), Timeout: 10 * time.Second},
-		}}}})
+		file, err = config.Parse(fmt.Appendf(nil, `{"kind": "EncryptionConfiguration", "apiVersion": "apiserver.config.k8s.io/v1", "resources":
+			[{"resources": ["secrets"], "providers": [{"kms": {"apiVersion": "v2", "name": "bench", "endpoint": %q}}]}]}`, plugin.Endpoint()))
 	}
 	if err != nil {
 		b.Fatal(err)
