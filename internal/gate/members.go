@@ -84,7 +84,7 @@ func (g *Gate) sync(ctx context.Context) error {
 	if known && (old.ID != g.cfg.ID || twin && old.Lease != g.lease()) {
 		return status.Waiting.Because(status.DuplicateMember, "another daemon is registered as member %q", g.cfg.Name).
 			WithHint(`give each machine its own --member-name and a state directory that is no copy; ` +
-				`if this machine has lost its state directory, run "keyturn member remove --force" with that name`)
+				`if this machine has lost its state directory, run "keyturn member remove --force" here, with that name`)
 	}
 	g.refreshCanaries(ctx, l)
 	if g.published == nil && len(l.Members) == 0 && len(g.record.Seen) == 0 {
@@ -163,8 +163,10 @@ func (g *Gate) readLeases(ctx context.Context) *status.Cause {
 	if !empty {
 		return nil
 	}
-	// This member's own record may be a reservation that it never published.
-	if g.published == nil && g.tracker.Down() && !slices.ContainsFunc(l.Names(), func(name string) bool { return name != g.cfg.Name }) {
+	// A record may be left from a reservation that was never published. Were that
+	// to count, the members of a new cluster could wait for each other for ever.
+	hasConfig := func(name string) bool { return name != g.cfg.Name && len(l.Members[name].Running) > 0 }
+	if g.published == nil && g.tracker.Down() && !slices.ContainsFunc(l.Names(), hasConfig) {
 		others, err := g.cfg.Cluster.Others(ctx)
 		if err != nil {
 			return ledgerCause(err)
@@ -210,6 +212,11 @@ func (g *Gate) RemoveMember(ctx context.Context, name string, force bool) error 
 		}
 		if err := l.Remove(name, leases, g.record.Seen, force, g.cfg.Now()); err != nil {
 			return err
+		}
+		if name == g.cfg.Name {
+			// This machine has lost its state, and its API server is running. It
+			// must not be out of the ledger for even a moment.
+			l.Register(name, g.member(), g.record.Seen)
 		}
 		if err := g.cfg.Cluster.Swap(ctx, l); err == nil {
 			klog.FromContext(ctx).Info("Removed a member", "name", name, "forced", force)

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -125,7 +126,8 @@ func (g *Gate) decide(ctx context.Context) (plan.Input, plan.Decision) {
 		}
 	}
 	if g.published == nil && g.cfg.Server != nil && !g.tracker.Answered() && !g.tracker.Down() {
-		in.Frozen = g.tracker.Trouble(g.cfg.Now()) // it may be running anything
+		// It may be running anything.
+		in.Frozen = cmp.Or(g.tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
 	}
 	d := plan.Next(in)
 	if d.Ask != nil {
@@ -142,6 +144,8 @@ const (
 	eagerFor      = 3 * time.Minute
 	observeLimit  = 5 * time.Second
 )
+
+var errStale = errors.New("its answer came too late to go by")
 
 func (g *Gate) observeInterval() time.Duration {
 	switch {
@@ -168,8 +172,12 @@ func (g *Gate) observe(ctx context.Context, now bool) {
 		if ctx.Err() != nil {
 			return
 		}
+		answered := g.cfg.Now()
+		if err == nil && answered.Sub(asked) > 2*observeLimit {
+			err = errStale // this process was held up, and the time that passed would count as quiet
+		}
 		g.observed = asked
-		g.tracker.Observe(o, err, g.cfg.Now(), g.shapeOf)
+		g.tracker.Observe(o, err, answered, g.shapeOf)
 	}
 	g.tracker.Tick(g.cfg.Now())
 }

@@ -56,6 +56,9 @@ func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
 	defer client.Close()
 	plain := []byte(rand.Text())
 	sealed, err := client.Encrypt(ctx, plain)
+	if len(sealed.Annotations) == 0 {
+		sealed.Annotations = nil // as it reads back from the ledger, or the record would never look current
+	}
 	return Canary{entry.Key, sealed, digest(plain)}, err
 }
 

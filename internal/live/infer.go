@@ -20,13 +20,14 @@ func countersOf(o apiserver.Observation) *Counters {
 	return &Counters{o.Started.UTC(), o.Reloads, o.Failures, o.ReportsHash}
 }
 
-// since returns what o has counted since c, and whether it is another process.
-// A start time is derived from the boot time, and wanders by a second.
+// since returns the least that o has counted since c, and whether it seems to be
+// another process. A start time is derived from the boot time: it wanders by a
+// second, and moves when the clock is set, so it cannot make old counts new.
 func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, restarted bool) {
-	if c == nil || o.Started.Sub(c.Started).Abs() > 1500*time.Millisecond || o.Reloads < c.Reloads || o.Failures < c.Failures {
+	if c == nil || o.Reloads < c.Reloads || o.Failures < c.Failures {
 		return o.Reloads, o.Failures, true
 	}
-	return o.Reloads - c.Reloads, o.Failures - c.Failures, false
+	return o.Reloads - c.Reloads, o.Failures - c.Failures, o.Started.Sub(c.Started).Abs() > 1500*time.Millisecond
 }
 
 // infer confirms the published file on a server that does not say what it runs.
@@ -51,8 +52,10 @@ func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 	}
 }
 
-// stirred reports whether the server has loaded something that may be the published file.
+// stirred reports whether the server may have loaded the published file. It has
+// no reload to show for one that it was running already, and the reload of a
+// foreign file may have been counted before keyturn noticed the file.
 func (t *Tracker) stirred() bool {
 	reloads, _, restarted := t.Before.since(t.last)
-	return reloads > 0 || restarted
+	return reloads > 0 || restarted || t.Origin == Foreign || t.Index(plan.Unknown.Hash) >= 0
 }

@@ -119,12 +119,16 @@ func (t *Tracker) Observe(o apiserver.Observation, err error, now time.Time, loo
 		t.runs(plan.Unknown)
 	case !o.Encrypts:
 		t.runs(plan.Unencrypted)
+		t.identify(now)
 	case o.Hash != "":
 		shape, found := lookup(o.Hash)
 		if !found {
 			shape = plan.Unknown
 		}
-		if t.runs(shape); found && t.Given && len(t.Running) == 1 {
+		if t.runs(shape); found {
+			t.identify(now)
+		}
+		if found && t.Given && len(t.Running) == 1 {
 			t.confirm(status.ByHash)
 		}
 	case !t.Given:
@@ -155,11 +159,13 @@ func (t *Tracker) runs(shape config.Shape) {
 		}
 		t.seenDown = false
 	}
-	if shape.Hash == plan.Unknown.Hash || t.Running[0].Hash != shape.Hash {
-		return
-	}
-	// What stood in for a config that had not been seen is now known.
-	if i := t.Index(plan.Unknown.Hash); i >= 0 {
+}
+
+// identify takes out what stood in for configs that had not been seen, now that
+// the server has named its own. Until it has had time to finish a reload, it may
+// yet move to one of those.
+func (t *Tracker) identify(now time.Time) {
+	if i := t.Index(plan.Unknown.Hash); i > 0 && now.Sub(t.PublishedAt) >= PollLimit {
 		t.Running = slices.Delete(slices.Clone(t.Running), i, i+1)
 		t.retire([]config.Shape{plan.Unknown})
 	}
