@@ -3,9 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -56,6 +58,9 @@ func defaultToNo(cmd *cobra.Command) {
 			if _, marked := errors.AsType[*exitError](err); err == nil || marked {
 				return err
 			}
+			if errors.As(err, new(control.UnknownError)) {
+				return unknown(err)
+			}
 			return &exitError{exitNo, err}
 		}
 	}
@@ -74,7 +79,7 @@ func report(cmd *cobra.Command, err error) int {
 		exit = &exitError{exitUsage, err}
 	}
 	if exit.err != nil {
-		cmd.PrintErrln("keyturn:", text.SafeLines(err.Error()))
+		cmd.PrintErrln("keyturn:", text.SafeLines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")))
 	}
 	if exit.status == exitUsage {
 		cmd.PrintErrf("Run \"%s --help\" for usage.\n", cmd.CommandPath())

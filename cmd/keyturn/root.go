@@ -51,6 +51,8 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	root.AddCommand(newScanCommand())
 	root.AddCommand(newCheckCommand())
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())
+	root.AddCommand(newRunCommand(), newStatusCommand(), newWaitCommand(), newApproveCommand())
+	root.AddCommand(newHistoryCommand(), newMemberCommand(), newRotateCommand())
 	defaultToNo(root)
 	return root
 }

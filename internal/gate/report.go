@@ -36,7 +36,8 @@ type report struct {
 	foreignAt      time.Time
 	foreignChanges int64
 
-	rewrite RewriteOrder
+	// rewrite is the current order, and rewritten the last that was fulfilled.
+	rewrite, rewritten RewriteOrder
 	// requests counts the rewrites asked for, and upsets the times that one became impossible.
 	requests, upsets int64
 	// ahead are the steps still to come, as planned for aheadFor.
@@ -61,8 +62,11 @@ func (g *Gate) conclude(ctx context.Context, in plan.Input, d plan.Decision) {
 	g.orderRewrite(in)
 	g.lookAhead(in)
 	cause := g.cause(in, d)
-	if cause.Phase == status.InSync && g.record.Approved != nil {
-		g.record.Approved = nil // used up
+	if cause.Phase == status.InSync {
+		if g.record.Approved = nil; g.rewriteAsked() { // both are used up
+			g.record.RewriteFor = ""
+			g.orderRewrite(in)
+		}
 	}
 	g.show(ctx, cause)
 	if g.members.wrote && g.members.err == nil && d.Step == nil {
@@ -93,11 +97,11 @@ func (g *Gate) cause(in plan.Input, d plan.Decision) *status.Cause {
 		return d.Wait
 	case unconfirmed:
 		return status.Converging.Because(status.NotLive, "the source is published; the API server polls for it once a minute")
-	case g.rewriteAsked() && g.report.rewrite.Blocked != nil:
+	case g.awaitsRewrite() && g.report.rewrite.Blocked != nil:
 		return g.report.rewrite.Blocked
-	case g.rewriteAsked() && !g.report.rewrite.Drained:
+	case g.awaitsRewrite() && !g.report.rewrite.Drained:
 		return status.Converging.Because(status.Draining, "writes under the previous key may still be in flight")
-	case g.rewriteAsked():
+	case g.awaitsRewrite():
 		return status.Converging.Because(status.Rewriting, "moving stored objects to the write key")
 	case g.cfg.Server == nil:
 		return &status.Cause{Phase: status.InSync, Message: "the source is published"}
@@ -115,7 +119,7 @@ func invalidSource(err error) *status.Cause {
 }
 
 func (g *Gate) orderRewrite(in plan.Input) {
-	order := RewriteOrder{Wanted: g.rewriteWanted(), Asked: g.rewriteAsked(), Config: g.published, SourceHash: g.sourceHash}
+	order := RewriteOrder{Wanted: g.rewriteWanted(), AskedFor: g.record.RewriteFor, Config: g.published, SourceHash: g.sourceHash}
 	if g.source == nil {
 		order.Blocked = invalidSource(g.sourceErr)
 	} else {
@@ -129,7 +133,7 @@ func (g *Gate) orderRewrite(in plan.Input) {
 }
 
 func (g *Gate) lookAhead(in plan.Input) {
-	rewrite := g.rewriteAsked()
+	rewrite := g.awaitsRewrite()
 	key := fmt.Sprint(g.sourceHash, g.record.Published, len(in.Displaced), len(in.Peers)+len(in.Strangers) > 0, rewrite)
 	if key == g.report.aheadFor {
 		return
@@ -154,9 +158,6 @@ func (g *Gate) show(ctx context.Context, cause *status.Cause) {
 	}
 	if g.published != nil {
 		s.PublishedHash, s.WriteKeys = g.published.Hash(), writeKeys(g.published.Shape())
-	}
-	if g.report.rewrite.Asked {
-		s.Rewrite = &status.Rewrite{}
 	}
 	old := g.view.Swap(&View{s, g.published, g.unconfirmed(), g.report.rewrite, g.report.foreignChanges, g.members.restores}).Status
 	if s.Reason != status.SourceInvalid && s.Reason != status.Publishing && (old.Phase != s.Phase || old.Reason != s.Reason || old.SourceHash != s.SourceHash) {

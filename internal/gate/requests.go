@@ -44,12 +44,16 @@ func (g *Gate) Approve(ctx context.Context, hash string, allow []status.Allowanc
 }
 
 // AskRewrite asks for a rewrite once the source has this hash and every server
-// writes its keys. The request may come before the source does.
+// writes its keys. The request may come before the source does, and stands until
+// the source is live, which is how a rotation under way is told from none.
 func (g *Gate) AskRewrite(sourceHash string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.record.RewriteFor = sourceHash
 	g.report.requests++
+	view := *g.View()
+	view.Rewrite.AskedFor = sourceHash // for a caller that looks before the next pass
+	g.view.Store(&view)
 	return g.save()
 }
 
@@ -57,7 +61,6 @@ func (g *Gate) AskRewrite(sourceHash string) error {
 func (g *Gate) Rewritten(order RewriteOrder, moved int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	current := g.View().Rewrite
 	if order.SourceHash != g.record.Source {
 		return
 	}
@@ -65,9 +68,13 @@ func (g *Gate) Rewritten(order RewriteOrder, moved int64) {
 	if (moved > 0 || order.Drained && g.rewriteAsked()) && !slices.ContainsFunc(g.record.Steps, isRewrite) {
 		g.record.Steps = append(g.record.Steps, status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key", Done: true})
 	}
-	if order.Drained && order.Same(current) && g.rewriteAsked() {
-		g.record.RewriteFor = ""
-	}
+	g.report.rewritten = order
+}
+
+// awaitsRewrite reports whether the rewrite that was asked for here is still to be done.
+func (g *Gate) awaitsRewrite() bool {
+	done := g.report.rewritten.Drained && g.report.rewritten.Same(g.report.rewrite)
+	return g.rewriteAsked() && g.cfg.Cluster != nil && !done
 }
 
 func (g *Gate) rewriteAsked() bool { return g.source != nil && g.record.RewriteFor == g.sourceHash }

@@ -19,8 +19,10 @@ type View struct {
 
 // RewriteOrder says whether to rewrite now.
 type RewriteOrder struct {
-	// Wanted is whether anyone asks for a rewrite, and Asked whether this member's operator has.
-	Wanted, Asked bool
+	// Wanted is whether anyone asks for a rewrite.
+	Wanted bool
+	// AskedFor is the source, present or to come, that this member's operator has asked one for.
+	AskedFor string
 	// Blocked, if set, is why objects cannot be moved yet.
 	Blocked *status.Cause
 	// Drained means that a scan begun now has the last word.

@@ -21,8 +21,8 @@ const (
 	historyFile = "history.jsonl"
 	archiveDir  = "archive"
 	lockFile    = "lock"
-	// ownPublished stands in for the published file of a daemon that has none.
-	ownPublished = "published.yaml"
+	// OwnPublished stands in for the published file of a daemon that has none.
+	OwnPublished = "published.yaml"
 )
 
 // Dir is a state directory and a published file, held by this process alone.
@@ -60,7 +60,7 @@ func DefaultDir() string {
 // directories that they need. With no published path, the file is kept inside.
 func Open(path, published string) (_ *Dir, err error) {
 	if published == "" {
-		published = filepath.Join(path, ownPublished)
+		published = filepath.Join(path, OwnPublished)
 	}
 	if published, err = Resolve(published); err != nil {
 		return nil, err

@@ -113,12 +113,10 @@ type Step struct {
 	Done    bool     `json:"done"`
 }
 
-// Rewrite is the progress of a rewrite that has been asked for.
+// Rewrite is the progress of a rewrite that this member is running.
 type Rewrite struct {
-	// Running is false while it waits for its turn, or for another member's run.
-	Running bool  `json:"running"`
-	Done    int64 `json:"done"`
-	Total   int64 `json:"total"`
+	Done  int64 `json:"done"`
+	Total int64 `json:"total"`
 }
 
 // Member is one control-plane machine, as the ledger has it.

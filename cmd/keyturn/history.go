@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type history struct {
+	Configs []state.Entry `json:"configs"`
+}
+
+func newHistoryCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "history [HASH [--write FILE]]",
+		Short: "List the archived configs, or write one out",
+		Long: `List every config that has been at the published path, or show one. With --write,
+copy it, keys included, to a new file. It reads the state directory itself, so it
+works without the daemon, and on a backup of that directory.`,
+		Example: "  keyturn history\n  keyturn history 3f9a1c0b77de --write old.yaml",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	path := cmd.Flags().String("write", "", "write the config to this new file, with mode 0600")
+	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		archive := state.OpenArchive(stateDir())
+		if len(args) == 0 {
+			if *path != "" {
+				return usage(errors.New("--write needs the hash of a config"))
+			}
+			entries, err := archive.Entries()
+			if err != nil {
+				return unknown(err)
+			}
+			return printResult(cmd, *output, history{entries}, printHistory)
+		}
+		entry, err := archive.Find(args[0])
+		if err != nil {
+			return err
+		}
+		if *path != "" {
+			if err := archive.Export(entry.Hash, *path); err != nil {
+				return err
+			}
+			cmd.PrintErrf("Wrote %s. It holds keys.\n", text.Safe(*path))
+		}
+		return printResult(cmd, *output, history{[]state.Entry{entry}}, printHistory)
+	}
+	return cmd
+}
+
+func printHistory(w io.Writer, h history) {
+	table := newTable(w)
+	fmt.Fprintln(table, "HASH\tARCHIVED\tEVENTS\tKEYS")
+	for _, e := range h.Configs {
+		var events, rules []string
+		for _, event := range e.Events {
+			if event.Kind == state.Approved {
+				event.Kind += state.EventKind(" " + event.Detail)
+			}
+			events = append(events, string(event.Kind))
+		}
+		for _, pattern := range slices.Sorted(maps.Keys(e.Keys)) {
+			rules = append(rules, pattern+": "+strings.Join(e.Keys[pattern], ", "))
+		}
+		if e.Keys == nil {
+			rules = []string{"(not a valid config)"}
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.ShortHash(e.Hash), e.Archived.UTC().Format(time.RFC3339),
+			text.Safe(strings.Join(slices.Compact(events), ", ")), text.Safe(strings.Join(rules, "; ")))
+	}
+	_ = table.Flush()
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func newMemberCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "member",
+		Short: "List and remove the control-plane machines in the ledger",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return usage(errors.New(`say "list" or "remove"`)) },
+	}
+	stateDir := addStateDirFlag(cmd)
+	cmd.AddCommand(newMemberListCommand(stateDir), newMemberRemoveCommand(stateDir))
+	return cmd
+}
+
+func newMemberListCommand(stateDir func() string) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the members", Args: cobra.NoArgs}
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		report, err := control.NewClient(stateDir()).Report(cmd.Context())
+		switch {
+		case err != nil:
+			return err
+		case !report.HasEtcd:
+			return errors.New("this daemon has no etcd flags, and so no members")
+		case len(report.Status.Members) == 0:
+			return unknown(fmt.Errorf("the daemon has found no members in etcd; its status is %s", describeCause(report.Status.Cause)))
+		}
+		type list struct {
+			Members []status.Member `json:"members"`
+		}
+		return printResult(cmd, *output, list{report.Status.Members}, func(w io.Writer, l list) { printMembers(w, l.Members) })
+	}
+	return cmd
+}
+
+func newMemberRemoveCommand(stateDir func() string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Remove a machine whose API server is gone for good",
+		Long: `Take a member out of the ledger, so that the others stop waiting for it. NAME may
+also be the host of an API server that never had a keyturn. It refuses while that
+API server is still renewing its Lease.`,
+		Args: cobra.ExactArgs(1),
+	}
+	force := cmd.Flags().Bool("force", false, "remove it even though its API server's Lease is being renewed")
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		removal := control.Removal{Name: args[0], Force: *force}
+		if err := control.NewClient(stateDir()).RemoveMember(cmd.Context(), removal); err != nil {
+			return err
+		}
+		return printResult(cmd, *output, removal, func(w io.Writer, r control.Removal) { fmt.Fprintf(w, "Removed %s.\n", text.Safe(r.Name)) })
+	}
+	return cmd
+}
+
+func printMembers(w io.Writer, members []status.Member) {
+	table := newTable(w)
+	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tLAST SEEN\tWAITING FOR")
+	for _, m := range members {
+		keys := slices.Compact(slices.Sorted(maps.Values(m.WriteKeys)))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\t%s\n", text.Safe(m.Name), text.Safe(string(m.Phase)),
+			hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash), hashOrDash(m.LiveHash), text.Safe(cmp.Or(strings.Join(keys, ","), "-")),
+			duration.ShortHumanDuration(max(time.Since(m.LastSeen), 0)), text.Safe(cmp.Or(strings.Join(m.WaitingFor, ","), "-")))
+	}
+	_ = table.Flush()
+	for _, m := range members {
+		if m.Trouble != "" {
+			fmt.Fprintf(w, "%s: %s\n", text.Safe(m.Name), indented(m.Trouble))
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/preflight"
+	"github.com/keyturn-project/keyturn/internal/rotate"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type rotation struct {
+	*rotate.Rotation
+	DryRun bool `json:"dryRun"`
+	// Output is the file that holds the new source, while that is yet to be delivered.
+	Output   string `json:"output,omitempty"`
+	Complete bool   `json:"complete"`
+}
+
+func newRotateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rotate",
+		Short: "Turn the key: make a new one, and move every object to it",
+		Long: `Run the preflight checks, put a new key first in the source, and follow the daemon
+through promote, rewrite and retire. The daemon does the work, so it is safe to
+interrupt this command, and running it again midway resumes.
+
+Where the write provider is a KMS, the key turns in the KMS: turn it there first,
+and this command rewrites every object to the current key ID.`,
+		Example: "  keyturn rotate\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
+		Args:    cobra.NoArgs,
+	}
+	var opts rotate.Options
+	var result rotation
+	output := formatText
+	stateDir, checks, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
+	flags.StringVar((*string)(&opts.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
+	flags.IntVar(&opts.Keep, "keep", 1, "how many previous keys stay readable")
+	flags.StringVar(&opts.Source, "config", "", "the source, if this command sees it at another path than the daemon")
+	flags.StringVar(&opts.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
+	flags.VarP(&output, "format", "o", "output format: text or json")
+	flags.BoolVar(&result.DryRun, "dry-run", false, "print the plan, and change nothing")
+	kubeconfig := flags.String("kubeconfig", "", "credentials for the preflight checks (default: the daemon's)")
+	timeout := flags.Duration("timeout", 0, "how long to follow the rotation (default: until it ends)")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if output.Set(opts.Output) == nil {
+			opts.Output = "" // "json" means what it does for every other command
+		}
+		switch opts.StateDir = stateDir(); {
+		case opts.Provider != "" && !opts.Provider.IsStatic():
+			return usage(fmt.Errorf("--provider must be %s, %s or %s; to move to a KMS, write it into the source", config.AESCBC, config.AESGCM, config.Secretbox))
+		case opts.Keep < 0 || *timeout < 0:
+			return usage(errors.New("--keep and --timeout must not be negative"))
+		}
+		if result.Rotation, err = rotate.Prepare(cmd.Context(), opts); err != nil {
+			return err
+		}
+		if checks.DryRun = result.DryRun; !result.Resumed {
+			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
+				return err
+			}
+		}
+		if result.Undelivered() {
+			result.Output = opts.Output
+		}
+		if !result.DryRun {
+			if result.Complete, err = runRotation(cmd, result.Rotation, *timeout); err != nil {
+				return err
+			}
+		}
+		return printResult(cmd, output, result, printRotation)
+	}
+	return cmd
+}
+
+// preflightRotation checks the cluster that the daemon is connected to.
+func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, checks preflight.Options, kubeconfig string) (err error) {
+	options := r.Daemon.Cluster
+	if kubeconfig != "" {
+		options.Kubeconfig = kubeconfig
+	}
+	if checks.Cluster, err = options.Open(); err != nil {
+		return unknown(fmt.Errorf("cannot use the daemon's cluster flags for the preflight checks: %w", err))
+	}
+	defer checks.Cluster.Close()
+	checks.Publish = r.Daemon.PublishedPath
+	report, err := runPreflight(cmd, checks)
+	if err != nil {
+		return err
+	}
+	printPreflight(cmd.ErrOrStderr(), report)
+	return exitWith(preflightStatus(report))
+}
+
+func runRotation(cmd *cobra.Command, r *rotate.Rotation, timeout time.Duration) (complete bool, err error) {
+	ctx := cmd.Context()
+	if err := r.Start(ctx); err != nil || r.Undelivered() {
+		return false, err
+	}
+	cmd.PrintErrln(describeRotation(r))
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	if err = r.Follow(ctx, newChecklist(cmd.ErrOrStderr()).show); err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w\n  The daemon carries on. To follow it, run \"keyturn rotate\" again, or \"keyturn status\"", err)
+	}
+	return err == nil, err
+}
+
+func describeRotation(r *rotate.Rotation) string {
+	var lines []string
+	if r.Resumed {
+		lines = append(lines, "Resuming the rotation that is under way.")
+	}
+	if len(r.NewKeys) > 0 {
+		lines = append(lines, "New key: "+text.Safe(strings.Join(r.NewKeys, ", ")))
+	}
+	for _, provider := range r.KMS {
+		lines = append(lines, fmt.Sprintf("The key of %s turns in the KMS. Objects move to its current key ID.", text.Safe(provider)))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func printRotation(w io.Writer, r rotation) {
+	if !r.Complete {
+		fmt.Fprintf(w, "%s\n%s\n", describeRotation(r.Rotation), strings.Join(checklist(status.Status{Steps: r.Steps}), "\n"))
+	}
+	switch {
+	case r.DryRun:
+		fmt.Fprintln(w, "Nothing was changed.")
+		return
+	case r.Output != "":
+		fmt.Fprintf(w, "Wrote %s. Deliver it as the source of every machine, then run \"keyturn wait --for=rewritten\".\n", text.Safe(r.Output))
+		return
+	case !r.Daemon.HasEtcd:
+		fmt.Fprintln(w, "The new key is published. The daemon has no etcd flags, so nothing was rewritten: stored objects still need their old keys.")
+	default:
+		fmt.Fprintln(w, "Rotation complete: every stored object is under its write key.")
+	}
+	fmt.Fprint(w, `
+Backups taken before now still need the old keys, and anyone with an old key can
+read them. "keyturn history" has every old config; keep the state directory, and
+any old KMS key, for as long as you keep those backups.
+etcd keeps old revisions, under the old keys or in plaintext, until it is compacted
+and defragmented, and after that in its write-ahead log until that is recycled.
+`)
+}

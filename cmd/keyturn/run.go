@@ -1,0 +1,88 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/daemon"
+	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/state"
+)
+
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run --config SOURCE [--publish FILE]",
+		Short: "Watch the source, and publish safe steps towards it",
+		Long: `Watch the source, and replace the published file, which the API server reads, by
+steps in which every stored object stays readable. With the cluster flags, each
+step is proved against etcd and confirmed on this machine's API server. Without
+them keyturn assumes one API server, and dropping a key takes an approval.
+
+SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`,
+		Example: "  keyturn run --config /etc/keyturn/encryption.yaml --publish /etc/kubernetes/keyturn/live.yaml \\\n" +
+			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml --kubeconfig /etc/kubernetes/admin.conf",
+		Args: cobra.NoArgs,
+	}
+	cfg, clusterFlags, stateDir := daemon.Config{Version: currentVersion()}, addClusterFlags(cmd), addStateDirFlag(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Source, "config", "", "the source: the config that you want (required)")
+	flags.StringVar(&cfg.Publish, "publish", "", "the file that the API server reads (default: the manifest's, else one in the state directory)")
+	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:9470", "address for /livez, /readyz, /healthz, /status and /metrics")
+	flags.StringVar(&cfg.MemberName, "member-name", "", "this machine's name in the ledger (default: the host name)")
+	flags.DurationVar(&cfg.Drain, "drain", time.Minute, "how long a write may be in flight: at least the API server's --request-timeout")
+	flags.DurationVar(&cfg.ScanInterval, "scan-interval", time.Hour, "time between scans that decrypt every object, for the metrics; 0 for none")
+	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", false, "move stale objects to the write key without being asked")
+	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites")
+	flags.Float64Var(&cfg.RewriteQPS, "rewrite-qps", 0, "most requests a second in the daemon's rewrites (default: no limit)")
+	hooksFile := flags.String("hooks", "", "file of commands and requests to run around each step")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		reload := make(chan os.Signal, 1)
+		signal.Notify(reload, syscall.SIGHUP)
+		cfg.Reload, cfg.StateDir = reload, stateDir()
+		if cfg.MemberName == "" {
+			cfg.MemberName, _ = os.Hostname() // Validate reports an empty name
+		}
+		if cfg.Cluster, err = clusterFlags.open(); err != nil {
+			return err
+		}
+		defer cfg.Cluster.Close()
+		var ports func(string) (int, bool)
+		if m := cfg.Cluster.Manifest; m != nil {
+			if ports = m.NamedPort; cfg.Publish == "" {
+				if cfg.Publish, err = m.EncryptionConfig(); err != nil {
+					return usage(err)
+				}
+			}
+			if value, ok := m.Flag("request-timeout"); ok && !flags.Changed("drain") {
+				timeout, _ := time.ParseDuration(value) // the API server would not have started
+				cfg.Drain = max(cfg.Drain, timeout)
+			}
+		}
+		if cfg.Hooks, err = hooks.Load(*hooksFile, ports); err != nil {
+			return usage(fmt.Errorf("--hooks: %w", err))
+		}
+		if err := cfg.Validate(); err != nil {
+			return usage(err)
+		}
+		return daemon.Run(cmd.Context(), cfg)
+	}
+	return cmd
+}
+
+// addStateDirFlag returns a function that gives the directory once the flags are parsed.
+func addStateDirFlag(cmd *cobra.Command) func() string {
+	dir := cmd.PersistentFlags().String("state-dir", "", "the daemon's state directory (default: /var/lib/keyturn for root, else ~/.local/state/keyturn)")
+	return func() string {
+		if *dir == "" {
+			return state.DefaultDir()
+		}
+		return *dir
+	}
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func newWaitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wait --for=WHAT",
+		Short: "Wait for the source to take effect, or for the control plane",
+		Long: `Wait until, on every member, the source as it is on disk is:
+
+  published      in the file that the API server reads
+  live           confirmed by the API server
+  rewritten      what every stored object is written under
+
+A refused source fails at once. These two need no daemon, and take the cluster flags:
+
+  control-plane  the API server, scheduler, controller manager and kubelet are healthy
+  restart        the kubelet has restarted a static Pod from a changed manifest`,
+		Example: "  keyturn wait --for=live --timeout=5m",
+		Args:    cobra.NoArgs,
+	}
+	what := cmd.Flags().String("for", "", "published, live, rewritten, control-plane or restart (required)")
+	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait")
+	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
+	controlPlane, clusterFlags := addControlPlaneWaitFlags(cmd), addClusterFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *timeout <= 0 {
+			return usage(errors.New("--timeout must be positive"))
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+		defer cancel()
+		switch goal := control.Goal(*what); goal {
+		case "control-plane", "restart":
+			return controlPlane.run(ctx, cmd, *what, clusterFlags, *output)
+		case control.Published, control.Live, control.Rewritten:
+			s, err := control.NewClient(stateDir()).Wait(ctx, goal)
+			if err != nil && (*output == formatText || s.Phase == "") {
+				return err
+			}
+			return errors.Join(err, printResult(cmd, *output, s, func(w io.Writer, s status.Status) {
+				fmt.Fprintf(w, "Source %s is %s.\n", text.ShortHash(s.SourceHash), goal)
+			}))
+		}
+		return usage(errors.New("--for must be published, live, rewritten, control-plane or restart"))
+	}
+	return cmd
+}

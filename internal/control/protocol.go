@@ -1,0 +1,69 @@
+// Package control is how commands talk to the daemon: HTTP and JSON over a
+// socket in the state directory that only the daemon's user can open. It is
+// not a public interface; the commands are.
+package control
+
+import (
+	"context"
+
+	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Daemon is what the socket offers.
+type Daemon interface {
+	// Report reads the source afresh, and otherwise answers from memory.
+	Report(context.Context, None) (Report, error)
+	Approve(context.Context, Approval) (Approval, error)
+	// AskRewrite asks for a rewrite once the source with this hash is written everywhere.
+	AskRewrite(ctx context.Context, sourceHash string) (None, error)
+	// Stale scans for objects that are not under the source's write keys.
+	Stale(context.Context, None) (Staleness, error)
+	// Rescan has the daemon look at etcd again now.
+	Rescan(context.Context, None) (None, error)
+	RemoveMember(context.Context, Removal) (None, error)
+}
+
+// None is the argument or result of a call that has none.
+type None struct{}
+
+// Report is the daemon's status, and how it was started.
+type Report struct {
+	Status        status.Status `json:"status"`
+	SourcePath    string        `json:"sourcePath"`
+	PublishedPath string        `json:"publishedPath"`
+	// OnDisk is the hash of the source at this moment, which Status may not
+	// have caught up with. It is empty if the source cannot be read.
+	OnDisk string `json:"onDisk"`
+	// RewriteFor is the source for which a rotation has been started here.
+	RewriteFor string          `json:"rewriteFor"`
+	Cluster    cluster.Options `json:"cluster"`
+	HasEtcd    bool            `json:"hasEtcd"`
+	HasServer  bool            `json:"hasServer"`
+}
+
+// Approval grants allowances to one source.
+type Approval struct {
+	SourceHash string             `json:"sourceHash"`
+	Allow      []status.Allowance `json:"allow"`
+}
+
+// Staleness says whether all that is stored is under the write keys of a source.
+type Staleness struct {
+	SourceHash string `json:"sourceHash"`
+	// Cause is nil if so.
+	Cause *status.Cause `json:"cause,omitempty"`
+}
+
+// Removal names a member to remove.
+type Removal struct {
+	Name  string `json:"name"`
+	Force bool   `json:"force"`
+}
+
+// failure is the body of an answer other than 200.
+type failure struct {
+	Message string `json:"message"`
+	// Unknown means that the daemon could not reach what had the answer.
+	Unknown bool `json:"unknown"`
+}

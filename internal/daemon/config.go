@@ -1,0 +1,100 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/state"
+)
+
+// Config is the flags of "keyturn run".
+type Config struct {
+	// Publish may be empty: then the published file is kept in StateDir.
+	Source, Publish, StateDir string
+	Listen, MemberName        string
+	Version                   string
+	// ScanInterval is 0 for no periodic scan.
+	Drain, ScanInterval time.Duration
+	AutoRewrite         bool
+	RewriteConcurrency  int
+	RewriteQPS          float64
+	// Cluster is not nil, but any of its parts may be.
+	Cluster *cluster.Cluster
+	Hooks   *hooks.Hooks
+	// Reload asks for a pass.
+	Reload <-chan os.Signal
+}
+
+var memberName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,252}$`)
+
+// Validate returns what is wrong with the flags.
+func (c Config) Validate() error {
+	switch {
+	case c.Source == "":
+		return errors.New("--config is required")
+	case c.StateDir == "":
+		return errors.New("--state-dir must not be empty")
+	case !memberName.MatchString(c.MemberName):
+		return fmt.Errorf("--member-name %q must be letters, digits, dots, dashes and underscores", c.MemberName)
+	case c.Drain < 0 || c.ScanInterval < 0:
+		return errors.New("--drain and --scan-interval must not be negative")
+	case c.RewriteConcurrency < 1 || c.RewriteConcurrency > 256 || !(c.RewriteQPS >= 0):
+		return errors.New("--rewrite-concurrency must be from 1 to 256, and --rewrite-qps must not be negative")
+	}
+	if _, _, err := net.SplitHostPort(c.Listen); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	return errors.Join(c.validatePaths(), c.validateCluster())
+}
+
+func (c Config) validatePaths() error {
+	published := c.Publish
+	if published == "" {
+		published = filepath.Join(c.StateDir, state.OwnPublished)
+	}
+	source, err := state.Resolve(c.Source)
+	if err != nil {
+		return nil //nolint:nilerr // the reloader reports a source that it cannot read
+	}
+	if published, err = state.Resolve(published); err != nil {
+		return fmt.Errorf("--publish: %w", err)
+	}
+	a, _ := os.Stat(source)
+	b, _ := os.Stat(published)
+	if source == published || a != nil && b != nil && os.SameFile(a, b) {
+		return fmt.Errorf("the source and the published file are both %s, so every edit would reach the API server unchecked\n"+
+			"  hint: copy the file, and give --config the copy", published)
+	}
+	if b != nil && !b.Mode().IsRegular() {
+		return fmt.Errorf("--publish: %s is not a regular file", published)
+	}
+	return nil
+}
+
+func (c Config) validateCluster() error {
+	etcd, api := c.Cluster.Etcd, c.Cluster.API
+	switch {
+	case etcd != nil && api == nil:
+		return errors.New("with etcd flags, --kubeconfig is required: without it nothing could ever be confirmed")
+	case c.AutoRewrite && etcd == nil:
+		return errors.New("--auto-rewrite needs the etcd flags and --kubeconfig")
+	case api == nil:
+		return nil
+	case c.Publish == "":
+		return errors.New("with cluster flags, --publish is required: it is the file that the API server reads")
+	}
+	if etcd != nil {
+		if _, err := ledger.NewStore(etcd); err != nil {
+			return err
+		}
+	}
+	return api.RequireLocal()
+}

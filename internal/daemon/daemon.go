@@ -1,0 +1,168 @@
+// Package daemon is "keyturn run": a reloader with its gate, the listeners, and
+// the long work that must not hold up a pass.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/watch"
+	"github.com/keyturn-project/keyturn/reloader"
+)
+
+type daemon struct {
+	Config
+	dir      *state.Dir
+	store    *ledger.Store // nil without etcd
+	gate     *gate.Gate
+	reloader *reloader.Reloader
+	registry *prometheus.Registry
+
+	rewriter rewriter
+	auditor  auditor
+	notifier notifier
+}
+
+// Run runs the daemon until ctx ends. Only a failure to start is an error. The
+// Config must have passed Validate.
+func Run(ctx context.Context, cfg Config) (err error) {
+	d := &daemon{Config: cfg, registry: prometheus.NewRegistry()}
+	if d.Source, err = filepath.Abs(d.Source); err != nil {
+		return err
+	}
+	if d.dir, err = state.Open(cfg.StateDir, cfg.Publish); err != nil {
+		return err
+	}
+	defer d.dir.Close()
+	if err := d.wire(ctx); err != nil {
+		return err
+	}
+	published, err := watch.New(d.dir.PublishedPath())
+	if err != nil {
+		return err
+	}
+	private, err := control.Listen(ctx, cfg.StateDir)
+	if err != nil {
+		return fmt.Errorf("cannot create the control socket: %w", err)
+	}
+	public, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if err != nil {
+		_ = private.Close()
+		return fmt.Errorf("%w\n  hint: choose another address with --listen", err)
+	}
+	d.announce(ctx, public.Addr())
+
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { serve(ctx, public, d.publicServer()) })
+	wg.Go(func() { serve(ctx, private, d.controlServer()) })
+	wg.Go(func() { published.Watch(ctx, d.reloader.Reload) })
+	wg.Go(func() { d.notifier.run(ctx, d.Hooks) })
+	wg.Go(func() { d.tellSystemd(ctx) })
+	wg.Go(func() { d.reloadOnSignal(ctx) })
+	if d.store != nil {
+		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
+		wg.Go(func() { d.runRewrites(ctx) })
+		wg.Go(func() { d.runAudits(ctx) })
+	}
+	return d.reloader.Run(ctx)
+}
+
+func (d *daemon) wire(ctx context.Context) (err error) {
+	d.rewriter.wake, d.auditor.wake, d.notifier.events = newSignal(), newSignal(), make(chan hooks.Event, 64)
+	hostname, _ := os.Hostname() // then the server's own word names its Lease
+	cfg := gate.Config{
+		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: d.dir,
+		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: time.Now,
+		OnPublish: d.notifier.add,
+		OnView:    func() { d.rewriter.wake.send(); d.auditor.wake.send() },
+	}
+	if d.Cluster.API != nil {
+		cfg.Server = d.Cluster.API
+	}
+	if d.Cluster.Etcd != nil {
+		if d.store, err = ledger.NewStore(d.Cluster.Etcd); err != nil {
+			return err
+		}
+		cfg.Cluster = gate.Etcd{Store: d.store, Client: d.Cluster.Etcd, Keys: func() value.ResourceTransformers {
+			if d.reloader.Current() == nil {
+				return nil
+			}
+			return d.reloader
+		}}
+	}
+	d.gate = gate.New(cfg)
+	d.registerMetrics()
+	d.reloader, err = reloader.New(reloader.Config{
+		Path: d.Source, Gate: d.gate, Registerer: d.registry,
+		OnPass: func(result reloader.Result) { d.gate.Done(ctx, result) },
+	})
+	return err
+}
+
+func (d *daemon) announce(ctx context.Context, addr net.Addr) {
+	log := klog.FromContext(ctx)
+	log.Info("Starting", "version", d.Version, "member", d.MemberName, "source", d.Source,
+		"published", d.dir.PublishedPath(), "stateDir", d.StateDir, "listen", addr.String())
+	if d.store == nil {
+		log.Info("With no etcd flags keyturn assumes one API server, which is not safe for several, and dropping a key takes an approval")
+	}
+	for _, damage := range d.dir.Damage {
+		log.Error(nil, "Going on without a damaged file", "detail", damage)
+	}
+}
+
+func (d *daemon) reloadOnSignal(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.Reload:
+			klog.FromContext(ctx).Info("Reloading on request")
+			d.rescan()
+		}
+	}
+}
+
+// rescan makes everything look again now, whatever pause it is in.
+func (d *daemon) rescan() {
+	d.gate.Rescan()
+	d.rewriter.again.Store(true)
+	d.auditor.again.Store(true)
+	d.reloader.Reload()
+}
+
+// signal wakes one goroutine, and never blocks the sender.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// await reports false once ctx has ended.
+func (s signal) await(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+	case <-s:
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,92 @@
+package daemon
+
+import (
+	"container/list"
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/healthz"
+	"github.com/keyturn-project/keyturn/internal/control"
+)
+
+const (
+	requestLimit = 10 * time.Second
+	maxHeader    = 16 << 10
+	maxConns     = 1024
+)
+
+// publicServer serves the TCP listener, which changes nothing and shows no secret.
+func (d *daemon) publicServer() *http.Server {
+	mux := http.NewServeMux()
+	healthz.Install(mux, d.reloader)
+	mux.Handle("/metrics", promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.HandleFunc("/status", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(d.status()) // fails only if the client has gone
+	})
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != http.MethodGet && r.Method != http.MethodHead {
+				w.Header().Set("Allow", "GET, HEAD")
+				http.Error(w, "this listener is read-only", http.StatusMethodNotAllowed)
+				return
+			}
+			mux.ServeHTTP(w, r)
+		}),
+		ReadTimeout:    requestLimit,
+		WriteTimeout:   requestLimit,
+		IdleTimeout:    6 * requestLimit,
+		MaxHeaderBytes: maxHeader,
+		ConnState:      (&connLimit{index: map[net.Conn]*list.Element{}}).track,
+	}
+}
+
+func (d *daemon) controlServer() *http.Server {
+	return &http.Server{Handler: control.Handler(d), ReadHeaderTimeout: requestLimit, MaxHeaderBytes: maxHeader}
+}
+
+func serve(ctx context.Context, l net.Listener, server *http.Server) {
+	server.BaseContext = func(net.Listener) context.Context { return ctx }
+	server.ErrorLog = klog.NewStandardLogger("WARNING")
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		klog.FromContext(ctx).Error(err, "Stopped serving", "address", l.Addr().String())
+	}
+}
+
+// connLimit makes room for a new connection by closing the one that has been
+// quiet longest. Refusing the new one would let idle clients lock the kubelet's probe out.
+type connLimit struct {
+	mu    sync.Mutex
+	order list.List
+	index map[net.Conn]*list.Element
+}
+
+func (c *connLimit) track(conn net.Conn, state http.ConnState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forget(conn)
+	if state == http.StateClosed || state == http.StateHijacked {
+		return
+	}
+	if c.index[conn] = c.order.PushBack(conn); len(c.index) > maxConns {
+		oldest := c.order.Front().Value.(net.Conn)
+		c.forget(oldest)
+		_ = oldest.Close()
+	}
+}
+
+func (c *connLimit) forget(conn net.Conn) {
+	if e, ok := c.index[conn]; ok {
+		c.order.Remove(e)
+		delete(c.index, conn)
+	}
+}

@@ -1,0 +1,125 @@
+package daemon
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+func (d *daemon) registerMetrics() {
+	d.registry.MustRegister(&collector{d: d}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	d.registry.MustRegister(d.Hooks.Collectors()...)
+}
+
+// collector derives the daemon's metrics from its status at each scrape, so the two cannot disagree.
+type collector struct {
+	d *daemon
+
+	mu sync.Mutex
+	// since is when each rule of the config with hash sinceFor got its write key.
+	since    map[string]time.Time
+	sinceFor string
+}
+
+// Describe sends nothing, which makes this an unchecked collector: its series come and go.
+func (c *collector) Describe(chan<- *prometheus.Desc) {}
+
+// sink sends metrics. Labels are given as name, value, name, value.
+type sink chan<- prometheus.Metric
+
+func (s sink) send(kind prometheus.ValueType, name, help string, value float64, labels ...string) {
+	constant := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		constant[labels[i]] = text.Safe(labels[i+1])
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("keyturn_"+name, help, nil, constant), kind, value)
+}
+
+func (s sink) gauge(name, help string, value float64, labels ...string) {
+	s.send(prometheus.GaugeValue, name, help, value, labels...)
+}
+
+func flag(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	out, view, s := sink(ch), c.d.gate.View(), c.d.status()
+	out.gauge("build_info", "The version of keyturn.", 1, "version", c.d.Version)
+	for which, hash := range map[string]string{"source": s.SourceHash, "published": s.PublishedHash, "live": s.LiveHash} {
+		if hash != "" {
+			out.gauge("config_info", "The hashes of the source, the published file and what the API server runs.", 1, "config", which, "hash", hash)
+		}
+	}
+	for _, phase := range status.Phases {
+		out.gauge("phase", "1 for the current phase.", flag(phase == s.Phase), "phase", string(phase))
+	}
+	if s.Reason != "" {
+		out.gauge("reason_info", "Why the phase is not InSync.", 1, "reason", string(s.Reason))
+	}
+	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed))
+	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.ForeignChanges))
+	out.send(prometheus.CounterValue, "rewritten_objects_total", "Objects that this daemon has moved to the write key.", float64(c.d.rewriter.moved.Load()))
+
+	if len(s.Members) > 0 {
+		var disagreeing float64
+		for _, m := range s.Members {
+			disagreeing += flag(m.Name != s.Member && (!m.SameKeys || m.SourceHash != s.SourceHash && m.SourceHash != m.PublishedHash))
+		}
+		out.gauge("members", "Members in the ledger.", float64(len(s.Members)))
+		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
+	}
+	if view.Published != nil {
+		for pattern, since := range c.writeKeyTimes(view.Published) {
+			out.gauge("write_key_since_timestamp_seconds", "When a static key became the write key, or keyturn first found it so.",
+				float64(since.Unix()), "resource", pattern, "key", view.Published.Shape().WriteKey(pattern).String())
+		}
+	}
+	if latest := c.d.auditor.latest.Load(); latest != nil {
+		collectAudit(out, latest)
+	}
+}
+
+func collectAudit(out sink, latest *audit) {
+	out.gauge("last_scan_timestamp_seconds", "When the last periodic scan ended.", float64(latest.at.Unix()))
+	type series struct{ resource, key string }
+	objects, unreadable := map[series]int64{}, map[series]int64{}
+	for _, u := range latest.Usage { // which has a row for each KMS key ID
+		s := series{text.Safe(u.Resource), text.Safe(u.Key.String())}
+		objects[s] += u.Objects
+		unreadable[s] += u.Unreadable
+	}
+	for s, n := range objects {
+		out.gauge("stored_objects", "Objects in etcd at the last periodic scan.", float64(n), "resource", s.resource, "key", s.key)
+		out.gauge("unreadable_objects", "Objects that the published config could not read at the last periodic scan.", float64(unreadable[s]), "resource", s.resource, "key", s.key)
+	}
+}
+
+// writeKeyTimes leaves KMS providers out: their keys turn where keyturn cannot see.
+func (c *collector) writeKeyTimes(published *config.File) map[string]time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sinceFor == published.Hash() {
+		return c.since
+	}
+	c.since, c.sinceFor = map[string]time.Time{}, published.Hash()
+	history := c.d.dir.History()
+	for pattern, keys := range published.Shape().Rules {
+		for _, event := range history {
+			if f, ok := c.d.dir.Get(event.Hash); ok && keys[0].Provider.IsStatic() && f.Shape().WriteKey(pattern) == keys[0] {
+				c.since[pattern] = event.Time
+				break
+			}
+		}
+	}
+	return c.since
+}

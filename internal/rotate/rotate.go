@@ -1,0 +1,217 @@
+// Package rotate starts a key rotation and follows it. The daemon does the
+// work: all that a rotation leaves behind is a new source and a request to rewrite.
+package rotate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// Options say how to rotate.
+type Options struct {
+	StateDir string
+	// Source is where this process finds the daemon's source, if not at the daemon's own path.
+	Source string
+	// Output, if set, gets the new source in place of Source.
+	Output   string
+	Provider config.Provider
+	Keep     int
+}
+
+// Rotation is one that is about to start, or is under way.
+type Rotation struct {
+	// SourceHash is that of the source which it leads to.
+	SourceHash string `json:"sourceHash"`
+	// Resumed means that it had been started before.
+	Resumed bool `json:"resumed"`
+	// NewKeys is empty if Resumed, or if every write provider is a KMS.
+	NewKeys []string `json:"newKeys"`
+	// KMS are the write providers whose keys turn in a KMS.
+	KMS   []string      `json:"kms,omitempty"`
+	Steps []status.Step `json:"steps"`
+
+	// Daemon is the daemon as it was found.
+	Daemon control.Report `json:"-"`
+
+	opts      Options
+	client    *control.Client
+	old, next *config.File
+}
+
+// Prepare works out the rotation, and changes nothing.
+func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
+	r := &Rotation{opts: opts, client: control.NewClient(opts.StateDir), NewKeys: []string{}}
+	if _, err := r.client.Report(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := r.client.Follow(ctx, func(report control.Report) (error, error) { r.Daemon = report; return nil, nil }); err != nil {
+		return nil, err
+	}
+	if r.opts.Source == "" {
+		r.opts.Source = r.Daemon.SourcePath
+	}
+	var err error
+	if r.old, err = r.readSource(); err != nil {
+		return nil, err
+	}
+	s := r.Daemon.Status
+	if r.next, r.SourceHash = r.old, r.old.Hash(); r.Daemon.RewriteFor == r.SourceHash {
+		r.Resumed, r.Steps = true, s.Steps
+		return r, nil
+	}
+	if done, err := r.resumeOutput(); done || err != nil {
+		return r, err
+	}
+	if s.Phase != status.InSync {
+		return nil, fmt.Errorf("the last change of the source is not finished, so no key was made: %w", &s.Cause)
+	}
+	if err := r.Daemon.Short(control.Published); err != nil {
+		return nil, fmt.Errorf("the members do not agree yet, so no key was made: %w", err)
+	}
+	return r, r.mint()
+}
+
+func (r *Rotation) readSource() (*config.File, error) {
+	f, err := config.Open(r.opts.Source)
+	if err != nil {
+		return nil, fmt.Errorf("%w\n  hint: if the daemon sees its source at another path than this command does, give --config", err)
+	}
+	if f.Hash() != r.Daemon.OnDisk {
+		return nil, fmt.Errorf("%s has just changed, or is not the daemon's source; nothing was written", r.opts.Source)
+	}
+	return f, nil
+}
+
+// resumeOutput recognises an output file that an earlier run wrote, and that is yet to be delivered.
+func (r *Rotation) resumeOutput() (bool, error) {
+	if r.opts.Output == "" {
+		return false, nil
+	}
+	f, err := config.Open(r.opts.Output)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil || f.Hash() != r.Daemon.RewriteFor:
+		return false, fmt.Errorf("%s exists, and may hold keys; it was not overwritten", r.opts.Output)
+	}
+	r.next, r.SourceHash, r.Resumed = f, f.Hash(), true
+	r.preview()
+	return true, nil
+}
+
+func (r *Rotation) mint() (err error) {
+	var taken []string
+	for _, f := range state.OpenArchive(r.opts.StateDir).Files() {
+		for _, keys := range f.Shape().Rules {
+			for _, key := range keys {
+				taken = append(taken, key.Name)
+			}
+		}
+	}
+	var keys []config.Key
+	r.next, keys, err = r.old.Rotate(config.RotateOptions{
+		Provider: r.opts.Provider, Keep: r.opts.Keep, Taken: func(name string) bool { return slices.Contains(taken, name) },
+	})
+	if err == nil {
+		err = r.next.Hazards(r.old)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.opts.Source, err)
+	}
+	r.SourceHash = r.next.Hash()
+	for _, key := range keys {
+		r.NewKeys = append(r.NewKeys, key.String())
+	}
+	for _, readers := range r.next.Shape().Rules {
+		if key := readers[0]; key.Provider.IsKMS() && !slices.Contains(r.KMS, key.String()) {
+			r.KMS = append(r.KMS, key.String())
+		}
+	}
+	slices.Sort(r.KMS)
+	switch {
+	case len(keys) == 0 && len(r.KMS) == 0:
+		return errors.New("the source encrypts nothing, so there is no key to turn\n  hint: put a key before identity, or give --provider")
+	case len(keys) == 0 && !r.Daemon.HasEtcd:
+		return errors.New("the write key turns in the KMS, and all that keyturn could do is rewrite\n  hint: give the daemon the etcd flags")
+	}
+	r.preview()
+	return nil
+}
+
+func (r *Rotation) preview() {
+	in := plan.Input{Source: r.next, Published: r.old}
+	if len(r.Daemon.Status.Members) > 1 {
+		in.Peers = make([]plan.Member, 1)
+	}
+	r.Steps = plan.Preview(in, r.Daemon.HasEtcd)
+}
+
+// Start asks for the rewrite, then writes the new source. In that order, no
+// crash leaves a new key that a second run would not recognise as a rotation.
+func (r *Rotation) Start(ctx context.Context) error {
+	if r.Resumed {
+		return r.client.Rescan(ctx)
+	}
+	lock := flock.New(filepath.Join(r.opts.StateDir, "rotate.lock"))
+	if err := lock.Lock(); err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if _, err := r.readSource(); err != nil {
+		return err
+	}
+	if err := r.client.AskRewrite(ctx, r.SourceHash); err != nil || r.next == r.old {
+		return err
+	}
+	if r.opts.Output != "" {
+		return r.next.Create(r.opts.Output)
+	}
+	if err := state.WriteFile(r.opts.Source, r.next.Bytes()); err != nil {
+		return fmt.Errorf("cannot write the source: %w\n  hint: if other tooling delivers it, use --output", err)
+	}
+	return nil
+}
+
+// Undelivered reports whether the new source is only in the output file.
+func (r *Rotation) Undelivered() bool { return r.opts.Output != "" && r.next != r.old }
+
+// Follow returns when the rotation is complete on every member. It calls show
+// with each status, and with what the rotation is waiting for.
+func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pending error)) error {
+	goal := control.Published
+	if r.Daemon.HasServer {
+		goal = control.Live
+	}
+	_, err := r.client.Follow(ctx, func(report control.Report) (pending, failure error) {
+		s := report.Status
+		switch {
+		case s.SourceHash != r.SourceHash:
+			return nil, fmt.Errorf("the source was changed to %s during the rotation, and the daemon is following that", text.ShortHash(s.SourceHash))
+		case s.Reason == status.ApprovalNeeded && !report.HasEtcd:
+			failure = &s.Cause // only the operator can finish it
+		case s.Phase != status.InSync:
+			pending = &s.Cause
+		case report.RewriteFor == r.SourceHash:
+			pending = errors.New("the daemon is starting the rewrite")
+		default:
+			pending = report.Short(goal)
+		}
+		r.Steps = s.Steps
+		show(s, pending)
+		return pending, failure
+	})
+	return err
+}
