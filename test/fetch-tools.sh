@@ -75,11 +75,11 @@ fetch_kube_old() {
 
 fetch_etcd() {
 	local dir
-	dir=$tools/etcd-$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([^ ]*\).*|\1|p' "$repo/tools/go.mod")/bin
+	dir=$tools/etcd-$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([^ ]*\).*|\1|p' "$repo/test/tools/go.mod")/bin
 	if [ ! -x "$dir/etcd" ] || [ ! -x "$dir/etcdutl" ]; then
 		say "building etcd and etcdutl"
-		go build -C "$repo/tools" -o "$dir/etcd" go.etcd.io/etcd/server/v3
-		go build -C "$repo/tools" -o "$dir/etcdutl" go.etcd.io/etcd/etcdutl/v3
+		go build -C "$repo/test/tools" -o "$dir/etcd" go.etcd.io/etcd/server/v3
+		go build -C "$repo/test/tools" -o "$dir/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	fi
 	link "$dir/etcd"
 	link "$dir/etcdutl"

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/cluster"
@@ -31,10 +33,20 @@ func addClusterFlags(cmd *cobra.Command) *clusterFlags {
 // feature gate, so call it before parsing a config.
 func (f *clusterFlags) open() (*cluster.Cluster, error) {
 	gates, _ := f.cmd.Flags().GetStringToString("feature-gates")
-	f.options.KMSv1 = gates["KMSv1"]
+	f.options.KMSv1 = cmp.Or(gates["KMSv1"], f.options.KMSv1)
 	c, err := f.options.Open()
 	if err != nil {
 		return nil, usage(err)
 	}
 	return c, nil
+}
+
+// inherit takes the daemon's cluster, unless the flags name one. The
+// credentials for the API server may still be the caller's own.
+func (f *clusterFlags) inherit(daemon cluster.Options) {
+	if own := f.options; own.Manifest == "" && len(own.EtcdServers) == 0 {
+		f.options = daemon
+		f.options.Kubeconfig = cmp.Or(own.Kubeconfig, daemon.Kubeconfig)
+		f.options.APIServerURL = cmp.Or(own.APIServerURL, daemon.APIServerURL)
+	}
 }

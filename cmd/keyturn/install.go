@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -90,14 +89,14 @@ func (f *installFlags) showChanges(cmd *cobra.Command, plan *install.Plan) {
 	if *f.output == formatText {
 		w := cmd.OutOrStdout()
 		for _, c := range plan.Changes {
-			fmt.Fprintf(w, "%s %s: %s\n", c.Action, text.Safe(c.Path), indented(c.Summary))
+			fmt.Fprintf(w, "%s %s: %s\n", c.Action, text.Safe(c.Path), continued(c.Summary))
 			if c.Diff != "" {
 				fmt.Fprintln(w, text.SafeLines(c.Diff))
 			}
 		}
 	}
 	for _, warning := range plan.Warnings {
-		cmd.PrintErrln("warning:", indented(warning))
+		cmd.PrintErrln("warning:", continued(warning))
 	}
 }
 
@@ -113,9 +112,7 @@ func (f *installFlags) showOutcome(cmd *cobra.Command, report installReport) err
 		}
 		fmt.Fprintf(w, "Made %s.\n", text.Count(len(r.Changes), "change"))
 		for _, step := range r.Next {
-			fmt.Fprintln(w, "-", indented(step))
+			fmt.Fprintln(w, "-", continued(step))
 		}
 	})
 }
-
-func indented(s string) string { return strings.ReplaceAll(text.SafeLines(s), "\n", "\n  ") }

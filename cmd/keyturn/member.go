@@ -84,7 +84,7 @@ func printMembers(w io.Writer, members []status.Member) {
 	_ = table.Flush()
 	for _, m := range members {
 		if m.Trouble != "" {
-			fmt.Fprintf(w, "%s: %s\n", text.Safe(m.Name), indented(m.Trouble))
+			fmt.Fprintf(w, "%s: %s\n", text.Safe(m.Name), continued(m.Trouble))
 		}
 	}
 }

@@ -15,9 +15,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/cluster"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -31,25 +33,37 @@ type rewriteFlags struct {
 
 func newRewriteCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "rewrite --config FILE",
+		Use:   "rewrite [--config FILE]",
 		Short: "Move stale objects to the write key",
 		Long: `Find the objects in etcd that are not under the config's write key, and send each
 back through the API server unchanged, so that it is stored afresh. For KMS v2, an
 old key ID is stale too. Success means that a final scan found nothing stale. To
-resume after an interruption, run it again.`,
-		Example: "  keyturn rewrite --config encryption.yaml --kubeconfig /etc/kubernetes/admin.conf \\\n" +
+resume after an interruption, run it again.
+
+With no --config, the source and the cluster flags are the daemon's.`,
+		Example: "  keyturn rewrite\n  keyturn rewrite --config encryption.yaml --kubeconfig /etc/kubernetes/admin.conf \\\n" +
 			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml",
 		Args: cobra.NoArgs,
 	}
 	f := &rewriteFlags{cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (required)")
+	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (default: the daemon's source)")
 	flags.StringVar(&f.publish, "publish", "", "the file that the API server reads, if that is not --config (default: the manifest's)")
 	flags.StringSliceVar(&f.resources, "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
 	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight")
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
+	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		daemon := control.NewClient(stateDir())
+		if f.config == "" {
+			report, err := daemon.Report(cmd.Context())
+			if err != nil {
+				return usage(fmt.Errorf("--config is required, as %w", err))
+			}
+			f.config, f.publish = report.SourcePath, report.PublishedPath
+			f.cluster.inherit(report.Cluster)
+		}
 		if err := f.validate(); err != nil {
 			return usage(err)
 		}
@@ -63,6 +77,9 @@ resume after an interruption, run it again.`,
 			return err
 		}
 		result, err := runRewrite(cmd, opts)
+		if result != nil && !result.DryRun {
+			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
+		}
 		if result != nil {
 			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		}
@@ -76,8 +93,6 @@ resume after an interruption, run it again.`,
 
 func (f *rewriteFlags) validate() error {
 	switch o := f.options; {
-	case f.config == "":
-		return errors.New("--config is required")
 	case o.Concurrency < 1 || o.Concurrency > 256:
 		return errors.New("--concurrency must be from 1 to 256")
 	case o.QPS < 0 || math.IsNaN(o.QPS):
@@ -150,12 +165,12 @@ func runRewrite(cmd *cobra.Command, opts rewrite.Options) (*rewrite.Result, erro
 		cmd.PrintErrln(message)
 		bar = progress.New(cmd.ErrOrStderr(), "rewriting")
 	}
-	result, err := rewrite.Run(cmd.Context(), opts)
+	result, err := rewrite.RunInTurn(cmd.Context(), opts)
 	bar.Done()
 	switch {
 	case errors.As(err, new(*rewrite.UnknownError)):
 		err = unknown(err)
-	case errors.As(err, new(*rewrite.NotWritingError)):
+	case errors.As(err, new(*rewrite.NotWritingError)), errors.As(err, new(*status.Cause)):
 		err = fmt.Errorf("refused: %w", err)
 	case errors.Is(err, context.Canceled):
 		err = errors.New("interrupted\n  hint: run this again to resume")

@@ -3,11 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/state"
 )
 
 type scanFlags struct {
@@ -130,39 +127,11 @@ func (f *scanFlags) options() (opts scan.Options, err error) {
 		}
 	}
 	if f.stateDir != "" {
-		if opts.Spares, err = archivedConfigs(f.stateDir); err != nil {
+		archive := state.OpenArchive(f.stateDir)
+		if _, err := archive.Entries(); err != nil {
 			return opts, fmt.Errorf("--state-dir: %w", err)
 		}
+		opts.Spares = archive.Files()
 	}
 	return opts, nil
-}
-
-// archivedConfigs reads the archive itself, newest first, because a backup is
-// often checked where no daemon runs. Files that are not configs are left out:
-// the daemon also archives whatever someone else put in its published file.
-func archivedConfigs(stateDir string) ([]*config.File, error) {
-	dir := filepath.Join(stateDir, "archive")
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(stateDir)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var files []*config.File
-	written := map[*config.File]time.Time{}
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), ".yaml") {
-			continue
-		}
-		file, err := config.Open(filepath.Join(dir, entry.Name()))
-		if errors.Is(err, fs.ErrPermission) {
-			return nil, err
-		}
-		if info, statErr := entry.Info(); err == nil && statErr == nil {
-			files, written[file] = append(files, file), info.ModTime()
-		}
-	}
-	slices.SortStableFunc(files, func(a, b *config.File) int { return written[b].Compare(written[a]) })
-	return files, nil
 }

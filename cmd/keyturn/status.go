@@ -56,19 +56,19 @@ func printStatus(w io.Writer, s status.Status) {
 		fmt.Fprintln(w)
 	}
 	for _, warning := range s.Warnings {
-		fmt.Fprintf(w, "warning: %s\n", indented(warning))
+		fmt.Fprintf(w, "warning: %s\n", continued(warning))
 	}
 }
 
 func describeCause(c status.Cause) string {
 	if c.Reason == "" {
-		return fmt.Sprintf("%s: %s", c.Phase, indented(c.Error()))
+		return fmt.Sprintf("%s: %s", c.Phase, continued(c.Error()))
 	}
-	return fmt.Sprintf("%s (%s): %s", c.Phase, c.Reason, indented(c.Error()))
+	return fmt.Sprintf("%s (%s): %s", c.Phase, c.Reason, continued(c.Error()))
 }
 
-// indented keeps a message's further lines from passing for lines of our own.
-func indented(message string) string {
+// continued keeps a message's further lines from passing for lines of our own.
+func continued(message string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text.SafeLines(message), "\n  ", "\n"), "\n", "\n  ")
 }
 

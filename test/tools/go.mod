@@ -1,6 +1,6 @@
 // The servers that the tests run. Shared dependencies are kept at the main
 // module's versions, so that both builds use one cache.
-module github.com/keyturn-project/keyturn/tools
+module github.com/keyturn-project/keyturn/test/tools
 
 go 1.26.0
 

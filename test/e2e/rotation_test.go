@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	"github.com/keyturn-project/keyturn/test/rig"
+)
+
+// allUnder checks, by a scan of its own, that every Secret decrypts and is under one key.
+func allUnder(t *testing.T, m *rig.Machine, key string) {
+	t.Helper()
+	stdout, stderr, exit := testenv.Run(t, slices.Concat([]string{"scan", "--config", m.Published, "--resource=secrets", "-o", "json"}, m.API.Etcd.Flags())...)
+	equal(t, "scan's exit status, with "+stderr, exit, 0)
+	var result scan.Result
+	fx.Must(t, json.Unmarshal([]byte(stdout), &result))
+	used := slices.DeleteFunc(result.Usage, func(u scan.Usage) bool { return u.Objects == 0 })
+	if len(used) != 1 || used[0].Key.String() != key {
+		t.Fatalf("want every Secret under %s, got %s", key, stdout)
+	}
+}
+
+// The operator writes only end states, and a client sees nothing of the way between them.
+func TestEndStatesAreReached(t *testing.T) {
+	t.Parallel()
+	m := rig.NewMachine(t, "cp1")
+	m.Flags = []string{"--auto-rewrite"}
+	m.WithAPIServer(testenv.APIServerOptions{})
+	encrypting := m.API.Args
+	m.API.Args = slices.DeleteFunc(slices.Clone(encrypting), func(arg string) bool { return strings.HasPrefix(arg, "--encryption-provider-config") })
+	m.API.Start()
+	fx.Must(t, m.API.PutSecret("default", "first", "one"))
+	storedAs(t, m, "first", "k8s\x00")
+	traffic := rig.StartTraffic(t, m.API)
+
+	m.Deliver(aescbc("key1"))
+	m.StartDaemon()
+	m.AwaitReason(status.Waiting, status.APIServerElsewhere)
+	equal(t, "first published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
+	m.API.Args = encrypting
+	converge(traffic, m)
+	allUnder(t, m, "aescbc/key1")
+
+	for _, end := range []struct{ source, key string }{
+		{aescbc("key2"), "aescbc/key2"},
+		{fx.File(fx.KMS("v2", "vault", fx.Plugin(t), 10*time.Second)), "kms-v2/vault"},
+		{fx.File(fx.KMS("v2", "cloud", fx.Plugin(t), 10*time.Second)), "kms-v2/cloud"},
+	} {
+		m.Deliver(end.source)
+		converge(traffic, m)
+		equal(t, "published file", m.PublishedText(), end.source)
+		allUnder(t, m, end.key)
+	}
+
+	hash := m.Deliver(fx.File(fx.Identity))
+	m.AwaitReason(status.Waiting, status.ApprovalNeeded)
+	m.Expect(0, "approve", hash, "--allow=plaintext")
+	converge(traffic, m)
+	allUnder(t, m, "identity")
+	readable(t, m, "first", "one")
+	traffic.Finish()
+}
+
+// One command, the server's own poll, and no restart. The command is killed
+// midway and run again.
+func TestRotate(t *testing.T) {
+	t.Parallel()
+	m := running(t, testenv.APIServerOptions{}, "# kept by the platform team\n"+aescbc("key2", "key1"))
+	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("key1")), Count: 20, Size: 1})
+	traffic := rig.StartTraffic(t, m.API)
+
+	before := m.SourceHash()
+	contains(t, m.Expect(0, "rotate", "--dry-run"), "[ ] promote", "[ ] rewrite", "[ ] retire   drop aescbc/key1", "Nothing was changed")
+	equal(t, "source after a dry run", m.SourceHash(), before)
+
+	first := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", m.StateDir)
+	rotated := m.Await("the promotion", func(s status.Status) bool { return s.SourceHash != before && s.PublishedHash != before })
+	first.Kill()
+	contains(t, first.Output(), "Preflight passed")
+	key := rotated.WriteKeys["secrets"]
+
+	second := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", m.StateDir)
+	m.Expect(0, "wait", "--for=rewritten")
+	m.Expect(0, "wait", "--for=published")
+	traffic.Paused(m.API.Restart) // for the last step only
+	equal(t, "exit status of rotate", second.Wait(), 0)
+	contains(t, second.Output(), "Resuming", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete", "Backups")
+
+	equal(t, "source after resuming", m.SourceHash(), rotated.SourceHash)
+	equal(t, "published keys", m.PublishedKeys("secrets"), key+" aescbc/key2")
+	contains(t, m.PublishedText(), "# kept by the platform team")
+	allUnder(t, m, key)
+	traffic.Finish()
+}
+
+func TestRotateAKMSKey(t *testing.T) {
+	t.Parallel()
+	plugin := fx.Plugin(t)
+	m := running(t, testenv.APIServerOptions{}, fx.File(fx.KMS("v2", "vault", plugin, 10*time.Second)))
+	fx.Must(t, m.API.PutSecret("default", "s", "one"))
+	plugin.SetKeyID("turned")
+	m.API.Restart()
+	before := m.SourceHash()
+	contains(t, m.Expect(0, "rotate"), "turns in the KMS", "Rotation complete")
+	contains(t, string(m.API.Etcd.Get("/registry/secrets/default/s")), "turned")
+	equal(t, "source", m.SourceHash(), before)
+
+	t.Log("--output leaves the delivery to others, and makes one key however often it is run")
+	output := t.TempDir() + "/next.yaml"
+	args := []string{"rotate", "--provider=secretbox", "--keep=0", "--output", output}
+	contains(t, m.Expect(0, args...), "Deliver it")
+	next, err := os.ReadFile(output)
+	fx.Must(t, err)
+	contains(t, m.Expect(0, args...), "Resuming")
+	equal(t, "source", m.SourceHash(), before)
+	m.Deliver(string(next))
+	converge(nil, m)
+	allUnder(t, m, m.PublishedKeys("secrets"))
+	readable(t, m, "s", "one")
+}
+
+func TestKillingTheDaemonAtEachStep(t *testing.T) {
+	t.Parallel()
+	m := running(t, testenv.APIServerOptions{}, aescbc("old"), "--auto-rewrite", "--rewrite-qps=20")
+	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: m.Published, Count: 100, Size: 1})
+	killAt := func(what string, reached func(status.Status) bool) {
+		t.Helper()
+		m.Await(what, reached)
+		m.Daemon.Kill()
+		readable(t, m, testenv.SecretName(99), "x")
+		m.StartDaemon()
+	}
+	m.Deliver(aescbc("new"))
+	killAt("the source being read", func(status.Status) bool { return true })
+	killAt("the promotion", func(s status.Status) bool { return s.WriteKeys["secrets"] == "aescbc/new" })
+	m.API.Restart()
+	killAt("the confirmation", func(s status.Status) bool { return s.LiveEvidence != "" })
+	killAt("the rewrite", func(s status.Status) bool { return s.Rewrite != nil && s.Rewrite.Done > 0 })
+	killAt("the retirement", func(s status.Status) bool { return s.PublishedHash == s.SourceHash })
+	converge(nil, m)
+	allUnder(t, m, "aescbc/new")
+	for i := range 100 {
+		readable(t, m, testenv.SecretName(i), "x")
+	}
+}
+
+func TestRewriteCommandUnblocksARetirement(t *testing.T) {
+	t.Parallel()
+	m := running(t, testenv.APIServerOptions{}, aescbc("old"))
+	fx.Must(t, m.API.PutSecret("default", "s", "one"))
+	m.Deliver(aescbc("new"))
+	m.AwaitReason(status.Converging, status.NotLive)
+	m.API.Restart()
+	contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Hint, "keyturn rewrite")
+	contains(t, m.Expect(0, "status"), "[x] promote", "[ ] rewrite", "[ ] retire")
+	contains(t, m.Expect(1, "wait", "--for=rewritten", "--timeout=3s"), "1 stored object not under the write key")
+	contains(t, m.Expect(0, "rewrite"), "Nothing is stale")
+	m.Expect(0, "wait", "--for=published")
+	storedAs(t, m, "s", "k8s:enc:aescbc:v1:new:")
+}
