@@ -83,7 +83,7 @@ func Decode(data []byte) (*Ledger, error) {
 	if json.Unmarshal(data, &head) == nil && head.Version > Version {
 		return nil, &FormatError{fmt.Sprintf("has format %d, and this keyturn knows only up to %d\n  hint: upgrade keyturn on this machine", head.Version, Version)}
 	}
-	l := New()
+	l := &Ledger{}
 	if json.Unmarshal(data, l) != nil || head.Version != Version || l.Members == nil || !l.wellFormed() {
 		return nil, &FormatError{"is damaged\n  hint: delete its key with etcdctl, and the members will register again"}
 	}
