@@ -64,9 +64,9 @@ groups:
           description: 'Members that disagree: {{ $value }}. A change cannot finish until all have the same source.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnmembersdisagree
 
-      # A KMS v2 key turns inside the KMS, under one provider name.
+      # Only keys in the file have an age: those of a KMS turn out of sight.
       - alert: KeyturnWriteKeyTooOld
-        expr: time() - min without (instance) (keyturn_write_key_since_timestamp_seconds{key!~"identity|kms-v2/.*"}) > 90 * 86400
+        expr: time() - min without (instance) (keyturn_write_key_since_timestamp_seconds) > 90 * 86400
         for: 1h
         labels:
           severity: info

@@ -117,15 +117,13 @@ tests:
               description: 'Members that disagree: 2. A change cannot finish until all have the same source.'
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnmembersdisagree
 
-  # Plaintext and KMS v2 have no age. The keys date from 90 days less an hour before the test.
+  # The first key dates from 90 days less an hour before the test, and the second is new.
   - interval: 1m
     input_series:
       - series: keyturn_write_key_since_timestamp_seconds{job="keyturn", instance="a", resource="secrets", key="aescbc/key1"}
         values: -7772400+0x130
-      - series: keyturn_write_key_since_timestamp_seconds{job="keyturn", instance="a", resource="configmaps", key="kms-v2/vault"}
-        values: -7772400+0x130
-      - series: keyturn_write_key_since_timestamp_seconds{job="keyturn", instance="a", resource="events", key="identity"}
-        values: -7772400+0x130
+      - series: keyturn_write_key_since_timestamp_seconds{job="keyturn", instance="a", resource="configmaps", key="aescbc/key2"}
+        values: 0x130
     alert_rule_test:
       - {alertname: KeyturnWriteKeyTooOld, eval_time: 119m}
       - alertname: KeyturnWriteKeyTooOld
