@@ -95,12 +95,12 @@ func printCheck(w io.Writer, r *check.Result) {
 	for _, warning := range r.Warnings {
 		line("warning: %s", warning)
 	}
-	if len(r.Added)+len(r.Promoted)+len(r.Dropped) > 0 {
+	if len(r.Added)+len(r.Promoted)+len(r.Dropped)+len(r.Moved) > 0 {
 		line("")
 	}
-	for i, keys := range [][]string{r.Added, r.Promoted, r.Dropped} {
+	for i, keys := range [][]string{r.Added, r.Promoted, r.Dropped, r.Moved} {
 		if len(keys) > 0 {
-			line("%-9s %s", []string{"added:", "promoted:", "dropped:"}[i], strings.Join(keys, ", "))
+			line("%-9s %s", []string{"added:", "promoted:", "dropped:", "moved:"}[i], strings.Join(keys, ", "))
 		}
 	}
 	if len(r.Usage) > 0 {

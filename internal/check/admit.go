@@ -62,7 +62,8 @@ func (c *checker) lacksProof(cause *status.Cause) {
 	case c.readable != nil:
 		c.find(Finding{Unknown, status.NoEvidence, cause.Message, "check again with both plugins running"})
 	default:
-		dropped := plan.Diff(c.in).Dropped
+		changes := plan.Diff(c.in)
+		dropped := slices.Concat(changes.Dropped, changes.Moved)
 		c.find(Finding{
 			Unknown, status.NoEvidence,
 			fmt.Sprintf("the file drops or replaces %s, and only etcd can show that no object needs that", strings.Join(dropped, ", ")),

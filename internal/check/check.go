@@ -88,7 +88,10 @@ func (c *checker) describe() {
 	switch {
 	case c.Verdict != Yes:
 		if c.Current != nil && !c.wrongKey {
-			c.Steps = append(c.Steps, plan.Preview(c.in, false)...)
+			steps, obstacle := plan.Route(c.in)
+			if c.Steps = append(c.Steps, steps...); obstacle != nil && obstacle.Reason == status.NoSafeStep {
+				c.find(Finding{c.Verdict, obstacle.Reason, `"keyturn run" could not get there by steps: ` + obstacle.Message, obstacle.Hint})
+			}
 		}
 	case c.readable != nil:
 		var objects int64

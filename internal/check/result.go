@@ -58,7 +58,7 @@ type Usage struct {
 func newResult() *Result {
 	return &Result{
 		Verdict:  Yes,
-		Changes:  plan.Changes{Added: []string{}, Promoted: []string{}, Dropped: []string{}},
+		Changes:  plan.Changes{Added: []string{}, Promoted: []string{}, Dropped: []string{}, Moved: []string{}},
 		Findings: []Finding{}, Usage: []Usage{}, Steps: []status.Step{}, Warnings: []string{},
 	}
 }

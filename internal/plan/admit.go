@@ -44,7 +44,13 @@ func (p planner) admit(next config.Shape, reader *config.File) Decision {
 	if len(p.Strangers) > 0 && !first {
 		return wait(p.strangerCause())
 	}
-	if cause := p.readsWriters(next, dropped); cause != nil {
+	if cause := p.readsWriters(next, dropped, reader); cause != nil {
+		if cause.Reason == status.ApprovalNeeded && !p.Offline {
+			// A KMS endpoint has moved without a trial, and stored objects may stand in for one.
+			if d := p.unused(next, dropped, reader); d.Blocked() {
+				return d
+			}
+		}
 		return wait(cause)
 	}
 	if cause := p.peersRead(promoted); cause != nil {
@@ -112,7 +118,7 @@ func (p planner) verdict(reader string, shape config.Shape, writer string, s slo
 
 // readsWriters checks that next reads all that any server may write. A key that
 // the published file cannot read either is no reason to stand still.
-func (p planner) readsWriters(next config.Shape, dropped []slot) *status.Cause {
+func (p planner) readsWriters(next config.Shape, dropped []slot, reader *config.File) *status.Cause {
 	var causes []*status.Cause
 	for _, m := range p.members() {
 		if (p.Published == nil || len(dropped) > 0) && slices.ContainsFunc(slices.Concat(m.Running, m.Draining), isUnknown) {
@@ -125,7 +131,7 @@ func (p planner) readsWriters(next config.Shape, dropped []slot) *status.Cause {
 					return d.class == class && d.key.Named() == key.Named() && (d.key == key || key.Provider.IsKMS())
 				})
 				v := p.verdict(p.Self.Name, next, m.Name, s)
-				if !atStake || v == reads || p.waivesMove(m, v, key) {
+				if !atStake || v == reads || p.waivesTrial(m, v, key, reader) {
 					continue
 				}
 				causes = append(causes, p.writerCause(m, s, v))
@@ -143,10 +149,10 @@ func (p planner) writersOf(m Member, class string) []config.Key {
 	return m.writers(class)
 }
 
-// waivesMove reports whether the operator has vouched for the new endpoint of
-// a KMS that this server writes with. A failed trial is never waived.
-func (p planner) waivesMove(m Member, v verdict, key config.Key) bool {
-	return m.Name == p.Self.Name && v == untried && key.Provider.IsKMS() && p.approved(status.AllowDropKey)
+// waivesTrial reports whether stored objects or the operator vouch for the new
+// endpoint of a KMS that this server writes with. A failed trial is never waived.
+func (p planner) waivesTrial(m Member, v verdict, key config.Key, reader *config.File) bool {
+	return m.Name == p.Self.Name && v == untried && (p.approved(status.AllowDropKey) || p.decrypted(key, reader))
 }
 
 // peersRead checks that new write keys are in every other server's R.

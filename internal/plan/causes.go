@@ -49,16 +49,16 @@ func (p planner) readerCause(m Member, shape config.Shape, s slot, v verdict) *s
 	case v == mismatched:
 		return mismatchCause(m, s, "cannot decrypt what this member would write")
 	case v == untried:
-		return p.pending(m, true, "has not yet shown that it can decrypt %s", s.key)
+		return p.pending(m, true, "has not yet shown that it can decrypt %s", label(s.key))
 	}
 	return p.pending(m, false, "cannot read %s yet", describe([]slot{s}))
 }
 
 func mismatchCause(m Member, s slot, consequence string) *status.Cause {
-	cause := status.Waiting.Because(status.PeerKeyMismatch, "member %q has a different secret under the name %s, and %s", m.Name, s.key, consequence).
+	cause := status.Waiting.Because(status.PeerKeyMismatch, "member %q has a different secret under the name %s, and %s", m.Name, label(s.key), consequence).
 		WithHint("put one secret under a new key name in the source of every machine")
 	if s.key.Provider.IsKMS() {
-		cause = status.Waiting.Because(status.PeerKeyMismatch, "the plugin behind %s on member %q does not share its key with this machine's, and %s", s.key, m.Name, consequence).
+		cause = status.Waiting.Because(status.PeerKeyMismatch, "the plugin behind %s on member %q does not share its key with this machine's, and %s", label(s.key), m.Name, consequence).
 			WithHint("give both plugins the same key; if the key has to change, use a new provider name")
 	}
 	cause.WaitingFor = []string{m.Name}
@@ -72,15 +72,18 @@ func (p planner) writerCause(m Member, s slot, v verdict) *status.Cause {
 	current := !watched || published.WriteKey(s.class) == s.key
 	switch {
 	case v == mismatched && self && s.key.Provider.IsKMS():
-		return status.Refused.Because(status.KeyMissing, "the new endpoint of %s cannot decrypt what the old one encrypts", s.key).
+		return status.Refused.Because(status.KeyMissing, "the new endpoint of %s cannot decrypt what the old one encrypts", label(s.key)).
 			WithHint("give the new plugin a new provider name, and keyturn will move the objects to it")
 	case v == mismatched && !self && current:
 		return mismatchCause(m, s, "writes what this member could not decrypt")
+	case v == untried && self && !p.Offline:
+		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", label(s.key)).
+			WithHint("keep both plugins running until keyturn has tried one on the other; or run %s", p.approval(status.AllowDropKey))
 	case v == untried && self:
-		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", s.key).
-			WithHint("give keyturn the etcd flags, with both plugins running; or run %s", p.approval(status.AllowDropKey))
+		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", label(s.key)).
+			WithHint("give keyturn the etcd flags; or run %s", p.approval(status.AllowDropKey))
 	case v == untried:
-		return p.pending(m, true, "has not yet offered a sample of %s to decrypt", s.key)
+		return p.pending(m, true, "writes %s, and this machine's plugin has yet to decrypt a sample of that", label(s.key))
 	case current && (self || p.Published == nil):
 		return status.Refused.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
 			WithHint("keep that key as a reader until the new write key is live")
@@ -128,13 +131,16 @@ func Approval(sourceHash string, a status.Allowance) string {
 	return fmt.Sprintf(`"keyturn approve %s --allow=%s"`, text.ShortHash(sourceHash), a)
 }
 
+// label is a key's name as it may be shown.
+func label(key config.Key) string { return text.Safe(key.String()) }
+
 // describe writes "aescbc/key1 (secrets, configmaps), identity (secrets)".
 func describe(slots []slot) string {
 	var names []string
 	classes := map[string][]string{}
 	for _, s := range slots {
-		names = appendNew(names, s.key.String())
-		classes[s.key.String()] = appendNew(classes[s.key.String()], s.class)
+		names = appendNew(names, label(s.key))
+		classes[label(s.key)] = appendNew(classes[label(s.key)], s.class)
 	}
 	for i, name := range names {
 		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(classes[name]))
@@ -146,9 +152,9 @@ func describe(slots []slot) string {
 func Abridge(names []string) string {
 	const most = 4
 	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
+		return fmt.Sprintf("%s and %d more", Abridge(names[:most-1]), len(names)-most+1)
 	}
-	return strings.Join(names, ", ")
+	return text.Safe(strings.Join(names, ", "))
 }
 
 func appendNew[T comparable](list []T, items ...T) []T {

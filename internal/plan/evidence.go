@@ -16,9 +16,16 @@ func (p planner) evidence(q Question) Decision {
 	case p.Stored == nil || !p.Stored.Question.Covers(q):
 		return Decision{Ask: &q}
 	case p.Stored.Failure != "":
-		return wait(status.Waiting.Because(status.NoEvidence, "cannot tell which keys are in use: %s", p.Stored.Failure))
+		failure, hint, _ := strings.Cut(p.Stored.Failure, "\n  hint: ")
+		return wait(status.Waiting.Because(status.NoEvidence, "cannot tell which keys are in use: %s", failure).WithHint("%s", hint))
 	}
 	return Decision{}
+}
+
+// decrypted reports whether reader has decrypted an object that is stored under key's name.
+func (p planner) decrypted(key config.Key, reader *config.File) bool {
+	return !p.evidence(Question{Classes: p.classes, Reader: reader}).Blocked() &&
+		slices.ContainsFunc(p.Stored.Usage, func(u Usage) bool { return u.Key == key.Named() && u.Objects > u.Unreadable })
 }
 
 // unused checks that no stored object needs a dropped key.
@@ -56,7 +63,7 @@ func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) 
 		return wait(p.undecryptedCause(undecrypted))
 	case len(inUse) > 0:
 		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", describeUsage(inUse)).
-			WithHint(`run "keyturn rewrite" to move them to the write key, or put the key back in the source`))
+			WithHint(`run "keyturn rewrite" to move them to the write key (it names any that it cannot move), or put the key back in the source`))
 	}
 	return p.allMapped()
 }
@@ -104,6 +111,9 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	}
 	var missing, undecrypted []Usage
 	for _, u := range p.Stored.Usage {
+		if p.noWorse(next, u) {
+			continue
+		}
 		if _, found := next.Find(u.Resource, u.Key); !found {
 			missing = append(missing, u)
 		} else if u.Unreadable > 0 && u.Key != config.Plaintext {
@@ -119,6 +129,22 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 		return wait(p.undecryptedCause(undecrypted))
 	}
 	return p.allMapped()
+}
+
+// noWorse reports whether there are configs in use, and next reads u's objects
+// as well as each of them does. Then one that is lost keeps no member from joining.
+func (p planner) noWorse(next config.Shape, u Usage) bool {
+	compared := false
+	for _, m := range p.members() {
+		for _, shape := range m.Running {
+			key, found := shape.Find(u.Resource, u.Key)
+			if found && p.verdict(p.Self.Name, next, m.Name, slot{u.Resource, key}) != reads {
+				return false
+			}
+			compared = compared || shape.Hash != Unencrypted.Hash
+		}
+	}
+	return compared && len(p.Strangers) == 0
 }
 
 // established returns the names of the keys that a class is already stored or written under.
@@ -165,7 +191,7 @@ func describeUsage(rows []Usage) string {
 	}
 	parts := make([]string, len(keys))
 	for i, key := range keys {
-		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), Abridge(resources[key]), key)
+		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), Abridge(resources[key]), label(key))
 	}
 	return strings.Join(parts, "; ")
 }

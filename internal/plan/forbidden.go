@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // forbidden says why no step may be taken towards the source, if there is a reason.
@@ -23,23 +25,26 @@ func (p planner) forbidden() *status.Cause {
 // name their key, and would be handed to the wrong one.
 func (p planner) reusedName() *status.Cause {
 	source := p.Source.Shape()
-	known := slices.Clone(p.Archived)
+	var held []config.Shape
 	for _, f := range p.held() {
-		known = append(known, f.Shape())
+		held = append(held, f.Shape())
 	}
+	known := slices.Concat(held, p.Archived)
 	for _, class := range config.Patterns(append(known, source)...) {
 		for _, key := range source.Keys(class) {
 			hasName := func(s config.Shape) bool { _, found := s.Find(class, key); return found }
 			hasKey := func(s config.Shape) bool { return s.Reads(class, key) }
-			if key.Provider.IsKMS() || !slices.ContainsFunc(known, hasName) || slices.ContainsFunc(known, hasKey) {
+			// The archive may have both secrets, after someone else's edit. That
+			// does not free the name while the other secret is in use.
+			which, cost, among := "an archived", "backups made under that name would become unreadable", known
+			if slices.ContainsFunc(held, hasName) {
+				which, cost, among = "the published", "the objects stored under it would become unreadable", held
+			}
+			if key.Provider.IsKMS() || !slices.ContainsFunc(among, hasName) || slices.ContainsFunc(among, hasKey) {
 				continue
 			}
-			which, cost := "an archived", "backups made under that name would become unreadable"
-			if p.Published != nil && hasName(p.Published.Shape()) {
-				which, cost = "the published", "the objects stored under it would become unreadable"
-			}
 			return status.Refused.Because(status.KeyNameReused, "key %q (%s, %s) has a different secret than %s key of that name; %s",
-				key.Name, key.Provider, class, which, cost).
+				key.Name, key.Provider, text.Safe(class), which, cost).
 				WithHint(`give the new secret a new name, or run "keyturn rotate"`)
 		}
 	}
@@ -50,7 +55,10 @@ func (p planner) reusedName() *status.Cause {
 func (p planner) exposed() []string {
 	var classes []string
 	for _, class := range p.classes {
-		if p.Source.Shape().WriteKey(class) == config.Plaintext && p.encrypted(class) {
+		// An adopted file may list "secret" or "deployments", which protects nothing.
+		_, group := resource.Split(class)
+		misspelt := group == "" && !config.IsWildcard(class) && !resource.IsBuiltin(class)
+		if !misspelt && p.Source.Shape().WriteKey(class) == config.Plaintext && p.encrypted(class) {
 			classes = append(classes, class)
 		}
 	}

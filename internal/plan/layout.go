@@ -26,16 +26,19 @@ func (p planner) heldLayout() layout {
 		for _, f := range p.held() {
 			for _, key := range f.Shape().Keys(class) {
 				// A file has room for one endpoint per KMS name.
-				keys = appendNew(keys, withEndpointOf(p.Published, key))
+				keys = appendNew(keys, withEndpointOf(key, p.held()...))
 			}
 		}
 		return keys
 	})
 }
 
-// withEndpointOf returns f's provider of the same name as a KMS key, or else key.
-func withEndpointOf(f *config.File, key config.Key) config.Key {
-	if f != nil && key.Provider.IsKMS() {
+// withEndpointOf returns the files' first provider of the same name as a KMS key, or else key.
+func withEndpointOf(key config.Key, files ...*config.File) config.Key {
+	if !key.Provider.IsKMS() {
+		return key
+	}
+	for _, f := range files {
 		for _, e := range f.KMSEntries() {
 			if e.Key.Named() == key.Named() {
 				return e.Key
@@ -55,6 +58,15 @@ func (p planner) serves(have, want config.Shape) bool {
 
 // alike reports whether two configs differ at most in the order of their readers.
 func (p planner) alike(a, b config.Shape) bool { return p.serves(a, b) && p.serves(b, a) }
+
+// sameRole is alike for the keys of one class.
+func sameRole(a, b []config.Key) bool {
+	return a[0] == b[0] && within(a, b) && within(b, a)
+}
+
+func within(some, all []config.Key) bool {
+	return !slices.ContainsFunc(some, func(key config.Key) bool { return !slices.Contains(all, key) })
+}
 
 // led returns keys with first at the front.
 func led(first config.Key, keys []config.Key) []config.Key {

@@ -39,7 +39,7 @@ func (p planner) next() Decision {
 	moved := p.layoutOf(func(class string) []config.Key {
 		var keys []config.Key
 		for _, key := range held[class] {
-			keys = append(keys, withEndpointOf(p.Source, key))
+			keys = append(keys, withEndpointOf(key, p.Source))
 		}
 		return keys
 	})
@@ -49,13 +49,18 @@ func (p planner) next() Decision {
 
 	staged := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(held[class]), source.Keys(class)...) })
 	promoted := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(source.Keys(class)), held[class]...) })
-	switch {
-	case p.serves(published, promoted.shape()):
+	if p.serves(published, promoted.shape()) {
 		return p.retire(held)
+	}
+	// There is no use in staging a key that could never be promoted.
+	promotion, cause := p.express(promoted)
+	switch {
+	case cause != nil:
+		return p.mendOr(held, wait(cause))
 	case p.serves(published, staged.shape()):
-		return p.try(promoted)
+		return p.propose(promotion)
 	case p.alone():
-		if d := p.try(promoted); d.Step != nil {
+		if d := p.propose(promotion); d.Step != nil {
 			return d
 		}
 	}
@@ -144,13 +149,13 @@ func (p planner) confirmable(step *Step) Decision {
 	if p.Published == nil || p.Self.Index(step.File.Hash()) < 0 {
 		return Decision{Step: step}
 	}
-	if !p.ambiguous() && p.alike(p.Published.Shape(), step.File.Shape()) {
-		return wait(status.Converging.Because(status.NotLive, "the API server has yet to load a marked copy of the source"))
-	}
 	for n := 1; ; n++ {
 		f, err := step.File.Unique(n)
 		if err != nil {
 			return wait(status.Waiting.Because(status.NoSafeStep, "cannot make a marked copy of the next config: %v", err))
+		}
+		if f.Hash() == p.Published.Hash() && !p.ambiguous() {
+			return wait(status.Converging.Because(status.NotLive, "the API server has yet to load a marked copy of the source"))
 		}
 		if p.Self.Index(f.Hash()) < 0 {
 			step.File = f

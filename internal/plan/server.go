@@ -56,12 +56,12 @@ func SameWriteKeys(a, b config.Shape) bool {
 // SameKeys reports whether two machines' configs read and write alike. Each
 // machine may have its own endpoint for a KMS.
 func SameKeys(a, b config.Shape) bool {
-	within := func(a, b config.Shape, class string) bool {
+	subset := func(a, b config.Shape, class string) bool {
 		return !slices.ContainsFunc(a.Keys(class), func(key config.Key) bool {
 			return !slices.ContainsFunc(b.Keys(class), func(other config.Key) bool { return portable(key) == portable(other) })
 		})
 	}
-	return sameWriters(a, b) && everyClass(a, b, func(class string) bool { return within(a, b, class) && within(b, a, class) })
+	return sameWriters(a, b) && everyClass(a, b, func(class string) bool { return subset(a, b, class) && subset(b, a, class) })
 }
 
 func sameWriters(a, b config.Shape) bool {

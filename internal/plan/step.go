@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,8 @@ type Changes struct {
 	Added    []string `json:"added"`
 	Promoted []string `json:"promoted"`
 	Dropped  []string `json:"dropped"`
+	// Moved are KMS providers with a new endpoint. They are in no other list for that.
+	Moved []string `json:"moved"`
 	// Summary says the same in a line.
 	Summary string `json:"-"`
 }
@@ -39,7 +42,7 @@ func Compare(from, to config.Shape) Changes {
 			promoted = append(promoted, slot{class, key})
 		}
 	}
-	return changes(added, promoted, dropped)
+	return changes(from, added, promoted, dropped)
 }
 
 // lacking returns those of keys that shape does not read.
@@ -54,45 +57,51 @@ func lacking(shape config.Shape, class string, keys []config.Key) []slot {
 }
 
 func (p planner) step(f *config.File) *Step {
-	next := f.Shape()
+	next, promoted, dropped := f.Shape(), p.promoted(f.Shape()), p.dropped(f.Shape())
+	step := &Step{File: f, Kind: status.PublishStep, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
 	var added []slot
-	for _, class := range p.classes {
-		for _, key := range next.Keys(class) {
-			if p.Published == nil || !p.Published.Shape().Reads(class, key) {
+	if p.Published == nil {
+		for _, class := range p.classes {
+			for _, key := range next.Rules[class] {
 				added = append(added, slot{class, key})
 			}
 		}
+		// Say nothing of the resources that have no rule of their own.
+		step.Changes = changes(config.Shape{}, added, slices.DeleteFunc(promoted, func(s slot) bool { return next.Rules[s.class] == nil }), nil)
+		return step
 	}
-	promoted, dropped := p.promoted(next), p.dropped(next)
-	step := &Step{File: f, Kind: status.PublishStep, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
-	switch {
-	case p.Published == nil:
-		// Say nothing of the resources that no rule covers.
-		unlisted := func(s slot) bool { _, listed := config.Match(next.Rules, s.class); return !listed }
-		added, promoted = slices.DeleteFunc(added, unlisted), slices.DeleteFunc(promoted, unlisted)
-	case len(dropped) > 0:
+	for _, class := range p.classes {
+		added = append(added, lacking(p.Published.Shape(), class, next.Keys(class))...)
+	}
+	switch step.Changes = changes(p.Published.Shape(), added, promoted, dropped); {
+	case len(step.Dropped) > 0:
 		step.Kind = status.RetireStep
-	case len(promoted) > 0:
+	case len(step.Promoted) > 0:
 		step.Kind = status.PromoteStep
-	case len(added) > 0:
+	case len(step.Added) > 0:
 		step.Kind = status.StageStep
 	}
-	step.Changes = changes(added, promoted, dropped)
 	return step
 }
 
-func changes(added, promoted, dropped []slot) Changes {
-	c := Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped)}
+func changes(from config.Shape, added, promoted, dropped []slot) Changes {
+	namesake := func(s slot, among []slot) bool {
+		return s.key.Provider.IsKMS() && slices.ContainsFunc(among, func(o slot) bool { return o.class == s.class && o.key.Named() == s.key.Named() })
+	}
+	moved := slices.DeleteFunc(slices.Clone(added), func(s slot) bool { return !namesake(s, dropped) })
+	isMoved := func(s slot) bool { return namesake(s, moved) }
+	added, dropped = slices.DeleteFunc(added, isMoved), slices.DeleteFunc(dropped, isMoved)
+	promoted = slices.DeleteFunc(promoted, func(s slot) bool { return namesake(s, []slot{{s.class, from.WriteKey(s.class)}}) })
+
+	c := Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped), Moved: names(moved)}
 	var parts []string
 	readers := slices.DeleteFunc(added, func(s slot) bool { return slices.Contains(promoted, s) })
-	for i, slots := range [][]slot{promoted, readers, dropped} {
+	for i, slots := range [][]slot{promoted, readers, dropped, moved} {
 		if len(slots) > 0 {
-			parts = append(parts, []string{"write ", "read ", "drop "}[i]+describe(slots))
+			parts = append(parts, []string{"write ", "read ", "drop ", "use the new endpoint of "}[i]+describe(slots))
 		}
 	}
-	if c.Summary = strings.Join(parts, "; "); c.Summary == "" {
-		c.Summary = "the same keys, in a new file"
-	}
+	c.Summary = cmp.Or(strings.Join(parts, "; "), "the same keys, in a new file")
 	return c
 }
 
@@ -102,35 +111,4 @@ func names(slots []slot) []string {
 		list = appendNew(list, s.key.String())
 	}
 	return list
-}
-
-// Preview returns the steps that lead from the published file to the source,
-// supposing that everything they wait for comes about. It stops short at a
-// refusal. With rewrite false, it lists a rewrite only before a key is dropped.
-func Preview(in Input, rewrite bool) []status.Step {
-	rewriteStep := status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key"}
-	var steps []status.Step
-	several := len(in.Peers)+len(in.Strangers) > 0
-	in = Input{
-		Source: in.Source, Published: in.Published, Displaced: in.Displaced, Archived: in.Archived,
-		Self: Member{Name: in.Self.Name}, Trials: in.Trials, Offline: true, Approved: status.Allowances,
-	}
-	if several {
-		in.Peers = []Member{{Name: in.Self.Name + "'s peer"}} // runs nothing, so it holds up nothing
-	}
-	for range 8 {
-		step := Next(in).Step
-		if step == nil {
-			break
-		}
-		if step.Kind == status.RetireStep && len(step.Added) == 0 {
-			steps, rewrite = append(steps, rewriteStep), false
-		}
-		steps = append(steps, status.Step{Kind: step.Kind, Summary: step.Summary})
-		in.Published, in.Displaced = step.File, nil
-	}
-	if rewrite {
-		steps = append(steps, rewriteStep)
-	}
-	return steps
 }
