@@ -51,8 +51,7 @@ func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
 	flags := cmd.Flags()
 	flags.StringSliceVar(&opts.Ignore, "ignore-preflight-errors", nil, `checks whose failure does not count, by name, or "all"`)
 	flags.StringVar(&opts.Namespace, "canary-namespace", preflight.DefaultNamespace, "where to create the canaries")
-	flags.BoolVar(&opts.Job, "canary-job", false, "also run a Job to completion")
-	flags.StringVar(&opts.JobImage, "canary-job-image", preflight.DefaultJobImage, `the Job's image, which is run with the argument "-v"`)
+	flags.StringVar(&opts.JobImage, "canary-job-image", "", `also run a Job to completion, with this image (such as the cluster's pause image) and the argument "-v"`)
 	flags.DurationVar(&opts.JobTimeout, "canary-job-timeout", preflight.DefaultJobTimeout, "how long the Job may take")
 	return opts
 }

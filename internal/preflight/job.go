@@ -15,7 +15,7 @@ const jobPoll = 500 * time.Millisecond
 // checkCanaryJob shows that the controllers, the scheduler and a kubelet work.
 func (s *subject) checkCanaryJob(ctx context.Context) (string, error) {
 	switch {
-	case !s.Job:
+	case s.JobImage == "":
 		return "", notApplicable("not asked for; see --canary-job")
 	case s.API == nil:
 		return "", errNoAPI
@@ -23,7 +23,7 @@ func (s *subject) checkCanaryJob(ctx context.Context) (string, error) {
 		return "", errDryRun
 	}
 	timeout := cmp.Or(s.JobTimeout, DefaultJobTimeout)
-	job := &batchv1.Job{ObjectMeta: s.canaryMeta(), Spec: jobSpec(cmp.Or(s.JobImage, DefaultJobImage), timeout)}
+	job := &batchv1.Job{ObjectMeta: s.canaryMeta(), Spec: jobSpec(s.JobImage, timeout)}
 	name := job.Namespace + "/" + job.Name
 	err := s.withCanary(ctx, "/apis/batch/v1", "jobs", job, func(path string) error {
 		waiting, cancel := context.WithTimeout(ctx, timeout)

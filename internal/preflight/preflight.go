@@ -23,7 +23,6 @@ import (
 // Defaults for Options.
 const (
 	DefaultNamespace  = "kube-system"
-	DefaultJobImage   = "registry.k8s.io/pause:3.10"
 	DefaultJobTimeout = 2 * time.Minute
 )
 
@@ -46,9 +45,9 @@ type Options struct {
 	DryRun bool
 	// Namespace is for the canaries. Empty means DefaultNamespace.
 	Namespace string
-	// Job asks for a canary Job, which runs JobImage with the argument "-v".
-	// The zero JobImage and JobTimeout mean their defaults.
-	Job        bool
+	// JobImage, if set, asks for a canary Job that runs it with the argument
+	// "-v". There is no default, as only the operator knows what the Nodes can
+	// pull. The zero JobTimeout means its default.
 	JobImage   string
 	JobTimeout time.Duration
 }

@@ -107,7 +107,7 @@ func TestPreflight(t *testing.T) {
 
 	t.Run("dry run", func(t *testing.T) {
 		opts := h.options(t)
-		opts.DryRun, opts.Job = true, true
+		opts.DryRun, opts.JobImage = true, "pause"
 		expect(t, Run(t.Context(), opts), map[string]string{"CanarySecret": "skipped: dry run", "CanaryJob": "skipped: dry run"})
 	})
 
@@ -211,7 +211,7 @@ func (h *harness) testJob(t *testing.T) {
 	const jobs = "/apis/batch/v1/namespaces/kube-system/jobs"
 	run := func(timeout time.Duration, play func(path string, interrupt func())) Report {
 		opts := h.options(t)
-		opts.Job, opts.JobTimeout = true, timeout
+		opts.JobImage, opts.JobTimeout = "pause", timeout
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		done := make(chan Report, 1)

@@ -1,0 +1,55 @@
+TOOLS := $(or $(KEYTURN_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keyturn)/bin
+FUZZTIME ?= 2m
+
+.PHONY: build run demo tools test lint soak bench fuzz dist test-dist docs clean
+
+build: ## bin/keyturn
+	go build -o bin/ ./cmd/keyturn
+
+run: build ## the daemon, on a throwaway config with the development KMS plugin
+	go build -o bin/ ./examples/kms-plugin
+	@examples/run.sh bin
+
+demo: build tools ## a destructive edit and a rotation, on a real API server
+	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go run ./test/demo
+
+tools: ## the servers that the tests run
+	test/fetch-tools.sh
+
+# Most of the end-to-end tests' time goes on waiting, so more run at once than
+# there are cores. The simulation has one thread for each schedule, and runs its
+# full count without the race detector.
+test: tools ## everything, with -race
+	go build -race -o bin/race/ ./cmd/keyturn
+	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -parallel 5 -timeout 30m ./...
+	go test ./test/simulation
+
+lint: ## gofmt, go vet and golangci-lint, on the tests too
+	test/fetch-tools.sh golangci-lint
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not gofmt-clean: $$unformatted"; exit 1; }
+	go build ./...
+	go vet -tags soak,dist ./...
+	$(TOOLS)/golangci-lint run
+
+soak: build tools ## the slow HA scenarios, then a campaign of faults (KEYTURN_SOAK_DURATION, KEYTURN_SOAK_SEED)
+	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -count 1 -timeout 0 -v ./test/ha ./test/soak
+
+bench: build tools ## each figure of docs/performance.md, beside its baseline
+	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./reloader ./test/bench
+
+fuzz: ## each parser, for FUZZTIME
+	@set -e; grep -r '^func Fuzz' --include='*_test.go' . | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|\1 \2|' | while read -r dir name; do \
+		echo "$$dir $$name"; go test "$$dir" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x; \
+	done
+
+dist: ## binaries, packages, an image and checksums, in dist/
+	go run ./internal/dist
+
+test-dist: dist ## runs the binary out of each artifact
+	go test -tags dist -count 1 -timeout 30m ./test/dist
+
+docs: ## docs/commands.md, from the commands themselves
+	go test ./cmd/keyturn -run TestCommandReference -update
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/cobra"
+)
+
+var update = flag.Bool("update", false, "rewrite docs/commands.md")
+
+func read(t *testing.T, pattern string) string {
+	t.Helper()
+	paths, _ := filepath.Glob(filepath.Join("..", "..", pattern))
+	var all strings.Builder
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !strings.HasSuffix(path, "_test.go") {
+			all.Write(data)
+		}
+	}
+	return all.String()
+}
+
+func TestCommandReference(t *testing.T) {
+	var page strings.Builder
+	page.WriteString("# Commands\n\n`make docs` writes this page from the commands' own help.\n")
+	var describe func(*cobra.Command)
+	describe = func(cmd *cobra.Command) {
+		about := cmd.Long
+		if about == "" {
+			about = cmd.Short + "."
+		}
+		parts := []string{cmd.UseLine(), about, cmd.Example, cmd.LocalFlags().FlagUsagesWrapped(120)}
+		body := regexp.MustCompile(`\n{3,}`).ReplaceAllString(strings.Join(parts, "\n\n"), "\n\n")
+		fmt.Fprintf(&page, "\n## %s\n\n```\n%s\n```\n", cmd.CommandPath(), strings.TrimSpace(body))
+		for _, sub := range cmd.Commands() {
+			describe(sub)
+		}
+	}
+	describe(newRootCommand())
+	page.WriteString("\n## keyturn completion\n\n`keyturn completion bash|zsh|fish|powershell` prints a completion script.\n")
+	if *update {
+		if err := os.WriteFile("../../docs/commands.md", []byte(page.String()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if diff := cmp.Diff(read(t, "docs/commands.md"), page.String()); diff != "" {
+		t.Errorf("docs/commands.md is out of date; run \"make docs\":\n%s", diff)
+	}
+}
+
+func TestReferenceIsComplete(t *testing.T) {
+	reference := read(t, "docs/reference.md")
+	for _, c := range []struct{ files, pattern, prefix string }{
+		{"internal/status/reason.go", `Reason = "(\w+)"`, ""},
+		{"internal/status/status.go", `json:"(\w+)`, ""},
+		{"internal/daemon/metrics.go", `(?:gauge\(|CounterValue, )"(\w+)"`, "keyturn_"},
+		{"reloader/*.go", `"(keyturn_\w+)"`, ""},
+		{"internal/hooks/*.go", `"(keyturn_\w+)"`, ""},
+	} {
+		matches := regexp.MustCompile(c.pattern).FindAllStringSubmatch(read(t, c.files), -1)
+		if len(matches) == 0 {
+			t.Errorf("found no names in %s", c.files)
+		}
+		for _, match := range matches {
+			if name := c.prefix + match[1]; !strings.Contains(reference, "`"+name+"`") {
+				t.Errorf("docs/reference.md does not explain %s", name)
+			}
+		}
+	}
+}
