@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/manifest"
 	"github.com/keyturn-project/keyturn/internal/progress"
+	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -39,7 +40,11 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 	current := flags.String("current", "", "the config that the API server has now (default: the manifest's)")
 	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
 	flags.StringVar(&opts.Member, "member-name", "", "the member that the file is for (default: the host name, or the only member)")
+	flags.DurationVar(&opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if opts.Timeout <= 0 {
+			return usage(errors.New("--etcd-timeout must be positive"))
+		}
 		c, err := cluster.open()
 		if err != nil {
 			return err

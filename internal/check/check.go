@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
@@ -27,6 +28,8 @@ type Options struct {
 	// Member names this machine in the ledger. If it is empty, that is the
 	// member named Hostname, or else the only one.
 	Member, Hostname string
+	// Timeout bounds each request of a scan; 0 means scan.DefaultTimeout.
+	Timeout time.Duration
 	// Progress, if set, is told how far a scan has come.
 	Progress func(done, total int64)
 }

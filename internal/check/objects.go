@@ -34,7 +34,7 @@ func (c *checker) readObjects(ctx context.Context) {
 	}
 	unreadable, crds := map[string]row{}, []string{}
 	result, err := scan.Run(ctx, scan.Etcd(c.Etcd), scan.Options{
-		Config: c.file, Known: known, Progress: c.Progress,
+		Config: c.file, Known: known, Progress: c.Progress, Timeout: c.Timeout,
 		Visit: func(o scan.Object) error {
 			if o.Err != nil {
 				unreadable[o.Path] = row{o.Resource, o.Key}
@@ -78,6 +78,7 @@ func (c *checker) withoutLostAlready(ctx context.Context, unreadable map[string]
 	var already []string
 	_, err := scan.Run(ctx, scan.Etcd(c.Etcd), scan.Options{
 		Config: c.Current, Known: []config.Shape{c.file.Shape()}, Resources: func(name string) bool { return resources[name] },
+		Timeout: c.Timeout,
 		Visit: func(o scan.Object) error {
 			if _, ok := unreadable[o.Path]; ok && o.Err != nil {
 				delete(unreadable, o.Path)

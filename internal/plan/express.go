@@ -28,12 +28,31 @@ func (p planner) express(want layout) (*config.File, *status.Cause) {
 		func() []group { return p.layered(p.pooled(want, false)) },
 		func() []group { return p.layered(p.pooled(want, true)) },
 	} {
-		f, err := config.Render(p.blocks(groups()))
-		if err == nil && p.serves(f.Shape(), want.shape()) && !p.confuses(f.Shape(), want) {
+		blocks := p.blocks(groups())
+		if shape := config.ShapeOf(blocks); repeatsKMS(blocks) || !p.serves(shape, want.shape()) || p.confuses(shape, want) {
+			continue
+		}
+		if f, err := config.Render(blocks); err == nil {
 			return f, nil
 		}
 	}
 	return nil, p.inexpressibleCause(want)
+}
+
+// repeatsKMS spares upstream's validation, which is slow, its commonest refusal.
+func repeatsKMS(blocks []config.Block) bool {
+	seen := map[string]bool{}
+	for _, b := range blocks {
+		for _, e := range b.Entries {
+			if e.Key.Provider.IsKMS() {
+				if seen[e.Key.Name] {
+					return true
+				}
+				seen[e.Key.Name] = true
+			}
+		}
+	}
+	return false
 }
 
 // confuses reports whether a reader that want lacks shares its name with

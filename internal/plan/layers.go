@@ -81,7 +81,9 @@ func (p planner) layered(want layout) []group {
 			if shareKMS(g.keys, rest) {
 				wildcards[i].classes = append(g.classes, class)
 				rest = slices.DeleteFunc(rest, func(key config.Key) bool { return slices.Contains(g.keys, key) })
-				hasWriter = hasWriter || g.keys[0] == write
+				// With another KMS to read, the name may be needed in an earlier block.
+				elsewhere := slices.ContainsFunc(want[class], func(key config.Key) bool { return key.Provider.IsKMS() && !slices.Contains(g.keys, key) })
+				hasWriter = hasWriter || g.keys[0] == write && !elsewhere
 			}
 		}
 		if !hasWriter {
