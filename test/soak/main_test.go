@@ -1,0 +1,75 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+)
+
+const inNamespace = "KEYTURN_SOAK_IN_NAMESPACE"
+
+// TestMain runs the test again in a mount namespace of its own, so that its
+// mounts are seen by nobody else and end with it.
+func TestMain(m *testing.M) {
+	if os.Getenv(inNamespace) != "" {
+		os.Exit(m.Run())
+	}
+	runtime.LockOSThread() // the child is killed when the thread that started it ends
+	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inNamespace+"=1"), os.Stdout, os.Stderr
+	// With Unshareflags, Go also makes every mount private.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	if os.Geteuid() != 0 {
+		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	if err := cmd.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, "the campaign, in its mount namespace:", err)
+		os.Exit(1)
+	}
+}
+
+func TestCampaign(t *testing.T) {
+	duration, seed := 30*time.Minute, uint64(rand.Uint32())
+	var err error
+	if s := os.Getenv("KEYTURN_SOAK_DURATION"); s != "" {
+		duration, err = time.ParseDuration(s)
+		fx.Must(t, err)
+	}
+	if s := os.Getenv("KEYTURN_SOAK_SEED"); s != "" {
+		seed, err = strconv.ParseUint(s, 10, 64)
+		fx.Must(t, err)
+	}
+	t.Logf("KEYTURN_SOAK_SEED=%d KEYTURN_SOAK_DURATION=%v", seed, duration)
+
+	c := newCampaign(t, seed, duration)
+	defer c.report()
+	for round := uint64(1); time.Now().Before(c.end); round++ {
+		// A generator for each round keeps one round's timing out of the next one's choices.
+		c.rand = rand.New(rand.NewPCG(seed, round))
+		c.disturb(round)
+		c.converge()
+	}
+	c.client.halt()
+	c.client.readBack(c.tend)
+	c.files.bootAll(c.tend)
+
+	for _, m := range c.members {
+		for _, step := range []string{"promoted", "retired"} {
+			if c.counts.get("keys "+step+" on "+m.Name) == 0 {
+				t.Errorf("no key was %s on %s, so the campaign shows nothing", step, m.Name)
+			}
+		}
+	}
+}
