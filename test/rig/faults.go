@@ -3,18 +3,23 @@ package rig
 import (
 	"encoding/base64"
 	"encoding/hex"
+	"os/exec"
+	"syscall"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
 
 // LaunchDaemon starts the daemon without waiting for it, for a machine on which
-// a fault may keep it from ending a pass, or from starting at all.
+// a fault may keep it from ending a pass, or from starting at all. The daemon
+// sees Name as its host name, which takes root, if only in a user namespace.
 func (m *Machine) LaunchDaemon() {
 	m.t.Helper()
 	if m.Daemon != nil {
 		m.said.add(m.Daemon.Output())
 	}
-	m.Daemon = testenv.Start(m.t, testenv.Keyturn(m.t), m.RunArgs()...)
+	cmd := exec.Command("sh", append([]string{"-c", `hostname "$0" && exec "$@"`, m.Name, testenv.Keyturn(m.t)}, m.RunArgs()...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUTS}
+	m.Daemon = testenv.StartCommand(m.t, cmd)
 }
 
 // Conceal notes the secrets of a config that did not come through Deliver.

@@ -41,12 +41,15 @@ func startClient(c *campaign, seed uint64) *client {
 	var wg sync.WaitGroup
 	cl := &client{c: c, values: map[object][]string{}, halt: func() { cancel(); wg.Wait() }}
 	c.t.Cleanup(cl.halt)
+	for n := range 100 { // enough for a fault to catch a rewrite midway
+		cl.write(c.members[0], object{"secrets", fmt.Sprint("first-", n)}, fmt.Sprint("first-", n))
+	}
 	random := rand.New(rand.NewPCG(^seed, 0))
 	wg.Go(func() {
 		for n := 0; ctx.Err() == nil; n++ {
 			// Cold objects are written once, so only a rewrite moves them. Hot ones race it.
 			o := object{[]string{"secrets", "secrets", "configmaps"}[random.IntN(3)], fmt.Sprint("hot-", random.IntN(8))}
-			if n%8 == 0 {
+			if n%6 == 0 {
 				o.name = fmt.Sprint("cold-", n)
 			}
 			cl.write(c.members[random.IntN(len(c.members))], o, fmt.Sprint("value-", n))

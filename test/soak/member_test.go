@@ -47,7 +47,7 @@ type member struct {
 
 func newMember(c *campaign, name, version string) *member {
 	m := &member{Machine: rig.NewMachine(c.t, name), c: c, version: version}
-	m.Flags = []string{"--auto-rewrite", drain, "--scan-interval=1m"}
+	m.Flags = []string{"--auto-rewrite", "--rewrite-qps=40", drain, "--scan-interval=1m"}
 	m.WithAPIServer(testenv.APIServerOptions{Etcd: c.etcd, Version: version, Hostname: name, Flags: []string{requestTimeout, kmsV1}})
 	mountSmallDisk(c.t, m.StateDir)
 	mountSmallDisk(c.t, filepath.Dir(m.Published))
