@@ -148,10 +148,14 @@ func (w *world) finish(source *config.File) {
 		mustReach = mustReach && !w.clashes(m, source) && reachable(m.published, source, len(w.all) > 1)
 	}
 	var waits []*status.Cause
-	for round, idle := 0, 0; round < 12 && idle < 3; round, idle = round+1, idle+1 {
+	for round, idle := 0, 0; round < 20 && idle < 4; round, idle = round+1, idle+1 {
 		waits = nil
 		for _, m := range w.all {
-			d := w.pass(m, -1)
+			// The rewrite comes after the pass, so each key is first found in use.
+			d := w.pass(m, scanFails)
+			if d.Wait != nil && d.Wait.Reason == status.NoEvidence {
+				d = w.pass(m, noFault)
+			}
 			if d.Step != nil || d.Wait != nil {
 				waits = append(waits, d.Wait)
 			}
@@ -160,9 +164,9 @@ func (w *world) finish(source *config.File) {
 				w.writeSome(m)
 			}
 			w.verify()
+			w.rewrite(m)
 			w.confirm(m)
 			m.Draining = nil
-			w.rewrite(m)
 			w.verify()
 		}
 	}
@@ -201,15 +205,22 @@ func (w *world) clashes(m *machine, source *config.File) bool {
 	})
 }
 
-// pass makes one decision. Fault 0 is an etcd that is down, and fault 1 a failed scan.
+// What may go wrong in a pass. Any higher number is also no fault.
+const (
+	etcdDown = iota
+	scanFails
+	noFault
+)
+
+// pass makes one decision, and publishes its step.
 func (w *world) pass(m *machine, fault int) plan.Decision {
 	in := m.input(w.all)
-	if in.Trials = trials(w.all, w.try); fault == 0 {
+	if in.Trials = trials(w.all, w.try); fault == etcdDown {
 		in.Peers, in.Trials, in.Frozen = nil, nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
 	}
 	d := plan.Next(in)
 	if d.Ask != nil {
-		if in.Stored = w.scan(*d.Ask); fault == 1 {
+		if in.Stored = w.scan(*d.Ask); fault == scanFails {
 			in.Stored = &plan.Stored{Question: *d.Ask, Failure: "cut short"}
 		}
 		if d = plan.Next(in); d.Ask != nil {
