@@ -1,0 +1,41 @@
+// Package simulation tests the protocol between members by running the real
+// gate, planner, tracker and ledger logic on simulated machines, disks, API
+// servers and etcd, with a simulated clock. A seed decides everything, so
+//
+//	go test ./test/simulation -run Schedules -seed N
+//
+// replays a failure and prints its trace. Each daemon is a coroutine that can be
+// held up or killed at every call it makes to the world.
+//
+// A schedule is a stretch of edits and faults, and then calm. After every event
+// an oracle, which knows the real secrets and shares no code with the planner,
+// checks that every running API server and every published file can read all
+// that is stored, in flight, or being written by any server. In the calm the
+// cluster has to reach one source within a bounded time.
+//
+// # What is assumed
+//
+//   - A write lands within the drain, and a member is removed only after that.
+//   - A server with no hash metric polls every minute, and takes at most 30 s to
+//     load a file. One with the metric may take any time.
+//   - Once there is a published file, the server starts from it.
+//   - A server with no daemon has a Lease before anyone plans a step.
+//   - A KMS plugin may be out, but keeps its key.
+//
+// # What is outside the invariant
+//
+// No protocol keeps every object readable through these:
+//
+//   - a restore of etcd that brings back objects under a key since retired;
+//   - a restore that some member cannot notice, because it has seen nothing
+//     newer than the backup or has lost its state;
+//   - an edit of the published file, by someone else, that changes its keys.
+//
+// They are simulated all the same. From such a fault on, the oracle checks only
+// that every stored key is still in some machine's archive or published file,
+// and the cluster must still converge. After an edit that drops readers, the
+// daemon must also have put them back by the time it first goes idle.
+//
+// Not simulated: edits of the published file in the instant before keyturn
+// replaces it, power cuts that undo a rename, hooks, and daemons without etcd.
+package simulation
