@@ -36,8 +36,11 @@ func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 		t.quietSince = now
 	}
 	reloads, _, restarted := t.Before.since(o)
+	// Ages are compared, and not times: if the clock has been set, that has moved
+	// the server's start, while the publish's age comes from the monotonic clock.
+	startedSince := now.Sub(o.Started) < now.Sub(t.PublishedAt)
 	switch {
-	case t.seenDown, restarted && o.Started.After(t.PublishedAt), len(t.Running) == 1:
+	case t.seenDown, restarted && startedSince, len(t.Running) == 1:
 		t.confirm(status.ByRestart)
 	case t.Origin == Sole && reloads > 0:
 		t.confirm(status.ByReload)

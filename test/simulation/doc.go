@@ -18,6 +18,7 @@
 //   - A write lands within the drain, and a member is removed only after that.
 //   - A server with no hash metric polls every minute, and takes at most 30 s to
 //     load a file. One with the metric may take any time.
+//   - A server that is down when keyturn first looks has no write in flight.
 //   - Once there is a published file, the server starts from it.
 //   - A server with no daemon has a Lease before anyone plans a step.
 //   - A KMS plugin may be out, but keeps its key.
@@ -34,7 +35,7 @@
 // They are simulated all the same. From such a fault on, the oracle checks only
 // that every stored key is still in some machine's archive or published file,
 // and the cluster must still converge. After an edit that drops readers, the
-// daemon must also have put them back by the time it first goes idle.
+// daemon must also put them back in its next pass, or be converging on that.
 //
 // Not simulated: edits of the published file in the instant before keyturn
 // replaces it, power cuts that undo a rename, hooks, and daemons without etcd.

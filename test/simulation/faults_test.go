@@ -94,7 +94,7 @@ func (m *machine) restartServer() {
 
 // stepClock is a correction of the host's clock, which moves a process's reported start.
 func (m *machine) stepClock() {
-	m.server.started = m.server.started.Add(-2 * time.Second)
+	m.server.started = m.server.started.Add(-time.Hour)
 	m.logf("API server's start time moves")
 }
 
@@ -195,7 +195,9 @@ func (m *machine) tamper() {
 // overwrite replaces the published file by one with other keys, and sees that the old readers come back.
 func (m *machine) overwrite() {
 	had, f := m.disk.valid, m.operator.latest()
-	if m.disk.record.Pending != nil || m.disk.failing || m.kmsOut || m.source == nil || had.kms || len(m.operator.pool) > len(statics) || m.etcd.out {
+	// With other trouble about, the mend may rightly have to wait for a person.
+	troubled := m.disk.record.Pending != nil || m.disk.failing || m.etcd.out || m.source == nil || m.awaitsJoin()
+	if troubled || !slices.Equal(m.operator.pool, statics) {
 		return
 	}
 	m.excuse("foreign edit")

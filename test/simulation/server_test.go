@@ -15,8 +15,10 @@ type server struct {
 	// runs is nil while it is down, and loading is set during a reload.
 	runs, loading *behaviour
 	// due is when the reload ends, or else the next poll.
-	due               time.Time
-	started, stopped  time.Time
+	due             time.Time
+	booted, stopped time.Time
+	// started is the start that it reports.
+	started           time.Time
 	reloads, failures int64
 	// legacy servers have yet to be told of the published file.
 	legacy         bool
@@ -26,7 +28,7 @@ type server struct {
 // start starts a server that is down, if it has a file that it can start from.
 func (s *server) start() {
 	switch {
-	case s.runs != nil:
+	case s.runs != nil, s.now.Before(s.booted.Add(3 * time.Second)):
 		return
 	case s.disk.valid != nil && !s.rejects:
 		s.runs, s.legacy = s.disk.valid, false
@@ -35,17 +37,21 @@ func (s *server) start() {
 	default:
 		return
 	}
-	s.started, s.reloads, s.failures = s.now.Add(-s.upTo(time.Second)), 0, 0
+	s.booted, s.started, s.reloads, s.failures = s.now, s.now.Add(-s.upTo(time.Second)), 0, 0
 	s.due, s.etcd.used = s.now.Add(s.upTo(time.Minute)+1), true
 	s.logf("API server starts with %v", brief{s.runs.file})
 }
 
 func (s *server) stop() {
-	if s.runs != nil {
-		s.write()
-		s.runs, s.loading, s.stopped = nil, nil, s.now
-		s.logf("API server stops")
+	if s.runs == nil {
+		return
 	}
+	s.write()
+	if s.disk.written == 0 && len(s.disk.record.Live.Running) == 0 {
+		s.land(func(w write) bool { return w.from == s }) // keyturn has never seen it, and cannot wait for it
+	}
+	s.runs, s.loading, s.stopped = nil, nil, s.now
+	s.logf("API server stops")
 }
 
 // write begins a write, which more often than in life takes all the time it may.
@@ -53,11 +59,11 @@ func (s *server) write() {
 	if s.runs == nil {
 		return
 	}
-	r, delay := s.rand.IntN(2*len(resources))%(len(resources)+1)%len(resources), drain
+	r, delay := pick(s.world, []int{0, 0, 1, 2}), drain
 	if s.chance(50) {
 		delay = s.upTo(drain) + 1
 	}
-	s.inFlight = append(s.inFlight, write{r, s.rand.IntN(2), s.runs.writes[r], s.now.Add(delay)})
+	s.inFlight = append(s.inFlight, write{s, r, s.rand.IntN(2), s.runs.writes[r], s.now.Add(delay)})
 }
 
 // tick ends the reload in progress, or polls the file.

@@ -59,6 +59,7 @@ type machine struct {
 
 // write is an object on its way to etcd.
 type write struct {
+	from             *server
 	resource, object int
 	key              keys
 	lands            time.Time
@@ -101,6 +102,18 @@ func (w *world) addMachine() *machine {
 	return m
 }
 
+// land stores the writes in flight that are due.
+func (w *world) land(due func(write) bool) {
+	w.inFlight = slices.DeleteFunc(w.inFlight, func(write write) bool {
+		if !due(write) {
+			return false
+		}
+		w.etcd.objects[write.resource][write.object] = write.key
+		w.logf("a write of %s lands under %v", resources[write.resource], write.key)
+		return true
+	})
+}
+
 // advance moves the clock, through all that falls due on the way.
 func (w *world) advance(d time.Duration) {
 	for end := w.now.Add(d); w.now.Before(end); {
@@ -116,14 +129,7 @@ func (w *world) advance(d time.Duration) {
 			}
 		}
 		w.now = next
-		w.inFlight = slices.DeleteFunc(w.inFlight, func(write write) bool {
-			if write.lands.After(w.now) {
-				return false
-			}
-			w.etcd.objects[write.resource][write.object] = write.key
-			w.logf("a write of %s lands under %v", resources[write.resource], write.key)
-			return true
-		})
+		w.land(func(write write) bool { return !write.lands.After(w.now) })
 		for _, m := range w.machines {
 			if m.server.runs != nil && !m.server.due.After(w.now) {
 				m.server.tick()
