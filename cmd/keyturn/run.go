@@ -25,7 +25,7 @@ step is proved against etcd and confirmed on this machine's API server. Without
 them keyturn assumes one API server, and dropping a key takes an approval.
 
 SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`,
-		Example: "  keyturn run --config /etc/keyturn/encryption.yaml --publish /etc/kubernetes/keyturn/live.yaml \\\n" +
+		Example: "  keyturn run --config source/encryption.yaml --publish live/encryption.yaml \\\n" +
 			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml --kubeconfig /etc/kubernetes/admin.conf",
 		Args: cobra.NoArgs,
 	}
