@@ -48,11 +48,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer d.dir.Close()
-	if err := d.wire(ctx); err != nil {
-		return err
-	}
 	published, err := watch.New(d.dir.PublishedPath())
 	if err != nil {
+		return err
+	}
+	if err := d.wire(ctx, &disk{Dir: d.dir, ctx: ctx, file: published}); err != nil {
 		return err
 	}
 	private, err := control.Listen(ctx, cfg.StateDir)
@@ -82,11 +82,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	return d.reloader.Run(ctx)
 }
 
-func (d *daemon) wire(ctx context.Context) (err error) {
+func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	d.rewriter.wake, d.auditor.wake, d.notifier.events = newSignal(), newSignal(), make(chan hooks.Event, 64)
 	hostname, _ := os.Hostname() // then the server's own word names its Lease
 	cfg := gate.Config{
-		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: d.dir,
+		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk,
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: time.Now,
 		OnPublish: d.notifier.add,
 		OnView:    func() { d.rewriter.wake.send(); d.auditor.wake.send() },

@@ -155,7 +155,9 @@ func readVersioned[T member | Record](d *Dir, name string, v *T, valid func() bo
 	} else if err != nil {
 		return false, err
 	}
-	var head member
+	var head struct {
+		Version int `json:"version"` // alone, as any other field may have changed its type
+	}
 	if json.Unmarshal(data, &head) == nil && head.Version > Version {
 		return false, fmt.Errorf("%s has format %d, and this keyturn knows only up to %d\n  hint: run the newer keyturn that wrote it", path, head.Version, Version)
 	}

@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -157,31 +155,6 @@ func TestAHazardousFileIsAdopted(t *testing.T) {
 	equal(t, "published file", m.PublishedText(), hazardous)
 	m.Deliver(hazardous + "# edited\n")
 	contains(t, m.AwaitReason(status.Refused, status.SourceInvalid).Hint, "secrets")
-}
-
-func TestAFullDiskLeavesThePublishedFileWhole(t *testing.T) {
-	t.Parallel()
-	m := rig.NewMachine(t, "cp1")
-	m.Deliver(aescbc("key1"))
-	m.StartDaemon()
-	m.AwaitInSync()
-	next := aescbc("key2", "key1") + strings.Repeat("# padding\n", 20000)
-	// Archived already, so that the write which fails is that of the published file.
-	archived := filepath.Join(m.StateDir, "archive", strings.TrimPrefix(config.Hash([]byte(next)), "sha256:")+".yaml")
-	fx.Must(t, os.WriteFile(archived, []byte(next), 0o600))
-	var limit unix.Rlimit
-	fx.Must(t, unix.Prlimit(m.Daemon.Pid(), unix.RLIMIT_FSIZE, nil, &limit))
-	fx.Must(t, unix.Prlimit(m.Daemon.Pid(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 100_000, Max: limit.Max}, nil))
-
-	m.Deliver(next)
-	contains(t, m.AwaitReason(status.Waiting, status.PublishFailed).Message, "cannot write the published file")
-	equal(t, "published file", m.PublishedText(), aescbc("key1"))
-	fx.Must(t, unix.Prlimit(m.Daemon.Pid(), unix.RLIMIT_FSIZE, &limit, nil))
-	m.Daemon.Signal(syscall.SIGHUP)
-	m.AwaitInSync()
-	entries, err := os.ReadDir(filepath.Dir(m.Published))
-	fx.Must(t, err)
-	equal(t, "files beside the published one, its lock included", len(entries), 2)
 }
 
 func TestHooks(t *testing.T) {

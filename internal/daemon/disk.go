@@ -1,0 +1,41 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/watch"
+)
+
+// settleLimit bounds how long someone else may keep the published file half written.
+const settleLimit = 2 * time.Second
+
+// disk is the state directory, but lets a write to the published file end before
+// the gate sees it. Were the file restored in mid-write, the rest would go to
+// a file with no name, and keys in it would never be archived.
+type disk struct {
+	*state.Dir
+	ctx   context.Context // the daemon's life
+	file  *watch.File
+	known watch.Snapshot
+}
+
+func (d *disk) ReadPublished() (state.Content, error) {
+	if d.known.Hash != "" {
+		ctx, cancel := context.WithTimeout(d.ctx, settleLimit)
+		defer cancel()
+		d.file.Read(ctx, d.known)
+	}
+	content, err := d.Dir.ReadPublished()
+	if d.known = (watch.Snapshot{}); len(content.Data) > 0 {
+		d.known = watch.Snapshot{Data: content.Data, Hash: config.Hash(content.Data)}
+	}
+	return content, err
+}
+
+func (d *disk) Publish(f *config.File) error {
+	d.known = watch.Snapshot{Data: f.Bytes(), Hash: f.Hash()}
+	return d.Dir.Publish(f)
+}
