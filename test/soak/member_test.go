@@ -16,7 +16,7 @@ import (
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 
-// The drain outlasts any write.
+// The drain outlasts any write. Daemons and servers both need the gate for KMS v1.
 const (
 	requestTimeout = "--request-timeout=8s"
 	drain          = "--drain=10s"
@@ -47,7 +47,7 @@ type member struct {
 
 func newMember(c *campaign, name, version string) *member {
 	m := &member{Machine: rig.NewMachine(c.t, name), c: c, version: version}
-	m.Flags = []string{"--auto-rewrite", "--rewrite-qps=40", drain, "--scan-interval=1m"}
+	m.Flags = []string{"--auto-rewrite", kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m"}
 	m.WithAPIServer(testenv.APIServerOptions{Etcd: c.etcd, Version: version, Hostname: name, Flags: []string{requestTimeout, kmsV1}})
 	mountSmallDisk(c.t, m.StateDir)
 	mountSmallDisk(c.t, filepath.Dir(m.Published))
