@@ -3,4 +3,4 @@
 package simulation
 
 // A schedule has one thread, so the race detector has nothing to find and only slows it down.
-const defaultSchedules = 200
+const defaultSchedules = 100

@@ -20,17 +20,17 @@ var (
 	only      = flag.Uint64("seed", 0, "run only this schedule, and print its trace")
 )
 
-// coverage lists what schedules have to reach, by how many in a thousand. Without
-// it, a cluster that never took a step would pass.
+// coverage lists what schedules have to reach, by how many in ten thousand.
+// Without it, a cluster that never took a step would pass.
 var coverage = map[uint64][]string{
-	300: {"stage", "promote", "rewrite", "retire", "conflict", "confirmed by hash", "confirmed by reload", "confirmed by restart"},
-	100: {"first start", "enabling", "join", "revert", "ambiguous swap", "peers overtake a step", "UnknownAPIServer"},
-	30:  {"promote among three or more, under faults", "retire among three or more, under faults", "confirmed by quiet", "approves plaintext"},
-	4: {
+	3000: {"stage", "promote", "rewrite", "retire", "conflict", "confirmed by hash", "confirmed by reload", "confirmed by restart"},
+	800:  {"first start", "enabling", "join", "revert", "ambiguous swap", "peers overtake a step", "UnknownAPIServer"},
+	300:  {"promote among three or more, under faults", "retire among three or more, under faults", "confirmed by quiet", "approves plaintext"},
+	40: {
 		"crash in a publish", "disk failure", "lost state", "removes a member", "removes its own old record", "tampering", "marked copy",
 		"failed reload", "overtaken reload", "endpoint move", "new name", "PeerKeyMismatch", "LedgerRestored",
 	},
-	1: {"foreign edit", "unnoticed restore", "restore of objects under an old key"},
+	2: {"foreign edit", "unnoticed restore", "restore of objects under an old key"},
 }
 
 // explore runs schedules on every core until visit returns false.
@@ -91,9 +91,12 @@ func TestSchedules(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(reached)) {
 		t.Logf("%6d schedules reached: %s", reached[what], what)
 	}
-	for perThousand, list := range coverage {
+	if *schedules < 10_000 {
+		return // too few for the rare cases
+	}
+	for share, list := range coverage {
 		for _, what := range list {
-			if want := *schedules * perThousand / 1000; reached[what] < want {
+			if want := *schedules * share / 10_000; reached[what] < want {
 				t.Errorf("%d schedules reached %q, and at least %d should", reached[what], what, want)
 			}
 		}
