@@ -70,7 +70,7 @@ func splitLines(s string) []string {
 	var lines []string
 	start := 0
 	for i, r := range s {
-		if strings.ContainsRune(lineBreaks, r) && !strings.HasPrefix(s[i:], "\r\n") {
+		if (r < ' ' || r > '~') && strings.ContainsRune(lineBreaks, r) && !strings.HasPrefix(s[i:], "\r\n") {
 			end := i + utf8.RuneLen(r)
 			lines, start = append(lines, s[start:end]), end
 		}

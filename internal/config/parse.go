@@ -9,8 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	sigsyaml "sigs.k8s.io/yaml"
 )
 
 const (
@@ -38,9 +40,8 @@ func Parse(data []byte) (*File, error) {
 	if err := checkSize(data); err != nil {
 		return nil, err
 	}
-	obj, _, err := decoder.Decode(data, nil, nil)
-	doc, ok := obj.(*apiserver.EncryptionConfiguration)
-	if err != nil || !ok {
+	doc, ok := decodeDocument(data)
+	if !ok {
 		return nil, explainDecoding(data)
 	}
 	if err := validate(doc); err != nil {
@@ -64,6 +65,20 @@ func Parse(data []byte) (*File, error) {
 	f.shape = ShapeOf(f.blocks)
 	f.shape.Hash = Hash(data)
 	return f, nil
+}
+
+// decodeDocument is upstream's decoder at half the cost. That converts YAML to
+// JSON twice, leniently for the content and strictly for the verdict, although
+// the two agree whenever the strict conversion succeeds.
+func decodeDocument(data []byte) (*apiserver.EncryptionConfiguration, bool) {
+	if !utilyaml.IsJSONBuffer(data) {
+		if converted, err := sigsyaml.YAMLToJSONStrict(data); err == nil && utilyaml.IsJSONBuffer(converted) {
+			data = converted
+		}
+	}
+	obj, _, err := decoder.Decode(data, nil, nil)
+	doc, ok := obj.(*apiserver.EncryptionConfiguration)
+	return doc, ok && err == nil
 }
 
 // canonical spells a resource as Shape.Rules does: "secrets." is "secrets".
