@@ -81,7 +81,7 @@ func (k *keyring) reader(file *config.File, id readerID) (*reader, error) {
 			r.open = newSeedCache(plugin, k.opts.Depth == Seeds).open
 		}
 	default:
-		cipher, err := staticCipher(entry)
+		cipher, err := entry.Decrypter()
 		if err != nil {
 			return nil, err
 		}
