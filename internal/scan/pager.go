@@ -63,14 +63,18 @@ func (q query) after(p page) query {
 
 	// For each page etcd counts all that is left of the range, which makes a
 	// long range quadratic. So read on in a window that ends where the keys stop
-	// sharing almost all that this page's did. Any end would be correct.
+	// sharing almost all that this page's did or, if that is still too long, all
+	// of it. Any end would be correct.
 	if p.count > 8*maxPageKeys {
 		shared := 0
 		for shared < min(len(first), len(last)) && first[shared] == last[shared] {
 			shared++
 		}
-		if end := clientv3.GetPrefixRangeEnd(string(last[:max(shared-1, 0)])); q.from < end && end < q.to {
-			q.to = end
+		for _, length := range []int{max(shared-1, 0), shared} {
+			if end := clientv3.GetPrefixRangeEnd(string(last[:length])); q.from < end && end < q.to {
+				q.to = end
+				break
+			}
 		}
 	}
 	return q

@@ -79,13 +79,18 @@ func TestEveryKeyIsAccountedFor(t *testing.T) {
 func TestLongRangesStayCheapForEtcd(t *testing.T) {
 	const n = 100_000
 	random := rand.New(rand.NewPCG(1, 0))
-	paths := make([]string, n)
-	for i := range paths {
-		paths[i] = fmt.Sprintf("secrets/team-%03d/%x", random.IntN(1000), random.Uint64())
-	}
-	src := checkAccounting(t, paths, func(string) bool { return true })
-	if plain := n / maxPageKeys * n / 2; src.counted > plain/2 {
-		t.Errorf("etcd would count %d keys; with plain paging, %d", src.counted, plain)
+	for layout, path := range map[string]func(i int) string{
+		"many namespaces": func(int) string { return fmt.Sprintf("secrets/team-%03d/%x", random.IntN(1000), random.Uint64()) },
+		"numbered names":  func(i int) string { return fmt.Sprintf("secrets/default/secret-%06d", i) },
+	} {
+		paths := make([]string, n)
+		for i := range paths {
+			paths[i] = path(i)
+		}
+		src := checkAccounting(t, paths, func(string) bool { return true })
+		if plain := n / maxPageKeys * n / 2; src.counted > plain/2 {
+			t.Errorf("%s: etcd would count %d keys; with plain paging, %d", layout, src.counted, plain)
+		}
 	}
 }
 
