@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/fsnotify/fsnotify"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 
@@ -41,38 +43,71 @@ func flush(b *testing.B, path string) {
 	fx.Must(b, errors.Join(file.Sync(), file.Close()))
 }
 
-// BenchmarkSwap times from just before a rename to just after the swap.
+// BenchmarkSwap times from just before a rename to just after the swap. Its
+// baseline is upstream's load of such a file, which has no rename to wait for
+// and nobody to wake. To show what those cost, it also times the least that any
+// reloader could do: call that load on an inotify event.
 func BenchmarkSwap(b *testing.B) {
-	const samples = 2000
-	swapped := make(chan time.Time, 1)
+	const samples = 1500
+	swapped := make(chan struct{}, 1)
 	h := start(b, reloader.Config{OnPass: func(result reloader.Result) {
 		if result.Swapped {
-			swapped <- time.Now()
+			swapped <- struct{}{}
 		}
 	}}, version(0))
 	<-swapped
+	plain, watched := filepath.Join(b.TempDir(), "config.yaml"), filepath.Join(b.TempDir(), "config.yaml")
+	loaded := loadOnRename(b, watched)
 
-	var ours, renames, upstream []time.Duration
+	var ours, least, upstream []time.Duration
 	for n := 1; n <= samples; n++ {
-		write(b, h.path+".new", fx.File(fx.Static("aescbc", fmt.Sprint("key", n), "old"), fx.Identity))
-		flush(b, h.path+".new")
-		time.Sleep(time.Millisecond) // both start from an idle process, as they would in use
-		begin := time.Now()
+		// Each starts as it would in use: after a write, in an idle process.
+		prepare := func(path string) time.Time {
+			write(b, path, fx.File(fx.Static("aescbc", fmt.Sprint("key", n), "old"), fx.Identity))
+			flush(b, path)
+			time.Sleep(time.Millisecond)
+			return time.Now()
+		}
+		begin := prepare(h.path + ".new")
 		fx.Must(b, os.Rename(h.path+".new", h.path))
-		renames = append(renames, time.Since(begin))
-		ours = append(ours, (<-swapped).Sub(begin))
+		<-swapped // comes only after the log line, whereas the gauge is set at once
+		ours = append(ours, time.UnixMicro(int64(1e6*h.metric("keyturn_last_reload_success_timestamp_seconds"))).Sub(begin))
 
-		time.Sleep(time.Millisecond)
-		begin = time.Now()
-		loadUpstream(b, h.path)
+		begin = prepare(watched + ".new")
+		fx.Must(b, os.Rename(watched+".new", watched))
+		least = append(least, (<-loaded).Sub(begin))
+
+		begin = prepare(plain)
+		loadUpstream(b, plain)
 		upstream = append(upstream, time.Since(begin))
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentile(ours, 50)/1e6, "p50-ms")
 	b.ReportMetric(percentile(ours, 99)/1e6, "p99-ms")
-	b.ReportMetric(percentile(renames, 50)/1e6, "rename-call-p50-ms")
 	b.ReportMetric(percentile(upstream, 50)/1e6, "upstream-p50-ms")
 	b.ReportMetric(percentile(ours, 50)/percentile(upstream, 50), "p50/upstream")
+	b.ReportMetric(percentile(least, 50)/percentile(upstream, 50), "least-p50/upstream")
+	b.ReportMetric(percentile(least, 99)/1e6, "least-p99-ms")
+}
+
+// loadOnRename sends the time at which upstream has loaded each new file at path.
+func loadOnRename(b *testing.B, path string) <-chan time.Time {
+	watcher, err := fsnotify.NewWatcher()
+	fx.Must(b, err)
+	b.Cleanup(func() { _ = watcher.Close() })
+	fx.Must(b, watcher.Add(filepath.Dir(path)))
+	loaded := make(chan time.Time, 1)
+	go func() {
+		for event := range watcher.Events {
+			if event.Name == path && event.Has(fsnotify.Create) {
+				if _, err := encryptionconfig.LoadEncryptionConfig(b.Context(), path, true, ""); err != nil {
+					b.Error(err)
+				}
+				loaded <- time.Now()
+			}
+		}
+	}()
+	return loaded
 }
 
 // BenchmarkTransform compares calls of 1 KiB with DynamicTransformers.
