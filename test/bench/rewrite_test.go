@@ -107,6 +107,17 @@ func (r *rewriteBed) kubectl() time.Duration {
 	return time.Since(start)
 }
 
+// cpuCost is the CPU time of a client, and of the API server and etcd meanwhile.
+type cpuCost struct{ client, servers time.Duration }
+
+func (r *rewriteBed) charge(cost *cpuCost, runClient func()) {
+	pids := []int{r.Process.Pid(), r.Etcd.Members[0].Process.Pid()}
+	client, servers := endedCPUTime(r.b), cpuTime(r.b, pids...)
+	runClient()
+	cost.client += endedCPUTime(r.b) - client
+	cost.servers += cpuTime(r.b, pids...) - servers
+}
+
 // secretWrites is the server's own count of requests to change a Secret.
 func (r *rewriteBed) secretWrites() (total float64) {
 	for line := range strings.Lines(string(r.MustDo(http.MethodGet, "/metrics", ""))) {
@@ -124,17 +135,21 @@ func (r *rewriteBed) secretWrites() (total float64) {
 // Kubernetes' documentation.
 func BenchmarkRewrite(b *testing.B) {
 	r := newRewriteBed(b, 20_000, 1<<10)
+	testenv.Keyturn(b) // so that its build is not charged to it
 	var ours, theirs time.Duration
+	var ourCPU, theirCPU cpuCost
 	var peakRSS int64
 	var idleWrites float64
 	for b.Loop() {
 		r.makeStale()
-		theirs += r.kubectl()
+		r.charge(&theirCPU, func() { theirs += r.kubectl() })
 		r.requireRewritten()
 
 		r.makeStale()
-		took, rss := r.keyturn("--concurrency=32")
-		ours, peakRSS = ours+took, max(peakRSS, rss)
+		r.charge(&ourCPU, func() {
+			took, rss := r.keyturn("--concurrency=32")
+			ours, peakRSS = ours+took, max(peakRSS, rss)
+		})
 		r.requireRewritten()
 
 		before := r.secretWrites()
@@ -148,6 +163,10 @@ func BenchmarkRewrite(b *testing.B) {
 	b.ReportMetric(objects/ours.Seconds(), "keyturn-objects/s")
 	b.ReportMetric(objects/theirs.Seconds(), "kubectl-objects/s")
 	b.ReportMetric(theirs.Seconds()/ours.Seconds(), "x-faster")
+	for name, cost := range map[string]cpuCost{"keyturn": ourCPU, "kubectl": theirCPU} {
+		b.ReportMetric(float64(cost.client.Microseconds())/objects, name+"-cpu-us/object")
+		b.ReportMetric(float64(cost.servers.Microseconds())/objects, name+"-servers-cpu-us/object")
+	}
 	b.ReportMetric(float64(peakRSS)/(1<<20), "peak-MiB")
 	b.ReportMetric(idleWrites, "writes-when-current")
 }

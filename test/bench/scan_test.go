@@ -3,7 +3,9 @@ package bench
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -17,8 +19,9 @@ import (
 )
 
 // BenchmarkScan times a scan that decrypts beside a range read that only
-// fetches the same values, both in this process. The memory is that of the
-// keyturn binary doing the same scan.
+// fetches the same values, both in this process and in turns. The figures are
+// medians, and the CPU time includes etcd's. The memory is that of the keyturn
+// binary doing the same scan.
 func BenchmarkScan(b *testing.B) {
 	for _, c := range []struct {
 		provider    config.Provider
@@ -40,17 +43,29 @@ func BenchmarkScan(b *testing.B) {
 			src := scan.Etcd(store.Dial())
 			rawRangeRead(b, store, c.count, c.size) // warms the page cache for both
 
-			var raw time.Duration
-			for b.Loop() {
-				result, err := scan.Run(b.Context(), src, scan.Options{Config: file})
-				requireScanned(b, result, err, c.count)
-				b.StopTimer()
-				raw += rawRangeRead(b, store, c.count, c.size)
-				b.StartTimer()
+			server := store.Members[0].Process
+			measure := func(read func()) (took, cpu time.Duration) {
+				runtime.GC() // or each would pay for the other's garbage
+				began, before := time.Now(), cpuTime(b, os.Getpid(), server.Pid())
+				read()
+				return time.Since(began), cpuTime(b, os.Getpid(), server.Pid()) - before
 			}
-			b.ReportMetric(raw.Seconds()*1000/float64(b.N), "raw-ms")
-			b.ReportMetric(b.Elapsed().Seconds()/raw.Seconds(), "x-raw")
-			b.ReportMetric(float64(b.N*c.count)/b.Elapsed().Seconds(), "objects/s")
+			samples := min(max(3, 300<<20/(c.count*c.size)), 21)
+			ours, oursCPU := make([]time.Duration, samples), make([]time.Duration, samples)
+			raw, rawCPU := make([]time.Duration, samples), make([]time.Duration, samples)
+			for i := range samples {
+				ours[i], oursCPU[i] = measure(func() {
+					result, err := scan.Run(b.Context(), src, scan.Options{Config: file})
+					requireScanned(b, result, err, c.count)
+				})
+				raw[i], rawCPU[i] = measure(func() { rawRangeRead(b, store, c.count, c.size) })
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(percentileMillis(ours, 50), "scan-ms")
+			b.ReportMetric(percentileMillis(raw, 50), "raw-ms")
+			b.ReportMetric(percentileMillis(ours, 50)/percentileMillis(raw, 50), "x-raw")
+			b.ReportMetric(percentileMillis(oursCPU, 50)/percentileMillis(rawCPU, 50), "x-raw-cpu")
+			b.ReportMetric(1000*float64(c.count)/percentileMillis(ours, 50), "objects/s")
 
 			process := testenv.Start(b, testenv.Keyturn(b), append([]string{"scan", "--config", path, "-o", "json"}, store.Flags()...)...)
 			b.ReportMetric(float64(testenv.MaxRSS(process))/(1<<20), "peak-MiB")
@@ -87,9 +102,9 @@ func requireScanned(b *testing.B, result *scan.Result, err error, count int) {
 
 // rawRangeRead knows the values' size, so it can take large pages from the
 // start: 10,000 keys, kube-apiserver's own most, or 16 MiB.
-func rawRangeRead(b *testing.B, store *testenv.Etcd, count, size int) time.Duration {
+func rawRangeRead(b *testing.B, store *testenv.Etcd, count, size int) {
 	const prefix = "/registry/"
-	start, seen := time.Now(), 0
+	seen := 0
 	for from := prefix; ; {
 		page, err := store.Client.Get(b.Context(), from,
 			clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(int64(min(10_000, 16<<20/size))))
@@ -104,5 +119,4 @@ func rawRangeRead(b *testing.B, store *testenv.Etcd, count, size int) time.Durat
 	if seen != count {
 		b.Fatalf("read %d of %d values", seen, count)
 	}
-	return time.Since(start)
 }

@@ -1,0 +1,48 @@
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/testenv"
+)
+
+// BenchmarkIdle watches a daemon that is connected to etcd and an API server,
+// from the end of its start-up scan of 10,000 Secrets. The memory is the most
+// that was resident at any second, the binary's own pages included.
+func BenchmarkIdle(b *testing.B) {
+	const (
+		secrets = 10_000
+		// The daemon's slowest cycle but for the scan is a minute: its look at
+		// the API server.
+		window = 61 * time.Second
+	)
+	store := testenv.StartEtcd(b, testenv.EtcdOptions{})
+	m := join(b, store, "cp1")
+	store.LoadSecrets(testenv.Secrets{EncryptionConfig: m.Published, Count: secrets, Size: 1 << 10})
+	m.Daemon.Stop()
+	m.StartDaemon()
+	testenv.Eventually(b, func() error {
+		_, page, err := m.Get("/metrics")
+		if _, scanned := series(page, "keyturn_stored_objects", `resource="secrets"`); err == nil && scanned != secrets {
+			err = fmt.Errorf("the start-up scan has counted %v Secrets", scanned)
+		}
+		return err
+	})
+	m.AwaitInSync()
+
+	var most int64
+	began, before := time.Now(), cpuTime(b, m.Daemon.Pid())
+	for time.Since(began) < window {
+		time.Sleep(time.Second)
+		most = max(most, rss(b, m.Daemon))
+	}
+	share := (cpuTime(b, m.Daemon.Pid()) - before).Seconds() / time.Since(began).Seconds()
+	m.AwaitInSync()
+
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(most)/(1<<20), "rss-MiB")
+	b.ReportMetric(float64(m.Daemon.PeakRSS())/(1<<20), "start-up-peak-MiB")
+	b.ReportMetric(100*share, "%-of-a-core")
+}
