@@ -16,7 +16,7 @@ const jobPoll = 500 * time.Millisecond
 func (s *subject) checkCanaryJob(ctx context.Context) (string, error) {
 	switch {
 	case s.JobImage == "":
-		return "", notApplicable("not asked for; see --canary-job")
+		return "", notApplicable("not asked for; see --canary-job-image")
 	case s.API == nil:
 		return "", errNoAPI
 	case s.DryRun:
