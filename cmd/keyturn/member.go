@@ -41,7 +41,14 @@ func newMemberListCommand(stateDir func() string) *cobra.Command {
 		case !report.HasEtcd:
 			return errors.New("this daemon has no etcd flags, and so no members")
 		case len(report.Status.Members) == 0:
-			return unknown(fmt.Errorf("the daemon has found no members in etcd; its status is %s", describeCause(report.Status.Cause)))
+			return report.NoMembers()
+		}
+		// An API server with no daemon is no member, and is named only in these.
+		if s := report.Status; s.Reason == status.UnknownAPIServer || s.Reason == status.LedgerRestored || s.Reason == status.DuplicateMember {
+			cmd.PrintErrln("warning:", continued(s.Message))
+		}
+		for _, warning := range report.Status.Warnings {
+			cmd.PrintErrln("warning:", continued(warning))
 		}
 		type list struct {
 			Members []status.Member `json:"members"`

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -43,13 +44,7 @@ func (c *liveChecklist) show(s status.Status, pending error) {
 	} else if pending != nil && !ok {
 		lines = append(lines, "    "+text.Safe(pending.Error()))
 	}
-	var lacking []string
-	for _, m := range s.Members {
-		if m.Name != s.Member && m.SourceHash != s.SourceHash && pending != nil {
-			lacking = append(lacking, m.Name)
-		}
-	}
-	if len(lacking) > 0 {
+	if lacking := control.Lacking(s); len(lacking) > 0 && pending != nil {
 		lines = append(lines, "    These machines still need the new source: "+text.Safe(strings.Join(lacking, ", ")))
 	}
 	if c.width > 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,7 +45,7 @@ func (c *Client) Wait(ctx context.Context, goal Goal) (status.Status, error) {
 		switch {
 		case err != nil:
 			pending = err
-		case stale.Cause != nil && r.Status.Phase == status.Waiting:
+		case stale.Cause != nil && r.Status.Phase == status.Waiting && stale.Cause.Message != r.Status.Message:
 			pending = fmt.Errorf("%s; %w", stale.Cause.Message, &r.Status.Cause)
 		case stale.Cause != nil:
 			pending = stale.Cause
@@ -97,29 +98,52 @@ func (c *Client) Follow(ctx context.Context, check func(Report) (pending, failur
 // Short says how the cluster falls short of Published or Live, or returns nil.
 func (r Report) Short(goal Goal) error {
 	s := r.Status
-	if s.PublishedHash != s.SourceHash || goal == Live && s.LiveEvidence == "" {
+	// In these states the members' records are not to be believed.
+	doubted := []status.Reason{status.DuplicateMember, status.LedgerRestored, status.LedgerUnreadable}
+	if s.PublishedHash != s.SourceHash || goal == Live && s.LiveEvidence == "" || slices.Contains(doubted, s.Reason) {
 		return &s.Cause
 	}
 	if r.HasEtcd && len(s.Members) == 0 {
-		return errors.New("the ledger has not been read, so nothing is known of other members")
+		return r.NoMembers()
 	}
-	var lacking []string
-	var behind error
+	var causes []string
+	lacking := Lacking(s)
+	if len(lacking) > 0 {
+		causes = append(causes, "these machines have another source: "+strings.Join(lacking, ", "))
+	}
 	for _, m := range s.Members {
+		reached := m.SameKeys && m.PublishedHash == m.SourceHash && (goal != Live || m.LiveHash == m.PublishedHash)
 		switch {
-		case m.Name == s.Member:
-		case m.SourceHash != s.SourceHash && !m.SameKeys:
-			lacking = append(lacking, m.Name)
-		case !m.SameKeys || m.PublishedHash != m.SourceHash || goal == Live && m.LiveHash != m.PublishedHash:
-			why := m.Trouble
-			if why == "" {
-				why = fmt.Sprintf("its status is %s (%s)", m.Phase, m.Reason)
-			}
-			behind = fmt.Errorf("the source is not %s on member %q: %s", goal, m.Name, why)
+		case m.Name == s.Member || reached:
+		case m.Trouble != "":
+			causes = append(causes, fmt.Sprintf("the source is not %s on member %q: %s", goal, m.Name, m.Trouble))
+		case !slices.Contains(lacking, m.Name):
+			causes = append(causes, fmt.Sprintf("the source is not %s on member %q: its status is %s (%s)", goal, m.Name, m.Phase, m.Reason))
 		}
 	}
-	if len(lacking) > 0 {
-		return fmt.Errorf("these machines still need the source: %s", strings.Join(lacking, ", "))
+	if len(causes) > 0 {
+		return errors.New(strings.Join(causes, "; "))
 	}
-	return behind
+	return nil
+}
+
+// NoMembers explains a report from a daemon with etcd flags that lists no members.
+func (r Report) NoMembers() error {
+	why := append([]string{r.Status.Message}, r.Status.Warnings...)
+	if r.Status.Phase == status.InSync {
+		why = why[1:]
+	}
+	return UnknownError{errors.New(strings.Join(append([]string{"the daemon has no list of members from etcd"}, why...), "\n  "))}
+}
+
+// Lacking names the members that have not been given s's source. One with the
+// same keys in other bytes, such as its own KMS endpoint, is not among them.
+func Lacking(s status.Status) []string {
+	var names []string
+	for _, m := range s.Members {
+		if m.Name != s.Member && m.SourceHash != s.SourceHash && !m.SameKeys {
+			names = append(names, m.Name)
+		}
+	}
+	return names
 }

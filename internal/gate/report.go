@@ -87,6 +87,8 @@ func (g *Gate) cause(in plan.Input, d plan.Decision) *status.Cause {
 		return g.report.failure.cause
 	case d.Step != nil:
 		return status.Converging.Because(status.Publishing, "checking and publishing the next step: %s", d.Step.Summary)
+	case d.Wait != nil && d.Wait.Reason == status.UnknownAPIServer && unconfirmed && trouble != nil:
+		return trouble // when machines are set up in turn, this one is to be finished first
 	case d.Wait != nil && d.Wait.Phase != status.Converging && (d.Wait.Reason != status.PeerPending || trouble == nil):
 		return d.Wait
 	case in.Frozen != nil && slices.Contains([]status.Reason{status.DuplicateMember, status.LedgerRestored, status.LedgerUnreadable}, in.Frozen.Reason):
@@ -105,6 +107,8 @@ func (g *Gate) cause(in plan.Input, d plan.Decision) *status.Cause {
 		return status.Converging.Because(status.Rewriting, "moving stored objects to the write key")
 	case g.cfg.Server == nil:
 		return &status.Cause{Phase: status.InSync, Message: "the source is published"}
+	case trouble != nil:
+		return &status.Cause{Phase: status.InSync, Message: "the source is published, and the API server ran it when it last answered"}
 	}
 	return &status.Cause{Phase: status.InSync, Message: "the source is published, and the API server runs it"}
 }
@@ -151,6 +155,7 @@ func (g *Gate) show(ctx context.Context, cause *status.Cause) {
 			cause = blocked
 		}
 	}
+	cause = g.withAllLacking(cause)
 	g.report.trouble = g.ownTrouble(cause)
 	s := status.Status{
 		Cause: *cause, SourceHash: g.sourceHash, LiveHash: g.tracker.Hash(), LiveEvidence: g.tracker.Evidence,
@@ -212,6 +217,7 @@ func (g *Gate) warnings(cause *status.Cause) []string {
 	case g.tracker.Evidence != "" && !g.members.leaseFound:
 		warnings = append(warnings, "etcd has no identity Lease for this API server, so other servers may be going unnoticed too")
 	}
+	warnings = append(warnings, g.peerWarnings(cause)...)
 	if g.report.foreign != "" && g.cfg.Now().Sub(g.report.foreignAt) < foreignShown {
 		warnings = append(warnings, fmt.Sprintf("at %s %s", g.report.foreignAt.UTC().Format(time.RFC3339), g.report.foreign))
 	}
@@ -224,8 +230,8 @@ func (g *Gate) warnings(cause *status.Cause) []string {
 // rows describes the members as the ledger last had them.
 func (g *Gate) rows() []status.Member {
 	l := g.members.ledger
-	if l == nil {
-		return nil
+	if l == nil || g.cutOff() && len(l.Members) > 1 {
+		return nil // old news of the others would pass for their state, or for their silence
 	}
 	var rows []status.Member
 	for _, name := range l.Names() {
@@ -233,6 +239,13 @@ func (g *Gate) rows() []status.Member {
 		row := status.Member{
 			Name: name, Phase: m.Phase, Reason: m.Reason, SourceHash: m.SourceHash, LiveHash: m.LiveHash,
 			LastSeen: m.LastSeen, WaitingFor: m.WaitingFor, Trouble: g.troubleOf(m),
+		}
+		if name == g.cfg.Name && m.Run == g.run {
+			row.Trouble = g.report.trouble
+		}
+		if slices.Contains(l.Awaited, name) {
+			row.Phase, row.Reason, row.LiveHash, row.WaitingFor = status.Waiting, status.LedgerRestored, "", nil
+			row.Trouble = "its keyturn has not registered since the ledger went backwards, so this record is out of date"
 		}
 		if shape, ok := m.Published(); ok {
 			row.PublishedHash, row.WriteKeys = shape.Hash, writeKeys(shape)
