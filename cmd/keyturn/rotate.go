@@ -34,7 +34,9 @@ through promote, rewrite and retire. The daemon does the work, so it is safe to
 interrupt this command, and running it again midway resumes.
 
 Where the write provider is a KMS, the key turns in the KMS: turn it there first,
-and this command rewrites every object to the current key ID.`,
+and this command rewrites every object to the current key ID.
+
+With several machines, run it on one, and copy the new source to the others.`,
 		Example: "  keyturn rotate\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -107,6 +109,9 @@ func runRotation(cmd *cobra.Command, r *rotate.Rotation, timeout time.Duration) 
 		return false, err
 	}
 	cmd.PrintErrln(describeRotation(r))
+	if len(r.NewKeys) > 0 && len(r.Daemon.Status.Members) > 1 {
+		cmd.PrintErrf("Copy %s to the other machines as their source. Do not run \"keyturn rotate\" there.\n", text.Safe(r.SourcePath()))
+	}
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)

@@ -17,7 +17,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/state"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // Options say how to rotate.
@@ -79,7 +78,8 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 		return nil, fmt.Errorf("the last change of the source is not finished, so no key was made: %w", &s.Cause)
 	}
 	if err := r.Daemon.Short(control.Published); err != nil {
-		return nil, fmt.Errorf("the members do not agree yet, so no key was made: %w", err)
+		return nil, fmt.Errorf("the members do not agree yet, so no key was made: %w\n"+
+			"  hint: \"keyturn status\" shows them; if a rotation was started on another machine, copy its source here", err)
 	}
 	return r, r.mint()
 }
@@ -185,33 +185,8 @@ func (r *Rotation) Start(ctx context.Context) error {
 	return nil
 }
 
+// SourcePath returns where this process finds the daemon's source.
+func (r *Rotation) SourcePath() string { return r.opts.Source }
+
 // Undelivered reports whether the new source is only in the output file.
 func (r *Rotation) Undelivered() bool { return r.opts.Output != "" && r.next != r.old }
-
-// Follow returns when the rotation is complete on every member. It calls show
-// with each status, and with what the rotation is waiting for.
-func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pending error)) error {
-	goal := control.Published
-	if r.Daemon.HasServer {
-		goal = control.Live
-	}
-	_, err := r.client.Follow(ctx, func(report control.Report) (pending, failure error) {
-		s := report.Status
-		switch {
-		case s.SourceHash != r.SourceHash:
-			return nil, fmt.Errorf("the source was changed to %s during the rotation, and the daemon is following that", text.ShortHash(s.SourceHash))
-		case s.Reason == status.ApprovalNeeded && !report.HasEtcd:
-			failure = &s.Cause // only the operator can finish it
-		case s.Phase != status.InSync:
-			pending = &s.Cause
-		case report.RewriteFor == r.SourceHash:
-			pending = errors.New("the daemon is starting the rewrite")
-		default:
-			pending = report.Short(goal)
-		}
-		r.Steps = s.Steps
-		show(s, pending)
-		return pending, failure
-	})
-	return err
-}
