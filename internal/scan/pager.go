@@ -23,6 +23,7 @@ const (
 func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue) error) error {
 	q := query{from: s.from, to: s.to, limit: firstPageKeys}
 	var seen int64
+	var outer []string // the ends of the windows around q's, starting with s.to
 	for {
 		p, err := v.read(ctx, q)
 		if errors.Is(err, errTooLarge) {
@@ -37,9 +38,12 @@ func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue)
 		}
 		seen += int64(len(p.kvs))
 		if p.more() && len(p.kvs) > 0 {
-			q = q.after(p)
-		} else if q.to != s.to {
-			q.from, q.to = q.to, s.to
+			end := q.to
+			if q = q.after(p); q.to != end {
+				outer = append(outer, end)
+			}
+		} else if last := len(outer) - 1; last >= 0 {
+			q.from, q.to, outer = q.to, outer[last], outer[:last]
 		} else {
 			break
 		}

@@ -81,7 +81,8 @@ func TestLongRangesStayCheapForEtcd(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for layout, path := range map[string]func(i int) string{
 		"many namespaces": func(int) string { return fmt.Sprintf("secrets/team-%03d/%x", random.IntN(1000), random.Uint64()) },
-		"numbered names":  func(i int) string { return fmt.Sprintf("secrets/default/secret-%06d", i) },
+		"numbered names":  func(i int) string { return fmt.Sprintf("secrets/default/secret-%d", i) },
+		"random names":    func(int) string { return fmt.Sprintf("secrets/default/token-%x", random.Uint64()) },
 	} {
 		paths := make([]string, n)
 		for i := range paths {
