@@ -48,7 +48,7 @@ func benchmarkPublish(b *testing.B, m *rig.Machine, samples int) {
 	archiveDir, stateDir, publishedDir := b.TempDir(), b.TempDir(), b.TempDir()
 
 	keys := []string{"key0"}
-	var ours, bare []time.Duration
+	var ours, cpu, bare []time.Duration
 	for n := range samples {
 		if n%10 == 0 {
 			keys = append(keys, fmt.Sprint("key", len(keys)))
@@ -56,10 +56,10 @@ func benchmarkPublish(b *testing.B, m *rig.Machine, samples int) {
 		source := fmt.Sprintf("# edit %d\n%s", n, fx.File(fx.Static("aescbc", keys...)))
 		writeSynced(b, m.Source+".new", []byte(source))
 		time.Sleep(rest)
-		began := time.Now()
+		before, began := cpuTime(b, m.Daemon.Pid()), time.Now()
 		fx.Must(b, os.Rename(m.Source+".new", m.Source))
 		awaitReplaced(b, watcher, m.Published)
-		ours = append(ours, time.Since(began))
+		ours, cpu = append(ours, time.Since(began)), append(cpu, cpuTime(b, m.Daemon.Pid())-before)
 		if m.PublishedText() != source {
 			b.Fatalf("edit %d was not published as it is", n)
 		}
@@ -80,6 +80,7 @@ func benchmarkPublish(b *testing.B, m *rig.Machine, samples int) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentileMillis(ours, 50), "p50-ms")
 	b.ReportMetric(percentileMillis(ours, 90), "p90-ms")
+	b.ReportMetric(percentileMillis(cpu, 50), "daemon-cpu-p50-ms")
 	b.ReportMetric(percentileMillis(bare, 50), "fsyncs-p50-ms")
 	b.ReportMetric(percentileMillis(ours, 50)-percentileMillis(bare, 50), "added-p50-ms")
 	b.ReportMetric(percentileMillis(ours, 50)/percentileMillis(bare, 50), "x-fsyncs")
