@@ -55,6 +55,14 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 	return nil
 }
 
+// publishesAtOnce reports whether commit will come to publish, which saves the
+// record, without waiting for a KMS, a hook or the ledger. A step that has failed
+// before may not get that far.
+func (g *Gate) publishesAtOnce(step *plan.Step) bool {
+	return step != nil && g.report.failure.hash != step.File.Hash() && len(step.File.KMSEntries()) == 0 &&
+		!g.cfg.Hooks.Has(hooks.PreSwap) && !g.cfg.Hooks.Has(hooks.PreRetire) && (!step.Reserve || g.cfg.Server == nil)
+}
+
 func (g *Gate) event(step *plan.Step) hooks.Event {
 	g.mu.Lock()
 	defer g.mu.Unlock()

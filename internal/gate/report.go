@@ -73,7 +73,9 @@ func (g *Gate) conclude(ctx context.Context, in plan.Input, d plan.Decision) {
 		_ = g.announce(ctx) // only words have changed, and the next pass tries again
 		g.show(ctx, cause)
 	}
-	g.report.saveErr = g.save()
+	if !g.publishesAtOnce(d.Step) {
+		g.report.saveErr = g.save()
+	}
 }
 
 // cause picks what most needs saying.
