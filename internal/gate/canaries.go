@@ -44,7 +44,7 @@ func (g *Gate) refreshCanaries(ctx context.Context, l *ledger.Ledger) {
 	entries := g.kmsEntries()
 	var own []ledger.Canary
 	for _, e := range entries {
-		if canary, ok := g.canaryFor(ctx, e, renew); ok {
+		if canary, ok := g.canaryFor(ctx, e, renew || retry && c.disputed(l, e.Key)); ok {
 			own = append(own, canary)
 		}
 	}
@@ -69,6 +69,19 @@ func (g *Gate) refreshCanaries(ctx context.Context, l *ledger.Ledger) {
 		}
 	}
 	c.own, c.trials = own, trials
+}
+
+// disputed reports whether a member has failed to decrypt this one's canary for
+// key. The mend is often to give the plugin here another key, and so another canary.
+func (c *canaries) disputed(l *ledger.Ledger, key config.Key) bool {
+	for _, m := range l.Members {
+		for _, t := range m.Trials {
+			if !t.Passed && slices.ContainsFunc(c.own, func(own ledger.Canary) bool { return own.Key == key && own.Digest == t.Digest }) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // canaryFor keeps a provider's canary for as long as a new one would show no more.
