@@ -157,7 +157,7 @@ func (g *Gate) show(ctx context.Context, cause *status.Cause) {
 			cause = blocked
 		}
 	}
-	cause = g.withAllLacking(cause)
+	cause = g.forJoiner(g.withAllLacking(cause))
 	g.report.trouble = g.ownTrouble(cause)
 	s := status.Status{
 		Cause: *cause, SourceHash: g.sourceHash, LiveHash: g.tracker.Hash(), LiveEvidence: g.tracker.Evidence,
@@ -216,7 +216,7 @@ func (g *Gate) warnings(cause *status.Cause) []string {
 		add(ledgerCause(g.members.err))
 	case len(g.members.strangers) > 0 && cause.Reason != status.UnknownAPIServer:
 		warnings = append(warnings, "no keyturn runs beside the API server on "+strings.Join(g.members.strangers, ", "))
-	case g.tracker.Evidence != "" && !g.members.leaseFound:
+	case g.tracker.Evidence != "" && !g.members.leaseFound && cause.Reason != status.LedgerRestored: // the Leases are not read then
 		warnings = append(warnings, "etcd has no identity Lease for this API server, so other servers may be going unnoticed too")
 	}
 	warnings = append(warnings, g.peerWarnings(cause)...)

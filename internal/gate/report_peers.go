@@ -31,7 +31,7 @@ func (g *Gate) withAllLacking(cause *status.Cause) *status.Cause {
 	for _, name := range cause.WaitingFor {
 		m := g.members.ledger.Members[name]
 		if published, _ := m.Published(); m.SourceHash != g.sourceHash && (g.published == nil || !plan.SameKeys(published, g.published.Shape())) {
-			if lacking = append(lacking, name); slices.Contains(m.WaitingFor, g.cfg.Name) {
+			if lacking = append(lacking, name); m.Reason == status.PeerPending && slices.Contains(m.WaitingFor, g.cfg.Name) {
 				conflicting = append(conflicting, name)
 			}
 		}
@@ -45,6 +45,17 @@ func (g *Gate) withAllLacking(cause *status.Cause) *status.Cause {
 		return amended.WithHint(deliver+"%s", strings.Join(lacking, ", "))
 	}
 	return cause
+}
+
+// forJoiner puts first the likeliest mend for a new machine whose keys are not the cluster's.
+func (g *Gate) forJoiner(cause *status.Cause) *status.Cause {
+	l := g.members.ledger
+	if l == nil || g.published != nil || cause.Reason != status.KeyMissing && cause.Reason != status.PeerKeyMismatch ||
+		!slices.ContainsFunc(l.Names(), func(name string) bool { return name != g.cfg.Name && len(l.Members[name].Running) > 0 }) {
+		return cause
+	}
+	amended := *cause
+	return amended.WithHint("to join the cluster, copy the source from one of its members; or else %s", cause.Hint)
 }
 
 // peerWarnings keeps a machine that is in sync with its own source from looking

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
@@ -143,17 +144,20 @@ func joinAndLeave(t *testing.T, c *cluster) {
 	cp5.StartDaemon()
 	c.waits(cp5, status.DuplicateMember, `"cp5"`)
 	c.says(cp5, 0, "member remove cp5 --force")
-	cp5.AwaitInSync()
+	cp5.Await("a record with its Lease", func(s status.Status) bool {
+		l, err := ledger.Decode(c.etcd.Get("/keyturn/ledger/registry"))
+		return err == nil && s.Phase == status.InSync && l.Members["cp5"].Lease == ledger.LeaseName("cp5")
+	})
 
 	t.Log("once its Lease has lapsed, it is removed without force")
 	cp5.Daemon.Stop()
-	cp5.API.Kill()
 	c.says(c.cp1, 1, "member remove cp5", "still renewing")
+	cp5.API.Kill()
 	c.cp1.Await("the removal", func(status.Status) bool {
 		time.Sleep(2 * time.Second)
 		_, _, exit := c.cp1.Keyturn("member", "remove", "cp5")
 		return exit == 0
 	})
 	c.awaitMembers(c.cp2, "cp1 cp2 cp3")
-	equal(t, "warnings", strings.Join(c.cp2.AwaitInSync().Warnings, "\n"), "")
+	c.cp2.Await("no warnings", unwarned)
 }

@@ -17,53 +17,51 @@ import (
 
 const kmsTimeout = 10 * time.Second
 
-// Each machine has a plugin of its own. They share a host here, so their
-// sockets differ, and with them the sources' hashes.
-func TestKMS(t *testing.T) {
+// plug starts a machine's own plugin. The machines share a file system here, so
+// their sockets differ, and with them the hashes of their sources.
+func plug(t *testing.T, sockets string, m *rig.Machine, key string) *kmstest.Plugin {
+	p, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(sockets, m.Name), Key: []byte(key)})
+	fx.Must(t, err)
+	t.Cleanup(p.Stop)
+	return p
+}
+
+func TestPeersKMSCannotDecrypt(t *testing.T) {
 	t.Parallel()
 	c := running(t, testenv.EtcdOptions{}, aescbc("old"), "--auto-rewrite")
-	fx.Must(t, c.cp1.API.PutSecret("default", "first", "one"))
-	sockets, plugins := testenv.SocketDir(t), map[*rig.Machine]*kmstest.Plugin{}
-	plug := func(m *rig.Machine, key string) {
-		p, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(sockets, m.Name), Key: []byte(key)})
-		fx.Must(c.scenario, err)
-		t.Cleanup(p.Stop)
-		plugins[m] = p
+	traffic, sockets := c.traffic(c.all...), testenv.SocketDir(t)
+	var last *kmstest.Plugin
+	for i, key := range []string{"shared", "shared", "another"} {
+		last = plug(t, sockets, c.all[i], key)
+		c.all[i].Deliver(fx.File(fx.KMS("v2", "vault", last, kmsTimeout), fx.Static("aescbc", "old")))
 	}
+	c.waits(c.cp3, status.PeerKeyMismatch, "kms-v2/vault", "cp1", "cp2")
+	c.hurry(traffic, c.all, isLive)
+	contains(t, c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3").Hint, "same key")
+	c.writes("aescbc/old", c.all...)
 
-	c.run("a peer's KMS cannot decrypt ours", func(t *testing.T, c *cluster) {
-		traffic := c.traffic(c.all...)
-		for i, key := range []string{"shared", "shared", "another"} {
-			plug(c.all[i], key)
-			c.all[i].Deliver(fx.File(fx.KMS("v2", "vault", plugins[c.all[i]], kmsTimeout)))
-		}
-		c.waits(c.cp3, status.PeerKeyMismatch, "kms-v2/vault", "cp1", "cp2")
-		c.hurry(traffic, c.all, isLive)
-		contains(t, c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3").Hint, "same key")
-		c.writes("aescbc/old", c.all...)
+	last.Stop()
+	plug(t, sockets, c.cp3, "shared")
+	c.converge(traffic, c.all...)
+	c.says(c.cp1, 0, "wait --for=rewritten")
+	c.allUnder("secrets", "kms-v2/vault")
+	traffic.Finish()
+}
 
-		plugins[c.cp3].Stop()
-		plug(c.cp3, "shared")
-		c.converge(traffic, c.all...)
-		c.says(c.cp1, 0, "wait --for=live")
-		c.allUnder("secrets", "kms-v2/vault")
-		traffic.Finish()
-	})
-
-	c.run("the key turns in the KMS", func(t *testing.T, c *cluster) {
-		traffic := c.traffic(c.all...)
-		for _, p := range plugins {
-			p.SetKeyID("turned")
-		}
-		// The other two find the new key ID by their own polls, and write under the old one until then.
-		traffic.Paused(c.cp1.API.Restart)
-		c.says(c.cp1, 0, "rotate", "turns in the KMS", "Rotation complete")
-		for _, m := range c.all {
-			fx.Must(t, m.API.PutSecret("default", "after-"+m.Name, "two"))
-		}
-		traffic.Finish()
-		equal(t, "key ID", c.allUnder("secrets", "kms-v2/vault").KeyID, "turned")
-	})
+func TestKeyTurnsInTheKMS(t *testing.T) {
+	t.Parallel()
+	plugin := fx.Plugin(t)
+	c := running(t, testenv.EtcdOptions{}, fx.File(fx.KMS("v2", "vault", plugin, kmsTimeout)))
+	fx.Must(t, c.cp1.API.PutSecret("default", "first", "one"))
+	traffic := c.traffic(c.all...)
+	// Each server finds the new key ID by its own poll, and writes under the old one until then.
+	plugin.SetKeyID("turned")
+	c.says(c.cp1, 0, "rotate", "turns in the KMS", "previous KMS key ID", "Rotation complete")
+	for _, m := range c.all {
+		fx.Must(t, m.API.PutSecret("default", "after-"+m.Name, "two"))
+	}
+	traffic.Finish()
+	equal(t, "key ID", c.allUnder("secrets", "kms-v2/vault").KeyID, "turned")
 }
 
 // A KMS v1 provider needs a feature gate, which cp3's API server was not given.

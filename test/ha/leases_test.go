@@ -53,7 +53,7 @@ func TestLeases(t *testing.T) {
 			c.allUnder(resource, "aescbc/new")
 		}
 		for _, m := range c.all {
-			equal(t, "warnings of "+m.Name, strings.Join(m.AwaitInSync().Warnings, "\n"), "")
+			m.Await("no warnings", unwarned)
 		}
 		traffic.Finish()
 	})

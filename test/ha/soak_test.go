@@ -51,3 +51,5 @@ func ledBy(t *testing.T, m *rig.Machine, name string) string {
 	_, key, _ := strings.Cut(fx.Static("aescbc", name), keys)
 	return strings.Replace(sourceOf(t, m), keys, keys+key, 1)
 }
+
+func unwarned(s status.Status) bool { return s.Phase == status.InSync && len(s.Warnings) == 0 }
