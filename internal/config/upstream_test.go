@@ -104,7 +104,7 @@ func checkAnyBytes(t failer, u upstream, data []byte) {
 	t.Helper()
 	u.agree(t, data)
 	if err := refusal(data); err != nil {
-		checkMessage(t, err)
+		_ = checkMessage(t, err)
 		return
 	}
 	f, _ := Parse(data)
@@ -115,7 +115,7 @@ func checkAnyBytes(t failer, u upstream, data []byte) {
 		t.Fatalf("Unique: %v\n%q", err, data)
 	}
 	if _, _, err := f.Rotate(RotateOptions{Keep: 1}); err != nil {
-		checkMessage(t, err)
+		_ = checkMessage(t, err)
 	}
 }
 
@@ -164,7 +164,7 @@ func TestKeyInPlaceOfEveryWord(t *testing.T) {
 		for _, word := range slices.Compact(slices.Sorted(slices.Values(strings.Fields(strings.ReplaceAll(s, ":", " "))))) {
 			for _, key := range []string{keyA, keyC, keyC[:16], "*" + keyC[4:20], hexKey, hexKey + ".apps.v1,", strings.ToLower(keyA)} {
 				if err := refusal([]byte(strings.ReplaceAll(s, word, key))); err != nil {
-					checkMessage(t, err)
+					_ = checkMessage(t, err)
 					refused++
 				}
 			}

@@ -65,7 +65,7 @@ func (d *daemon) Stale(ctx context.Context, _ control.None) (control.Staleness, 
 	order := d.gate.View().Rewrite
 	stale := control.Staleness{SourceHash: order.SourceHash, Cause: order.Blocked}
 	if stale.Cause != nil || d.store == nil || order.Config == nil {
-		return stale, nil
+		return stale, nil //nolint:nilerr // the cause is the answer
 	}
 	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
 	switch {

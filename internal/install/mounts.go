@@ -132,7 +132,10 @@ func (k *kubeadm) kmsEntries() []config.Entry {
 // upgrade drops it unless kubeadm's own configuration has it.
 func (k *kubeadm) mountSocket(m *mounts, e config.Entry) error {
 	endpoint, err := url.Parse(e.KMS.Endpoint)
-	if err != nil || strings.HasPrefix(endpoint.Path, "/@") {
+	if err != nil {
+		return fmt.Errorf("the endpoint of %s is not a URL", e.Key)
+	}
+	if strings.HasPrefix(endpoint.Path, "/@") {
 		return nil // an abstract socket comes with the host's network
 	}
 	socket := filepath.Clean(endpoint.Path)

@@ -19,8 +19,9 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 )
 
-// renewalLimit is four of kube-apiserver's renewals.
-const renewalLimit = 40 * time.Second
+// renewalLimit is the time from one of kube-apiserver's renewals to the next,
+// and then its default request timeout, after which its last write has landed.
+const renewalLimit = 70 * time.Second
 
 // Lease is an API server's identity Lease. Only Name and Revision are known of
 // one that could not be decrypted, and it then counts as alive.

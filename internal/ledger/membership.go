@@ -65,7 +65,7 @@ func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, n
 	if i >= 0 {
 		if leases[i].renewing(now) && !force {
 			return fmt.Errorf("the API server of %q is still renewing its Lease, and may write under keys that the others would then drop\n"+
-				"  hint: stop it and wait a minute; use --force only if you know that it will not run again", name)
+				"  hint: stop it and wait 70 seconds; use --force only if you know that it will not run again", name)
 		}
 		dismissed := map[string]int64{leases[i].Name: leases[i].Revision}
 		for _, lease := range leases {

@@ -90,15 +90,15 @@ func TestRemove(t *testing.T) {
 		force       bool
 		refusal     string
 	}{
-		{"a live member", "b", leaseOf("b", 10*time.Second), false, "still renewing"},
+		{"a live member", "b", leaseOf("b", 65*time.Second), false, "still renewing"},
 		{"a live member, by force", "b", leaseOf("b", 0), true, ""},
-		{"a dead member", "b", leaseOf("b", time.Minute), false, ""},
+		{"a dead member", "b", leaseOf("b", 71*time.Second), false, ""},
 		{"a Lease that cannot be read", "b", Lease{Name: "lease-b", Revision: 10}, false, "still renewing"},
 		{"a live stranger", "x", leaseOf("x", 0), false, "still renewing"},
-		{"a dead stranger", "x", leaseOf("x", time.Minute), false, ""},
-		{"a dead stranger, by its Lease", "lease-x", leaseOf("x", time.Minute), false, ""},
+		{"a dead stranger", "x", leaseOf("x", 71*time.Second), false, ""},
+		{"a dead stranger, by its Lease", "lease-x", leaseOf("x", 71*time.Second), false, ""},
 		{"one that is only awaited", "c", leaseOf("a", 0), false, ""},
-		{"nobody", "y", leaseOf("x", time.Minute), true, `no member or API server is named "y"`},
+		{"nobody", "y", leaseOf("x", 71*time.Second), true, `no member or API server is named "y"`},
 	} {
 		t.Run(c.about, func(t *testing.T) {
 			l, leases := with("a", "b"), []Lease{c.lease}

@@ -93,7 +93,7 @@ func (s *subject) manifestNames(file *config.File) error {
 	}
 	theirs, err := os.Stat(path)
 	if err != nil {
-		return nil // from inside a container, the host's path may lead nowhere
+		return nil //nolint:nilerr // from inside a container, the host's path may lead nowhere
 	}
 	if ours, err := os.Stat(s.Publish); err == nil && !os.SameFile(ours, theirs) {
 		return fmt.Errorf("the API server reads %s, not %s"+installHint, path, s.Publish)

@@ -94,7 +94,7 @@ func (p *pool) feedFromList(ctx context.Context, b *batch) error {
 		}
 		query.Set("continue", page.next)
 	}
-	return nil
+	return nil //nolint:nilerr // what a malformed page left out is fetched one by one
 }
 
 // pageLimit bounds a page in bytes, which the API cannot do. It can be done

@@ -26,7 +26,7 @@ var markers = map[config.Provider]string{
 // These stand in where a value does not show its provider or its key's name.
 const (
 	unknownProvider config.Provider = "unknown"
-	unknownName                     = "?"
+	unknownName     string          = "?"
 )
 
 // KeyOf returns the key that one stored value names, without a fingerprint, and

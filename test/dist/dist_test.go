@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"debug/elf"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -74,7 +75,7 @@ func publishes(t *testing.T, binary, version string) {
 			t.Fatal("the daemon ended")
 		}
 		if live, err := os.ReadFile(filepath.Join(dir, "live.yaml")); !bytes.Equal(live, source) {
-			return fmt.Errorf("the source is not published (%v)", err)
+			return errors.Join(errors.New("the source is not published"), err)
 		}
 		return nil
 	})
