@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 )
 
@@ -29,23 +30,33 @@ func (c *campaign) staticProvider() string {
 	return fx.Static(pick(c, "aescbc", "aesgcm", "secretbox"), names[:1+c.rand.IntN(2)]...)
 }
 
-func (c *campaign) provider() string {
+// provider returns a write provider. A KMS gets the stem in its name, because a file may use each name only once.
+func (c *campaign) provider(stem string) string {
 	if i := c.rand.IntN(8); i < len(c.plugins) {
-		return fx.KMS([]string{"v2", "v2", "v1"}[i], fmt.Sprint("plugin", i), c.plugins[i], 3*time.Second)
+		return fx.KMS([]string{"v2", "v2", "v1"}[i], fmt.Sprint(stem, i), c.plugins[i], 3*time.Second)
 	}
 	return c.staticProvider()
 }
 
 // newSource returns an end state that owes nothing to earlier ones.
 func (c *campaign) newSource() string {
-	source := fx.File(c.provider(), pick(c, "", "", c.staticProvider(), fx.Identity))
+	source := fx.File(c.provider("plugin"), pick(c, "", "", c.staticProvider(), fx.Identity))
 	if c.rand.IntN(3) > 0 {
-		source += fx.Block("configmaps", c.provider())
+		source += fx.Block("configmaps", c.provider("maps"))
 	}
 	if c.rand.IntN(4) == 0 {
 		source += fx.Block("*.apps", c.staticProvider())
 	}
+	fx.Must(c.t, acceptable(source))
 	return source
+}
+
+func acceptable(source string) error {
+	f, err := config.Parse([]byte(source))
+	if err != nil {
+		return err
+	}
+	return f.Hazards()
 }
 
 func (c *campaign) goodEdit() {
@@ -66,6 +77,9 @@ func (c *campaign) goodEdit() {
 	case kind == "revert" && len(c.sources) > 1:
 		source = pick(c, c.sources[len(c.sources)-2], pick(c, c.sources...))
 	default:
+		kind, source = "new providers", c.newSource()
+	}
+	if acceptable(source) != nil { // an edit of the text need not fit what "keyturn rotate" has written
 		kind, source = "new providers", c.newSource()
 	}
 	c.note("good edit: " + kind)
