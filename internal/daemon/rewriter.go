@@ -124,7 +124,7 @@ func (d *daemon) rewrite(ctx context.Context, order gate.RewriteOrder) *status.C
 			f := result.Failures[0]
 			cause.Message += fmt.Sprintf(", such as %s: %s", path.Join(f.Resource, f.Namespace, f.Name), f.Reason)
 		}
-		return cause.WithHint(`"keyturn rewrite" names them; mend or delete them`)
+		return cause.WithHint(`it will be tried again; if this lasts, "keyturn rewrite" names each object and why`)
 	}
 	d.gate.Rewritten(order, result.Rewritten)
 	return nil
