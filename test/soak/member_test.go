@@ -98,13 +98,22 @@ func (m *member) tend() {
 		m.c.counts.add("status " + string(s.Reason))
 	}
 	m.status = s
-	if (m.c.hurried || time.Now().After(m.c.end)) && m.ready && s.LiveEvidence == "" && s.PublishedHash != "" && s.PublishedHash != m.startedOn &&
-		m.startedOn != config.Hash([]byte(m.PublishedText())) {
+	if (m.c.hurried || time.Now().After(m.c.end)) && m.hasFileToLoad() {
 		m.c.counts.add("API server restarted onto a new file")
 		m.API.Kill()
 		m.startServer()
 	}
 	m.mend()
+}
+
+// hasFileToLoad reports whether a restart would confirm the published file. The
+// start time that a server reports can be a second early, so before 1.34 a
+// restart right after the publish proves nothing, and costs minutes of waiting.
+func (m *member) hasFileToLoad() bool {
+	info, err := os.Stat(m.Published)
+	return err == nil && time.Since(info.ModTime()) > 2*time.Second &&
+		m.ready && m.status.LiveEvidence == "" && m.status.PublishedHash != "" &&
+		m.startedOn != m.status.PublishedHash && m.startedOn != config.Hash([]byte(m.PublishedText()))
 }
 
 func (m *member) tendServer() {
