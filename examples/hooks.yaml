@@ -21,15 +21,16 @@ preSwap:
         - name: Authorization
           value: Bearer replace-me
 
-# After a step, restart an API server that has no automatic reload.
+# After a step, restart an API server that has no automatic reload. Before 1.34,
+# a start shows which file was read only if it is clearly later than the step.
 postSwap:
+  - name: pause
+    sleep:
+      seconds: 2
   - name: restart-apiserver
     timeout: 2m
     exec:
       command: [systemctl, restart, kube-apiserver]
-  - name: settle
-    sleep:
-      seconds: 10
   - name: audit
     exec:
       command: [sh, -c, 'logger -t keyturn "$KEYTURN_HOOK_STEP: published $KEYTURN_HOOK_NEXT_HASH"']

@@ -96,7 +96,7 @@ func (g *Gate) cause(in plan.Input, d plan.Decision) *status.Cause {
 	case d.Wait != nil:
 		return d.Wait
 	case unconfirmed:
-		return status.Converging.Because(status.NotLive, "the source is published; the API server polls for it once a minute")
+		return g.tracker.Awaiting("the source is published; the API server polls for it once a minute")
 	case g.awaitsRewrite() && g.report.rewrite.Blocked != nil:
 		return g.report.rewrite.Blocked
 	case g.awaitsRewrite() && !g.report.rewrite.Drained:
@@ -105,7 +105,7 @@ func (g *Gate) cause(in plan.Input, d plan.Decision) *status.Cause {
 		return status.Converging.Because(status.Rewriting, "moving stored objects to the write key")
 	case g.cfg.Server == nil:
 		return &status.Cause{Phase: status.InSync, Message: "the source is published"}
-	case trouble != nil:
+	case trouble != nil || !g.tracker.Answered():
 		return &status.Cause{Phase: status.InSync, Message: "the source is published, and the API server ran it when it last answered"}
 	}
 	return &status.Cause{Phase: status.InSync, Message: "the source is published, and the API server runs it"}

@@ -10,6 +10,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
+// muteGrace is how long a server may fail to answer before that needs a person.
+// One that is busy lets a request time out, and one that is starting refuses
+// everybody until it has read its RBAC rules.
+const muteGrace = 15 * time.Second
+
 // Down reports whether nothing was listening when the server was last asked.
 func (t *Tracker) Down() bool { return errors.Is(t.lastErr, apiserver.ErrDown) }
 
@@ -41,7 +46,17 @@ func (t *Tracker) Hold() *status.Cause {
 	if t.Origin != Sole || !t.Answered() || t.last.ReportsHash || t.rejects() {
 		return nil
 	}
-	return status.Converging.Because(status.NotLive, "the API server has yet to load the previous step")
+	return t.Awaiting("the API server has yet to load the previous step")
+}
+
+// Awaiting explains why the published file is not confirmed: with usual, unless
+// the server may well be running it and cannot show that.
+func (t *Tracker) Awaiting(usual string) *status.Cause {
+	if t.Answered() && !t.last.ReportsHash && t.last.AutoReload && t.stirred() {
+		return status.Converging.Because(status.NotLive,
+			"the API server (%s) does not say which file it has loaded, so it is watched for %.0f seconds in which it finds nothing to reload", t.last.Version, PollLimit.Seconds())
+	}
+	return status.Converging.Because(status.NotLive, "%s", usual)
 }
 
 // Trouble says what is wrong with the server, if anything that needs a person is.
@@ -51,6 +66,8 @@ func (t *Tracker) Trouble(now time.Time) *status.Cause {
 		return nil
 	case t.Down():
 		return status.Waiting.Because(status.APIServerDown, "the API server is not running").WithHint("start it")
+	case t.lastErr != nil && now.Sub(t.muteSince) < muteGrace:
+		return nil
 	case t.lastErr != nil:
 		return status.Waiting.Because(status.APIServerDown, "the API server cannot be asked what it runs: %v", t.lastErr)
 	case t.isCrowded(now):

@@ -58,6 +58,7 @@ type Tracker struct {
 	last       apiserver.Observation
 	lastErr    error
 	asked      bool
+	muteSince  time.Time // when a server that had been seen, up or down, ceased to be
 	seenDown   bool // since the publish
 	quietSince time.Time
 	drainUntil time.Time // zero after a restart, so the drain starts over
@@ -98,6 +99,9 @@ func (t *Tracker) Withdraw(shape config.Shape) { t.retire([]config.Shape{shape})
 // been asked for after the last publish. lookup finds archived configs by hash.
 func (t *Tracker) Observe(o apiserver.Observation, err error, now time.Time, lookup func(hash string) (config.Shape, bool)) {
 	previous := t.last
+	if t.Answered() || t.Down() {
+		t.muteSince = now
+	}
 	t.asked, t.lastErr = true, err
 	if err != nil {
 		t.quietSince = time.Time{}

@@ -130,6 +130,10 @@ func TestAServerThatReportsItsHash(t *testing.T) {
 		{"a step on the way", []step{publish("b"), publish("c"), reload("b"), look}, want{running: "b c", draining: "a"}},
 		{"a hash that could be of two publishes", []step{publish("b"), overwrite("a"), look}, want{running: "a b a"}},
 		{"being down confirms nothing", []step{publish("b"), down}, want{running: "a b", trouble: status.APIServerDown}},
+		{"one timeout needs nobody", []step{publish("b"), timeout}, want{running: "a b"}},
+		{"nor does a refusal while it starts", []step{publish("b"), down, wait(time.Minute), timeout}, want{running: "a b"}},
+		{"timeouts that last do", []step{publish("b"), timeout, wait(muteGrace), timeout}, want{running: "a b", trouble: status.APIServerDown}},
+		{"so does a server that has never answered", []step{crash, timeout}, want{running: "a", evidence: status.ByHash, trouble: status.APIServerDown}},
 		{"a rejected file stays", []step{publish("b"), reject, look}, want{running: "a b", trouble: status.APIServerRejects}},
 		{"overdue", []step{publish("b"), wait(PollLimit), look}, want{running: "a b", trouble: status.ReloadOverdue}},
 		{"a config never seen", []step{reload("unseen"), look}, want{running: "unknown a", trouble: status.APIServerElsewhere}},
@@ -180,4 +184,19 @@ func TestAServerThatReportsNoHash(t *testing.T) {
 			want{running: "b", draining: "a", evidence: status.ByQuiet}},
 		{"encrypted before the first publish", []step{forget, look}, want{running: "unknown"}},
 	})
+}
+
+func TestAWaitForQuietSaysSo(t *testing.T) {
+	s := &scene{now: epoch}
+	for _, step := range []step{down, publish("a"), restart("a"), look, wait(time.Hour), publish("b"), look} {
+		step(s)
+	}
+	if got := s.Hold().Message; !strings.Contains(got, "yet to load") {
+		t.Errorf("before the restart: %s", got)
+	}
+	restart("b")(s)
+	look(s)
+	if got := s.Hold().Message; !strings.Contains(got, "watched for 150 seconds") {
+		t.Errorf("after a restart that may have come first: %s", got)
+	}
 }
