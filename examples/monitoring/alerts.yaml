@@ -104,6 +104,16 @@ groups:
           description: '{{ $labels.hook }} fails on {{ $labels.instance }}.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnhookfailing
 
+      - alert: KeyturnCertificateExpiring
+        expr: keyturn_client_certificate_expiration_timestamp_seconds - time() < 30 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: keyturn's client certificate has less than 30 days left.
+          description: Once it expires, {{ $labels.instance }} can confirm no change.
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturncertificateexpiring
+
       - alert: KeyturnDown
         expr: up{job="keyturn"} == 0
         for: 15m

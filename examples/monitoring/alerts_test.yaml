@@ -193,6 +193,23 @@ tests:
               description: preRetire fails on a.
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnhookfailing
 
+  # One certificate has 29 days left, and the other 31.
+  - interval: 1m
+    input_series:
+      - series: keyturn_client_certificate_expiration_timestamp_seconds{job="keyturn", instance="a"}
+        values: 2505600x20
+      - series: keyturn_client_certificate_expiration_timestamp_seconds{job="keyturn", instance="b"}
+        values: 2678400x20
+    alert_rule_test:
+      - alertname: KeyturnCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a}
+            exp_annotations:
+              summary: keyturn's client certificate has less than 30 days left.
+              description: Once it expires, a can confirm no change.
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturncertificateexpiring
+
   # A restart of the Pod does not alert.
   - interval: 1m
     input_series:

@@ -107,6 +107,20 @@ func (c *Client) authenticated(t *http.Transport) (*http.Client, error) {
 	}, err
 }
 
+// CertificateExpiry returns when the client certificate ends, if the kubeconfig
+// has one. A certificate in a file of its own is read again when it is renewed.
+func (c *Client) CertificateExpiry() (time.Time, bool) {
+	get := c.transport.TLSClientConfig.GetClientCertificate
+	if get == nil || c.rest.ExecProvider != nil { // a plugin renews its own
+		return time.Time{}, false
+	}
+	cert, err := get(&tls.CertificateRequestInfo{})
+	if err != nil || cert.Leaf == nil {
+		return time.Time{}, false
+	}
+	return cert.Leaf.NotAfter, true
+}
+
 // acceptNames makes cfg verify the server's chain as usual, but for any one of
 // several names. kubeadm's certificate has the load balancer's name and the
 // advertised address, and neither "localhost" nor 127.0.0.1.

@@ -73,6 +73,22 @@ func TestProxySaysNothingOfTheServer(t *testing.T) {
 	}
 }
 
+func TestCertificateExpiry(t *testing.T) {
+	with := func(user string) *Client {
+		return connect(t, Config{Kubeconfig: testenv.WriteFile(t, "kubeconfig", "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n"+
+			`clusters: [{name: c, cluster: {server: "https://127.0.0.1:6443"}}]`+"\nusers: [{name: u, user: {"+user+"}}]")})
+	}
+	certFile, keyFile := testenv.NewCA(t).Issue("keyturn")
+	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+	must(t, err)
+	if got, ok := with(fmt.Sprintf("client-certificate: %q, client-key: %q", certFile, keyFile)).CertificateExpiry(); !ok || !got.Equal(pair.Leaf.NotAfter) {
+		t.Errorf("got %v, %v; want %v", got, ok, pair.Leaf.NotAfter)
+	}
+	if got, ok := with("token: t").CertificateExpiry(); ok {
+		t.Errorf("a token expires at %v", got)
+	}
+}
+
 func TestRequireLocal(t *testing.T) {
 	for host, local := range map[string]bool{"127.0.0.1": true, "[::1]": true, "203.0.113.7": false} {
 		err := connect(t, Config{Kubeconfig: writeKubeconfig(t, `server: "https://`+host+`:6443"`)}).RequireLocal()

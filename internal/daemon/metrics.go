@@ -84,6 +84,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 				float64(since.Unix()), "resource", pattern, "key", view.Published.Shape().WriteKey(pattern).String())
 		}
 	}
+	if api := c.d.Cluster.API; api != nil {
+		if expiry, ok := api.CertificateExpiry(); ok {
+			out.gauge("client_certificate_expiration_timestamp_seconds", "When the kubeconfig's client certificate expires.", float64(expiry.Unix()))
+		}
+	}
 	if latest := c.d.auditor.latest.Load(); latest != nil {
 		collectAudit(out, latest)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -103,7 +104,7 @@ resources:
 `
 
 // TestQueriesUseWhatTheDaemonExports gives a daemon a reason to export every
-// series: a cluster, a KMS, an unreadable object and a hook that fails.
+// series: a cluster, a client certificate, a KMS, an unreadable object and a hook that fails.
 func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	dir := testenv.SocketDir(t)
 	plugin, err := kmstest.Start(kmstest.Config{Socket: dir + "/kms.sock"})
@@ -117,9 +118,12 @@ func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	must(t, os.WriteFile(config, []byte(content+"# an edit, for the hook to run\n"), 0o600))
 	hooks := testenv.WriteFile(t, "hooks.yaml", `{version: 1, postSwap: {exec: {command: ["false"]}}}`)
 	addr := testenv.Addr(t)
+	certFile, keyFile := server.CA.Issue("admin", "system:masters")
+	kubeconfig := server.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: certFile, ClientKey: keyFile})
 	daemon := testenv.Start(t, testenv.Keyturn(t), append([]string{
 		"run", "--config=" + config, "--publish=" + live, "--state-dir=" + dir + "/state", "--listen=" + addr, "--hooks=" + hooks,
-	}, server.Flags()...)...)
+		"--kubeconfig=" + kubeconfig,
+	}, server.Etcd.Flags()...)...)
 
 	queries := dashboardQueries(t)
 	for _, r := range alerts(t) {
