@@ -80,7 +80,7 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 		old := b.Entries[first].Key
 		fresh, ok := successors[old]
 		if !ok {
-			name, err := nextName(old.Name, names, opts.Taken)
+			name, err := nextName(old, names, opts.Taken)
 			if err != nil {
 				return nil, nil, err
 			}
@@ -103,10 +103,10 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 // counted is a name that ends in a counter, rather than in a date.
 var counted = regexp.MustCompile(`^([A-Za-z_-]{0,32})(\d{1,3})$`)
 
-// nextName continues old's series ("key7", "prod-08"), or else that of "key1".
-func nextName(old string, inFile map[string]bool, taken func(string) bool) (string, error) {
+// nextName continues a static key's series ("key7", "prod-08"), or else that of "key1".
+func nextName(old Key, inFile map[string]bool, taken func(string) bool) (string, error) {
 	stem, width, last := "key", 1, 0
-	if m := counted.FindStringSubmatch(old); m != nil {
+	if m := counted.FindStringSubmatch(old.Name); m != nil && old.Provider.IsStatic() {
 		stem, width = m[1], len(m[2])
 	}
 	for name := range inFile {

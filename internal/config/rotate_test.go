@@ -57,6 +57,10 @@ func TestRotateNames(t *testing.T) {
 			t.Errorf("after %s: got %v, %v; want %s", old, keys, err, want)
 		}
 	}
+	kms := withProviders("- kms: {apiVersion: v2, name: vault1, endpoint: 'unix:///a'}")
+	if _, keys, err := mustParse(t, kms).Rotate(RotateOptions{Provider: Secretbox}); err != nil || keys[0].Name != "key1" {
+		t.Errorf("after a KMS: got %v, %v; want key1", keys, err)
+	}
 }
 
 func TestRotateWithNothingToTurn(t *testing.T) {
