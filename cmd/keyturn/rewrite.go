@@ -201,6 +201,9 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 	switch {
 	case r.Complete:
 		fmt.Fprintf(w, "Nothing is stale at etcd revision %d.\n", r.Revision)
+		if slices.ContainsFunc(r.Resources, func(row rewrite.Resource) bool { return row.KeyID != "" }) {
+			fmt.Fprintln(w, "  hint: for four minutes after a KMS turns its key, other API servers may write under the old one; run this again after that, before you disable it")
+		}
 	case r.DryRun:
 		fmt.Fprintf(w, "%s would be rewritten. Nothing was changed.\n", text.Count(r.Stale, "object"))
 	case r.Remaining == 0:
