@@ -14,10 +14,6 @@ linters:
       - {linters: [misspell], path: _test\.go, source: '"'} # tests type names wrong on purpose
 issues:
   max-issues-per-linter: 0
-  max-same-  exclusions:
-    rules:
-      - {linters: [staticcheck], text: "SA1019: .*(KMSv1|v1beta1)"} # deprecated, and still in use
-      - {linters: [misspell], path: _test\.go, source: '"'} # tests type names wrong on purpose
-issues: 0
+  max-same-issues: 0
 formatters:
   enable: [gofmt]
