@@ -110,6 +110,10 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 	case len(content.Data) > 0 && config.Hash(content.Data) != g.record.Published:
 		return errOvertaken
 	}
+	if g.published == nil || len(step.Moved) > 0 {
+		// Given to get past this step, it must not waive the scan of a retirement that follows.
+		g.record.Approved = slices.DeleteFunc(slices.Clone(g.record.Approved), func(a status.Allowance) bool { return a == status.AllowDropKey })
+	}
 	g.record.Pending = &state.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
 	if err := g.save(); err != nil {
 		return fmt.Errorf("cannot write the state: %w", err)

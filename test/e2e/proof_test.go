@@ -132,3 +132,16 @@ func TestAFirstPublishIsProved(t *testing.T) {
 		t.Fatal("published on the word of an empty prefix")
 	}
 }
+
+func TestAnApprovalForTheFirstPublishRetiresNothing(t *testing.T) {
+	t.Parallel()
+	m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{})
+	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", fx.File(fx.Identity)), Count: 5, Size: 1})
+	m.API.Etcd.Put("/registry/mysteries/x", []byte("{}"))
+	m.Deliver(aescbc("key1"))
+	m.StartDaemon()
+	m.AwaitReason(status.Waiting, status.UnknownPath)
+	m.Expect(0, "approve", m.SourceHash(), "--allow=drop-key")
+	contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Message, "5 objects (secrets) under identity")
+	equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
+}
