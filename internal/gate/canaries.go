@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// canaryLife bounds how long a canary is under a key ID that its KMS has left behind.
-	canaryLife = time.Hour
+	// canaryLife bounds how long a canary or a trial speaks for a plugin whose key has changed.
+	canaryLife = time.Minute
 	// retryInterval is the pause before looking again at something that failed.
 	retryInterval = 5 * time.Second
 )
@@ -117,6 +117,14 @@ func (g *Gate) open(ctx context.Context, e config.Entry, canary ledger.Canary) (
 		g.canaries.absent = append(g.canaries.absent, e.Key)
 	}
 	return passed, err == nil
+}
+
+// publishedPluginOut reports whether a plugin of the published file could not be
+// asked. Peers that move to a new endpoint wait for its trials.
+func (g *Gate) publishedPluginOut() bool {
+	return g.published != nil && slices.ContainsFunc(g.published.KMSEntries(), func(e config.Entry) bool {
+		return slices.Contains(g.canaries.absent, e.Key)
+	})
 }
 
 // kmsEntries returns the KMS providers of the source and of every config that

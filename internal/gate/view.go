@@ -84,6 +84,9 @@ func (g *Gate) ownTrouble(cause *status.Cause) string {
 	if trouble := g.tracker.Trouble(g.cfg.Now()); trouble != nil {
 		return trouble.Message
 	}
+	if g.publishedPluginOut() {
+		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
+	}
 	switch cause.Reason {
 	case status.SourceInvalid, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.ApprovalNeeded,
 		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence:

@@ -3,6 +3,7 @@
 package ha
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -45,6 +46,28 @@ func TestPeersKMSCannotDecrypt(t *testing.T) {
 	c.converge(traffic, c.all...)
 	c.says(c.cp1, 0, "wait --for=rewritten")
 	c.allUnder("secrets", "kms-v2/vault")
+	traffic.Finish()
+}
+
+func TestSocketsMoveOnEveryMachine(t *testing.T) {
+	t.Parallel()
+	before, after := testenv.SocketDir(t), testenv.SocketDir(t)
+	start := func(dir string) *kmstest.Plugin {
+		p, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(dir, "kms"), Key: []byte("shared")})
+		fx.Must(t, err)
+		t.Cleanup(p.Stop)
+		return p
+	}
+	old := start(before)
+	c := running(t, testenv.EtcdOptions{}, fx.File(fx.KMS("v2", "vault", old, kmsTimeout)))
+	fx.Must(t, c.cp1.API.PutSecret("default", "first", "one"))
+	old.Stop()
+	c.deliver(fx.File(fx.KMS("v2", "vault", start(after), kmsTimeout)))
+	c.waits(c.cp1, status.PeerPending, "link the old path to the new one", "cp2", "cp3")
+
+	fx.Must(t, os.Symlink(filepath.Join(after, "kms"), filepath.Join(before, "kms")))
+	traffic := c.traffic(c.all...)
+	c.converge(traffic, c.all...)
 	traffic.Finish()
 }
 

@@ -1,0 +1,49 @@
+package gate
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	"github.com/keyturn-project/keyturn/kms/kmstest"
+)
+
+func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
+	socket := filepath.Join(testenv.SocketDir(t), "kms")
+	start := func(key string) *kmstest.Plugin {
+		p, err := kmstest.Start(kmstest.Config{Socket: socket, Key: []byte(key)})
+		fx.Must(t, err)
+		t.Cleanup(p.Stop)
+		return p
+	}
+	plugin := start("shared")
+	file, err := config.Parse([]byte(fx.File(fx.KMS("v2", "vault", plugin, time.Second))))
+	fx.Must(t, err)
+	now := time.Now()
+	g := &Gate{cfg: Config{Name: "cp1", Cluster: Etcd{}, Now: func() time.Time { return now }}, published: file}
+	theirs, err := g.cfg.Cluster.Seal(t.Context(), file.KMSEntries()[0])
+	fx.Must(t, err)
+	aMinuteOn := func() []ledger.Trial {
+		now = now.Add(time.Minute)
+		g.refreshCanaries(t.Context(), &ledger.Ledger{Members: map[string]ledger.Member{"cp2": {Canaries: []ledger.Canary{theirs}}}})
+		return g.canaries.trials
+	}
+
+	if trials := aMinuteOn(); len(trials) != 1 || !trials[0].Passed {
+		t.Fatalf("with the same key: %+v", trials)
+	}
+	plugin.Stop()
+	if trials := aMinuteOn(); len(trials) != 0 {
+		t.Fatalf("with no plugin: %+v", trials)
+	}
+	contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	start("another")
+	if trials := aMinuteOn(); len(trials) != 1 || trials[0].Passed {
+		t.Fatalf("with another key: %+v", trials)
+	}
+}
