@@ -32,10 +32,16 @@ func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, rest
 
 // infer confirms the published file on a server that does not say what it runs.
 func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
-	if reloads, failures, restarted := t.Latest.since(o); restarted || reloads+failures > 0 || t.quietSince.IsZero() {
+	reloads, failures, restarted := t.Latest.since(o)
+	if restarted || reloads > 0 {
+		t.failing = false
+	} else if failures > 0 && !t.quietSince.IsZero() {
+		t.failing = true
+	}
+	if restarted || reloads+failures > 0 || t.quietSince.IsZero() {
 		t.quietSince = now
 	}
-	reloads, _, restarted := t.Before.since(o)
+	reloads, _, restarted = t.Before.since(o)
 	// Ages are compared, and not times: if the clock has been set, that has moved
 	// the server's start, while the publish's age comes from the monotonic clock.
 	startedSince := now.Sub(o.Started) < now.Sub(t.PublishedAt)

@@ -37,7 +37,7 @@ func (t *Tracker) Hash() string {
 
 func (t *Tracker) rejects() bool {
 	reloads, failures, _ := t.Before.since(t.last)
-	return t.Answered() && failures > 0 && (t.last.ReportsHash || reloads == 0) && t.Origin != Adopted
+	return t.Answered() && (t.failing || failures > 0 && (t.last.ReportsHash || reloads == 0) && t.Origin != Adopted)
 }
 
 // Hold says why nothing may be published yet, if there is a reason. A reload

@@ -59,7 +59,8 @@ type Tracker struct {
 	lastErr    error
 	asked      bool
 	muteSince  time.Time // when a server that had been seen, up or down, ceased to be
-	seenDown   bool // since the publish
+	seenDown   bool      // since the publish
+	failing    bool      // the last thing counted, between two answers since the publish, is a failure
 	quietSince time.Time
 	drainUntil time.Time // zero after a restart, so the drain starts over
 	crowded    time.Time
@@ -88,7 +89,7 @@ func (t *Tracker) give(shape config.Shape, at time.Time, origin Origin) {
 		t.Running = append(slices.Clip(t.Running), shape)
 	}
 	t.Given, t.PublishedAt, t.Evidence, t.Origin, t.Before = true, at, "", origin, t.Latest
-	t.seenDown, t.quietSince = false, time.Time{}
+	t.seenDown, t.failing, t.quietSince = false, false, time.Time{}
 }
 
 // Withdraw records that shape was not published after all. It drains anyway: a
@@ -177,7 +178,7 @@ func (t *Tracker) identify(now time.Time) {
 
 func (t *Tracker) confirm(by status.Evidence) {
 	t.keepFrom(len(t.Running) - 1)
-	t.Evidence, t.Origin, t.Before = by, "", nil
+	t.Evidence, t.Origin, t.Before, t.failing = by, "", nil, false
 }
 
 // keepFrom records that the server has left the configs before the i-th behind.
