@@ -79,6 +79,7 @@ func (p planner) encrypted(class string) bool {
 	}
 	return slices.ContainsFunc(p.established(class), func(k config.Key) bool {
 		_, readable := p.Source.Shape().Find(class, k)
-		return k != config.Plaintext && readable // a key that the source lacks has a better message
+		// A key that the source lacks has a better message, unless that has been waived.
+		return k != config.Plaintext && (readable || p.approved(status.AllowDropKey))
 	})
 }

@@ -29,7 +29,7 @@ func (p planner) next() Decision {
 		return p.first()
 	}
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
-		return Decision{}
+		return wait(p.leftBehind())
 	}
 	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
 	if cause := p.forbidden(); cause != nil {
@@ -65,6 +65,28 @@ func (p planner) next() Decision {
 		}
 	}
 	return p.mendOr(held, p.try(staged))
+}
+
+// leftBehind finds a write key that the peers took up without waiting for this
+// member, as they do once it has been removed. Only a new source mends that.
+func (p planner) leftBehind() *status.Cause {
+	if p.Frozen != nil {
+		return nil
+	}
+	for _, m := range p.Peers {
+		theirs, ok := m.Published()
+		if !ok || isUnknown(theirs) {
+			continue
+		}
+		for _, class := range p.classes {
+			s := slot{class, theirs.WriteKey(class)}
+			if _, found := p.Published.Shape().Find(class, s.key); !found {
+				return status.Refused.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
+					WithHint("the API server here cannot read those objects; copy the source from %s", m.Name)
+			}
+		}
+	}
+	return nil
 }
 
 // alone reports whether there is one API server, which need not stage a key for others.
