@@ -3,6 +3,7 @@
 package etcd
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // DefaultPrefix is kube-apiserver's default --etcd-prefix.
@@ -115,12 +117,11 @@ func (c *Client) Prefix() string { return c.prefix }
 // Main returns the cluster named by Config.Servers.
 func (c *Client) Main() *clientv3.Client { return c.main }
 
-// For returns the cluster that holds a resource.
+// For returns the cluster that holds a resource. As in kube-apiserver, an
+// override for the resource comes before one for its whole group.
 func (c *Client) For(resource string) *clientv3.Client {
-	if client, ok := c.overrides[resource]; ok {
-		return client
-	}
-	return c.main
+	group := schema.GroupResource{Group: schema.ParseGroupResource(resource).Group, Resource: "*"}
+	return cmp.Or(c.overrides[resource], c.overrides[group.String()], c.main)
 }
 
 // All returns each cluster once, the main one first.

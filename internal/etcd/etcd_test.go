@@ -68,6 +68,13 @@ func TestOverrides(t *testing.T) {
 	if all := client.All(); len(all) != 2 || all[0] != client.Main() {
 		t.Errorf("All() has %d clusters", len(all))
 	}
+
+	client = dial(t, etcd.Config{Servers: []string{main}, Overrides: []string{"/*#" + a, "apps/*#" + b, "/pods#" + main}})
+	for resource, want := range map[string]string{"secrets": a, "deployments.apps": b, "pods": main, "jobs.batch": main} {
+		if got := client.For(resource).Endpoints(); !slices.Equal(got, []string{want}) {
+			t.Errorf("with whole groups moved, %s are at %v, want %s", resource, got, want)
+		}
+	}
 }
 
 func TestTLS(t *testing.T) {

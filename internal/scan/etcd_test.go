@@ -97,7 +97,7 @@ func TestOverridesAndPrefix(t *testing.T) {
 	store(t, main, cbc, "secrets/a/left-behind", "pods/a/1", "shop.example/widgets/1")
 	store(t, other, gcm, "secrets/a/1", "secrets/a/2", "pods/a/foreign", "deployments/a/1", "gadgets/1")
 	cfg := main.Config()
-	for _, name := range []string{"/secrets", "apps/deployments", "shop.example/widgets"} {
+	for _, name := range []string{"/secrets", "apps/*", "shop.example/widgets"} {
 		cfg.Overrides = append(cfg.Overrides, name+"#"+other.Endpoints[0])
 	}
 	wantUsage(t, mustRun(t, dial(t, cfg), Options{Config: parse(t, "*.*", cbc, gcm)}).Usage, "aesgcm/new 1 0",
