@@ -50,7 +50,7 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 			return err
 		}
 		defer c.Close()
-		if opts.Current, err = currentConfig(*current, c.Manifest); err != nil {
+		if opts.Current, err = currentConfig(*current, args[0], c.Manifest); err != nil {
 			return unknown(fmt.Errorf("cannot read the current config: %w", err))
 		}
 		opts.Hostname, _ = os.Hostname()
@@ -67,8 +67,9 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 }
 
 // currentConfig returns nil if there is none. A manifest may name a file that
-// keyturn has yet to publish.
-func currentConfig(path string, m *manifest.Manifest) (*config.File, error) {
+// keyturn has yet to publish, or the one to check: edited in place, that says
+// nothing of what the API server has loaded.
+func currentConfig(path, checked string, m *manifest.Manifest) (*config.File, error) {
 	if path != "" {
 		return config.Open(path)
 	}
@@ -80,10 +81,16 @@ func currentConfig(path string, m *manifest.Manifest) (*config.File, error) {
 		return nil, err
 	}
 	f, err := config.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || sameFile(path, checked) {
 		return nil, nil
 	}
 	return f, err
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 func printCheck(w io.Writer, r *check.Result) {

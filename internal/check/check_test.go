@@ -179,11 +179,27 @@ func TestAgainstAnAPIServer(t *testing.T) {
 		const path = "/registry/secrets/default/broken"
 		defer server.Etcd.DeletePrefix(path)
 		server.Etcd.Put(path, []byte("k8s:enc:aescbc:v1:unused:garbage"))
-		opts := with(secrets, configMaps)
+		opts := with(secrets, configMaps, "# edited\n")
 		expect(t, opts, check.Yes, "neither the file nor the current config can read 1 object")
+		expect(t, with(secrets, configMaps), check.No, "does not decrypt 1 object")
 		expect(t, with(block("secrets", writer, cbc("old")), configMaps), check.No, "KeyInUse")
 		opts.Current = nil
 		expect(t, opts, check.No)
+	})
+
+	t.Run("the API server's own file, edited in place", func(t *testing.T) {
+		for want, edited := range map[string]string{
+			"no: 41 objects (secrets) stored under aescbc/old":  write(t, block("secrets", writer), configMaps),
+			"what the API server is writing was not considered": live,
+		} {
+			manifest := testenv.WriteFile(t, "pod.yaml", fmt.Sprintf(`{apiVersion: v1, kind: Pod, spec: {
+  volumes: [{name: v, hostPath: {path: %q}}],
+  containers: [{name: kube-apiserver, volumeMounts: [{name: v, mountPath: /enc}],
+    command: [kube-apiserver, %q, --encryption-provider-config=/enc/config.yaml]}]}}`, filepath.Dir(edited), "--etcd-servers="+server.Etcd.Endpoints[0]))
+			if stdout, stderr, _ := testenv.Run(t, "check", edited, "--apiserver-manifest", manifest); !strings.Contains(stdout, want) {
+				t.Errorf("want %q, got %s%s", want, stdout, stderr)
+			}
+		}
 	})
 
 	t.Run("a path of no known resource", func(t *testing.T) {

@@ -67,8 +67,9 @@ func (c *checker) readObjects(ctx context.Context) {
 }
 
 // withoutLostAlready takes out the objects that the current config is shown not to read either.
+// A copy of the file shows nothing: the edit that lost them may be in both.
 func (c *checker) withoutLostAlready(ctx context.Context, unreadable map[string]row) map[string]row {
-	if c.Current == nil || len(unreadable) == 0 {
+	if c.Current == nil || c.Current.Hash() == c.file.Hash() || len(unreadable) == 0 {
 		return unreadable
 	}
 	resources := map[string]bool{}
