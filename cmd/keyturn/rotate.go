@@ -33,7 +33,7 @@ func newRotateCommand() *cobra.Command {
 through promote, rewrite and retire. The daemon does the work, so it is safe to
 interrupt this command, and running it again midway resumes.
 
-Where the write provider is a KMS, the key turns in the KMS: turn it there first,
+Where the write provider is KMS v2, the key turns in the KMS: turn it there first,
 and this command rewrites every object to the current key ID.
 
 With several machines, run it on one, and copy the new source to the others.`,
@@ -134,6 +134,9 @@ func describeRotation(r *rotate.Rotation) string {
 	for _, provider := range r.KMS {
 		lines = append(lines, fmt.Sprintf("The key of %s turns in the KMS. Objects move to its current key ID.", text.Safe(provider)))
 	}
+	for _, provider := range r.LeftAlone {
+		lines = append(lines, fmt.Sprintf("Objects under %s are left alone, as they carry no key ID.", text.Safe(provider)))
+	}
 	return strings.Join(lines, "\n")
 }
 
@@ -152,6 +155,12 @@ func printRotation(w io.Writer, r rotation) {
 		fmt.Fprintln(w, "The new key is published. The daemon has no etcd flags, so nothing was rewritten: stored objects still need their old keys.")
 	default:
 		fmt.Fprintln(w, "Rotation complete: every stored object is under its write key.")
+	}
+	if len(r.KMS) > 0 {
+		fmt.Fprintln(w, `A KMS key that you had not turned first is the same as before. "keyturn scan" shows its key ID.`)
+	}
+	if len(r.LeftAlone) > 0 {
+		fmt.Fprintf(w, "Not rotated: %s. Keep every old key in that KMS.\n", text.Safe(strings.Join(r.LeftAlone, ", ")))
 	}
 	fmt.Fprint(w, `
 Backups taken before now still need the old keys, and anyone with an old key can

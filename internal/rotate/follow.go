@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -19,7 +18,7 @@ const keyIDLag = 4 * time.Minute
 // Follow returns when the rotation is complete on every member. It calls show
 // with each status, and with what the rotation is waiting for.
 func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pending error)) error {
-	if len(r.Daemon.Status.Members) > 1 && r.writesKMSv2() {
+	if len(r.Daemon.Status.Members) > 1 && len(r.KMS) > 0 {
 		// A rewrite shows which key ID one server has picked up, and the ledger
 		// says nothing of the others'. Only time does, so rewrite again after it.
 		if err := r.follow(ctx, time.Now().Add(keyIDLag), show); err != nil {
@@ -30,15 +29,6 @@ func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pendin
 		}
 	}
 	return r.follow(ctx, time.Time{}, show)
-}
-
-func (r *Rotation) writesKMSv2() bool {
-	for _, readers := range r.next.Shape().Rules {
-		if readers[0].Provider == config.KMSv2 {
-			return true
-		}
-	}
-	return false
 }
 
 func (r *Rotation) follow(ctx context.Context, notBefore time.Time, show func(status.Status, error)) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/state"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // Options say how to rotate.
@@ -39,8 +40,10 @@ type Rotation struct {
 	// NewKeys is empty if Resumed, or if every write provider is a KMS.
 	NewKeys []string `json:"newKeys"`
 	// KMS are the write providers whose keys turn in a KMS.
-	KMS   []string      `json:"kms,omitempty"`
-	Steps []status.Step `json:"steps"`
+	KMS []string `json:"kms,omitempty"`
+	// LeftAlone are the KMS v1 write providers. Their values carry no key ID, so none is found stale.
+	LeftAlone []string      `json:"leftAlone,omitempty"`
+	Steps     []status.Step `json:"steps"`
 
 	// Daemon is the daemon as it was found.
 	Daemon control.Report `json:"-"`
@@ -67,7 +70,7 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 		return nil, err
 	}
 	s := r.Daemon.Status
-	if r.next, r.SourceHash = r.old, r.old.Hash(); r.Daemon.RewriteFor == r.SourceHash {
+	if r.leadTo(r.old); r.Daemon.RewriteFor == r.SourceHash {
 		r.Resumed, r.Steps = true, s.Steps
 		return r, nil
 	}
@@ -82,6 +85,18 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 			"  hint: \"keyturn status\" shows them; if a rotation was started on another machine, copy its source here", err)
 	}
 	return r, r.mint()
+}
+
+func (r *Rotation) leadTo(next *config.File) {
+	writers := func(provider config.Provider) (keys []string) {
+		for _, readers := range next.Shape().Rules {
+			if readers[0].Provider == provider {
+				keys = append(keys, readers[0].String())
+			}
+		}
+		return slices.Compact(slices.Sorted(slices.Values(keys)))
+	}
+	r.next, r.SourceHash, r.KMS, r.LeftAlone = next, next.Hash(), writers(config.KMSv2), writers(config.KMSv1)
 }
 
 func (r *Rotation) readSource() (*config.File, error) {
@@ -107,7 +122,8 @@ func (r *Rotation) resumeOutput() (bool, error) {
 	case err != nil || f.Hash() != r.Daemon.RewriteFor:
 		return false, fmt.Errorf("%s exists, and may hold keys; it was not overwritten", r.opts.Output)
 	}
-	r.next, r.SourceHash, r.Resumed = f, f.Hash(), true
+	r.leadTo(f)
+	r.Resumed = true
 	r.preview()
 	return true, nil
 }
@@ -131,17 +147,14 @@ func (r *Rotation) mint() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.opts.Source, err)
 	}
-	r.SourceHash = r.next.Hash()
+	r.leadTo(r.next)
 	for _, key := range keys {
 		r.NewKeys = append(r.NewKeys, key.String())
 	}
-	for _, readers := range r.next.Shape().Rules {
-		if key := readers[0]; key.Provider.IsKMS() && !slices.Contains(r.KMS, key.String()) {
-			r.KMS = append(r.KMS, key.String())
-		}
-	}
-	slices.Sort(r.KMS)
 	switch {
+	case len(keys) == 0 && len(r.KMS) == 0 && len(r.LeftAlone) > 0:
+		return fmt.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move\n"+
+			"  hint: turn the key in the KMS, then give the provider a new name in the source and run \"keyturn rewrite\"", text.Safe(r.LeftAlone[0]))
 	case len(keys) == 0 && len(r.KMS) == 0:
 		return errors.New("the source encrypts nothing, so there is no key to turn\n  hint: put a key before identity, or give --provider")
 	case len(keys) == 0 && !r.Daemon.HasEtcd:

@@ -127,6 +127,22 @@ func TestRotateAKMSKey(t *testing.T) {
 	readable(t, m, "s", "one")
 }
 
+func TestRotateDoesNotClaimToTurnKMSv1(t *testing.T) {
+	t.Parallel()
+	m := rig.NewMachine(t, "cp1")
+	m.Flags = []string{"--feature-gates=KMSv1=true"}
+	source := fx.File(fx.KMS("v1", "legacy", fx.Plugin(t), 10*time.Second))
+	m.Deliver(source)
+	m.StartDaemon()
+	m.AwaitInSync()
+	rotate := []string{"rotate", m.Flags[0], "--ignore-preflight-errors=all"}
+	contains(t, m.Expect(1, rotate...), "carry no key ID", "a new name")
+
+	m.Deliver(source + fx.Block("configmaps", fx.Static("aescbc", "key1"), fx.Identity))
+	m.AwaitInSync()
+	contains(t, m.Expect(0, rotate...), "New key: aescbc/key2", "Not rotated: kms-v1/legacy")
+}
+
 func TestKillingTheDaemonAtEachStep(t *testing.T) {
 	t.Parallel()
 	m := running(t, testenv.APIServerOptions{}, aescbc("old"), "--auto-rewrite", "--rewrite-qps=20")
