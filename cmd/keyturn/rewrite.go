@@ -17,7 +17,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/progress"
-	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -25,7 +24,7 @@ import (
 
 type rewriteFlags struct {
 	config, publish string
-	resources       []string
+	resources       resourceFlag
 	options         rewrite.Options
 	cluster         *clusterFlags
 	output          *format
@@ -49,7 +48,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (default: the daemon's source)")
 	flags.StringVar(&f.publish, "publish", "", "the file that the API server reads, if that is not --config (default: the manifest's)")
-	flags.StringSliceVar(&f.resources, "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
+	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
 	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight")
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
@@ -81,6 +80,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}
 		if result != nil {
+			f.resources.warnOfEmpty(cmd, result.Stored)
 			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		}
 		if err == nil && !result.Complete && !result.DryRun {
@@ -98,13 +98,7 @@ func (f *rewriteFlags) validate() error {
 	case o.QPS < 0 || math.IsNaN(o.QPS):
 		return errors.New("--qps must not be negative")
 	}
-	for _, name := range f.resources {
-		// A misspelt name would have nothing stale, and so look like success.
-		if _, ok := resource.Dir(name); !ok {
-			return fmt.Errorf("--resource: there is no resource %q\n  hint: write the plural and the group, as in secrets or deployments.apps", name)
-		}
-	}
-	return nil
+	return f.resources.validate()
 }
 
 // prepare completes the options, and refuses if the API server is known not to
@@ -115,9 +109,7 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 	if c.Etcd == nil || c.API == nil && !opts.DryRun {
 		return opts, usage(errors.New("a rewrite needs --kubeconfig, and --etcd-servers or --apiserver-manifest"))
 	}
-	if len(f.resources) > 0 {
-		opts.Resources = func(name string) bool { return slices.Contains(f.resources, name) }
-	}
+	opts.Resources = f.resources.filter()
 	if opts.Config, err = config.Open(f.config); err != nil || opts.DryRun {
 		return opts, err
 	}

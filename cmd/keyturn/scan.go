@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,14 +10,13 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/progress"
-	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/state"
 )
 
 type scanFlags struct {
 	config, snapshot, stateDir string
-	resources                  []string
+	resources                  resourceFlag
 	noDecrypt                  bool
 	timeout                    time.Duration
 	cluster                    *clusterFlags
@@ -42,7 +40,7 @@ Exit status: 0 the config reads everything, 1 it does not, 3 could not tell.`,
 	flags.StringVar(&f.config, "config", "", "the config that must read the objects (required unless --no-decrypt)")
 	flags.StringVar(&f.snapshot, "snapshot", "", "read this etcd backup, not a running etcd")
 	flags.StringVar(&f.stateDir, "state-dir", "", "the daemon's state directory, whose archived configs are tried on unreadable objects")
-	flags.StringSliceVar(&f.resources, "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
+	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
 	flags.DurationVar(&f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -64,13 +62,7 @@ func (f *scanFlags) validate() error {
 	case f.timeout <= 0:
 		return errors.New("--etcd-timeout must be positive")
 	}
-	for _, name := range f.resources {
-		// A misspelt name would have nothing unreadable, and so look like a yes.
-		if _, ok := resource.Dir(name); !ok {
-			return fmt.Errorf("--resource: there is no resource %q\n  hint: write the plural and the group, as in secrets or deployments.apps", name)
-		}
-	}
-	return nil
+	return f.resources.validate()
 }
 
 func (f *scanFlags) run(cmd *cobra.Command) error {
@@ -106,6 +98,11 @@ func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, prefix string) err
 		return unknown(fmt.Errorf("etcd holds nothing under %q, which proves nothing about the config\n"+
 			"  hint: check that this is the cluster's etcd, and that --etcd-prefix is the API server's", prefix))
 	}
+	stored := map[string]bool{}
+	for _, u := range result.Usage {
+		stored[u.Resource] = true
+	}
+	f.resources.warnOfEmpty(cmd, stored)
 	report := newScanReport(result, opts, f.stateDir)
 	if err := printResult(cmd, *f.output, report, printScan); err != nil {
 		return err
@@ -118,9 +115,7 @@ func (f *scanFlags) options() (opts scan.Options, err error) {
 	if f.noDecrypt {
 		opts.Depth = scan.Prefixes
 	}
-	if len(f.resources) > 0 {
-		opts.Resources = func(name string) bool { return slices.Contains(f.resources, name) }
-	}
+	opts.Resources = f.resources.filter()
 	if f.config != "" {
 		if opts.Config, err = config.Open(f.config); err != nil {
 			return opts, err

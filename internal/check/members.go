@@ -8,14 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apiserver/pkg/storage/value"
-
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
-	"github.com/keyturn-project/keyturn/kms"
 )
 
 // readLedger finds out what each API server may be running, and reports whether it could.
@@ -27,7 +23,7 @@ func (c *checker) readLedger(ctx context.Context) bool {
 	}
 	var leases []ledger.Lease
 	if err == nil {
-		leases, err = c.leases(ctx, store)
+		leases, err = store.LeasesUnder(ctx, cmp.Or(c.Current, c.file))
 	}
 	if err != nil {
 		reason := status.EtcdUnavailable
@@ -62,20 +58,6 @@ func (c *checker) readLedger(ctx context.Context) bool {
 			WithHint(`start keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
 	}
 	return true
-}
-
-// leases decrypts the Leases if it can. One that stays unread counts as alive.
-func (c *checker) leases(ctx context.Context, store *ledger.Store) ([]ledger.Lease, error) {
-	var keys value.ResourceTransformers
-	f := cmp.Or(c.Current, c.file)
-	if slices.ContainsFunc(f.Shape().Keys("leases.coordination.k8s.io"), func(k config.Key) bool { return k != config.Plaintext }) {
-		if set, err := kms.Load(ctx, (*kms.Config)(f)); err == nil {
-			defer set.Close()
-			keys = set
-		}
-	}
-	leases, _, err := store.Leases(ctx, keys)
-	return leases, err
 }
 
 func (c *checker) selfName(l *ledger.Ledger) string {

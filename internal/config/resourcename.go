@@ -25,6 +25,14 @@ var (
 	versionPrefix = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`)
 )
 
+// CheckResource returns an error, with a hint, if name cannot be that of one resource.
+func CheckResource(name string) error {
+	if _, ok := resource.Dir(name); !ok || !canMatch(name) {
+		return fmt.Errorf("there is no resource %q\n  hint: %s", name, suggestResource(name))
+	}
+	return nil
+}
+
 // canMatch reports whether a pattern could name something that is stored, now
 // or in a later Kubernetes. When in doubt it says yes: a custom resource can be
 // called almost anything.

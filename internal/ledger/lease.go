@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/kms"
 )
 
 // renewalLimit is the time from one of kube-apiserver's renewals to the next,
@@ -96,6 +100,19 @@ func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (le
 		return nil, false, s.explain(err)
 	}
 	return nil, len(first.Kvs) == 0, nil
+}
+
+// LeasesUnder is Leases for a caller with a config that it has not loaded.
+func (s *Store) LeasesUnder(ctx context.Context, f *config.File) ([]Lease, error) {
+	var keys value.ResourceTransformers
+	if slices.ContainsFunc(f.Shape().Keys("leases.coordination.k8s.io"), func(k config.Key) bool { return k != config.Plaintext }) {
+		if set, err := kms.Load(ctx, (*kms.Config)(f)); err == nil {
+			defer set.Close()
+			keys = set
+		}
+	}
+	leases, _, err := s.Leases(ctx, keys)
+	return leases, err
 }
 
 // decrypt returns nil for a value that the transformer fails or panics on.

@@ -25,6 +25,7 @@ func (r *run) probe(ctx context.Context, b *batch) error {
 	for _, o := range pending[:min(len(pending), probeTries)] {
 		o.pending = false
 		moved, err := r.probeObject(ctx, b, o)
+		r.landed = r.landed || moved
 		if err := r.record(o, err); err != nil || moved {
 			return err
 		}

@@ -20,6 +20,8 @@ type Result struct {
 	Resources []Resource `json:"resources"`
 	// Failures are the first 100 objects that were tried and remain stale.
 	Failures []Failure `json:"failures"`
+	// Stored has the scanned resources that have any object, stale or not.
+	Stored map[string]bool `json:"-"`
 }
 
 // Counts are numbers of objects. Stale is the sum of the others.
@@ -55,7 +57,7 @@ type Failure struct {
 func (r *run) result(last *survey, final bool) *Result {
 	res := &Result{
 		Complete: final && last.stale == 0, Revision: last.revision, DryRun: r.DryRun,
-		Resources: []Resource{}, Failures: []Failure{},
+		Resources: []Resource{}, Failures: []Failure{}, Stored: r.stored,
 	}
 	remains := make(map[string]bool, last.stale)
 	for _, resource := range slices.Sorted(maps.Keys(last.batches)) {

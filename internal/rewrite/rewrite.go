@@ -55,7 +55,7 @@ type Options struct {
 	// Progress, if set, is told how many of the stale objects have been dealt
 	// with. Calls do not overlap.
 	Progress func(done, total int64)
-	// Notice, if set, is told why the rewrite is pausing. Its calls do not
+	// Notice, if set, is told of a pause or a risk. Its calls do not
 	// overlap with those of Progress.
 	Notice func(message string)
 }
@@ -64,6 +64,10 @@ type Options struct {
 type run struct {
 	Options
 	client *client
+	// landed is set once a write has been seen under the key that it should have.
+	landed bool
+	// stored has the resources that have any object.
+	stored map[string]bool
 
 	mu       sync.Mutex
 	attempts map[string]*attempt // by etcd path; every object ever found stale
@@ -90,7 +94,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	}
 	opts.Concurrency = cmp.Or(max(opts.Concurrency, 0), DefaultConcurrency)
 	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
-	r := &run{Options: opts, client: newClient(opts.API, opts.QPS), attempts: map[string]*attempt{}}
+	r := &run{Options: opts, client: newClient(opts.API, opts.QPS), stored: map[string]bool{}, attempts: map[string]*attempt{}}
 
 	found, err := r.find(ctx, opts.Resources)
 	if err != nil {
@@ -142,23 +146,40 @@ func (r *run) worthTrying(found *survey) bool {
 // starts on the bulk of any, so that a wrong config costs next to nothing.
 func (r *run) round(ctx context.Context, found *survey) error {
 	var served []*batch
+	var refusal error
 	for _, resource := range slices.Sorted(maps.Keys(found.batches)) {
 		b := found.batches[resource]
 		var err error
 		if b.endpoint, err = r.client.discover(ctx, resource); err != nil {
-			for _, o := range b.pending() {
-				if err := r.record(o, err); err != nil {
-					return err
-				}
+			if err := r.fail(b, err); err != nil {
+				return err
 			}
 			continue
 		}
-		if err := r.probe(ctx, b); err != nil {
+		err = r.probe(ctx, b)
+		if _, ok := errors.AsType[*NotWritingError](err); ok {
+			// An aggregated server, which has a config of its own, must not hold up the rest.
+			refusal = cmp.Or(refusal, err)
+		} else if err != nil {
+			return err
+		} else {
+			served = append(served, b)
+		}
+	}
+	if refusal != nil && !r.landed {
+		return refusal
+	}
+	return cmp.Or(r.rewriteAll(ctx, served), refusal)
+}
+
+// fail records err for every pending object of b.
+func (r *run) fail(b *batch, err error) error {
+	for _, o := range b.pending() {
+		if err := r.record(o, err); err != nil {
 			return err
 		}
-		served = append(served, b)
 	}
-	return r.rewriteAll(ctx, served)
+	return nil
 }
 
 // record notes how an attempt on o ended, and returns the errors that are about

@@ -166,8 +166,16 @@ func (h *harness) testNotWriting(t *testing.T) {
 	if !ok || refusal.Want != "aescbc/old" || refusal.Got != "aescbc/new" {
 		t.Fatalf("got %v", err)
 	}
-	if result.Complete || result.Rewritten != 0 || result.Stale < 10 || tap.count("PUT") != 1 {
+	if result.Complete || result.Rewritten != 0 || result.Stale < 10 || tap.count("PUT") > len(result.Resources) {
 		t.Errorf("got %+v after %d PUTs", result, tap.count("PUT"))
+	}
+
+	h.staleSecrets(t, "partly", 5, 10)
+	partly, err := config.Parse([]byte(strings.Replace(string(h.live.Bytes()), "[secrets,", "[secrets, namespaces,", 1)))
+	must(t, err)
+	result, err = h.run(t.Context(), t, Options{Config: partly})
+	if refusal, ok = errors.AsType[*NotWritingError](err); !ok || refusal.Resource != "namespaces" || result.Complete || result.Rewritten != 5 {
+		t.Errorf("with one resource written under another key: %+v, %v", result, err)
 	}
 }
 
@@ -217,6 +225,8 @@ func (h *harness) testCommand(t *testing.T) {
 		return stdout
 	}
 	run(2, `no resource "secret"`, "--config", h.livePath, "--resource=secret")
+	run(2, `did you mean "roles.rbac.authorization.k8s.io"`, "--config", h.livePath, "--resource=role.rbac.authorization.k8s.io")
+	run(0, "etcd holds no wigdets.example.com", "--config", h.livePath, "--resource=wigdets.example.com")
 	run(3, "connection refused", "--config", h.livePath, "--apiserver-url=https://"+testenv.Addr(t))
 	run(1, "under aescbc/new, not under aescbc/old", "--config", h.oldPath)
 	if table := run(1, "refused", "--config", h.oldPath, "--publish", h.livePath); table != "" {

@@ -76,6 +76,7 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 		},
 		Visit: func(o scan.Object) error {
 			if resources == nil || resources(o.Resource) {
+				r.stored[o.Resource] = true
 				s.add(o)
 			}
 			return nil

@@ -2,14 +2,16 @@ package rewrite
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 )
 
 // RunInTurn is Run for a caller that is no member. It refuses until every
-// member of a cluster of several has confirmed writing the config's keys, and
-// waits for any other rewrite to end.
+// member of a cluster of several has confirmed writing the config's keys and
+// no API server is without one, and waits for any other rewrite to end.
 func RunInTurn(ctx context.Context, opts Options) (result *Result, err error) {
 	store, err := ledger.NewStore(opts.Etcd)
 	if err != nil || opts.DryRun {
@@ -19,10 +21,17 @@ func RunInTurn(ctx context.Context, opts Options) (result *Result, err error) {
 	if err != nil {
 		return nil, &UnknownError{err}
 	}
-	if len(l.Members) < 2 {
+	leases, err := store.LeasesUnder(ctx, opts.Config)
+	if err != nil {
+		return nil, &UnknownError{err}
+	}
+	in := plan.Input{Source: opts.Config, Published: opts.Config, Strangers: l.Strangers(leases, "", time.Now())}
+	if len(l.Members) == 0 && len(in.Strangers) > 1 && opts.Notice != nil {
+		opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(in.Strangers)))
+	}
+	if len(l.Members) == 0 || len(l.Members) == 1 && len(in.Strangers) == 0 {
 		return Run(ctx, opts) // whose first write tells what the one server writes
 	}
-	in := plan.Input{Source: opts.Config, Published: opts.Config}
 	for _, name := range l.Names() {
 		m := l.Members[name]
 		in.Peers = append(in.Peers, plan.Member{Name: name, Server: m.Server, SourceHash: m.SourceHash, Trouble: m.Trouble})

@@ -84,6 +84,7 @@ func serverWithoutDaemon(t *testing.T, c *cluster) {
 	cp4.Seed(sourceOf(t, c.cp1))
 	cp4.API.Start()
 	c.awaitLeases(4)
+	c.says(c.cp1, 1, "rewrite", "refused", "cp4")
 	four := append(c.all[:3:3], cp4)
 	traffic, source := c.traffic(four...), ledBy(t, c.cp1, "no-daemon")
 	c.deliver(source)
