@@ -70,12 +70,9 @@ func (p planner) next() Decision {
 // leftBehind finds a write key that the peers took up without waiting for this
 // member, as they do once it has been removed. Only a new source mends that.
 func (p planner) leftBehind() *status.Cause {
-	if p.Frozen != nil {
-		return nil
-	}
 	for _, m := range p.Peers {
 		theirs, ok := m.Published()
-		if !ok || isUnknown(theirs) {
+		if current := p.Frozen == nil; !current || !ok || isUnknown(theirs) {
 			continue
 		}
 		for _, class := range p.classes {

@@ -39,14 +39,14 @@ func TestLeases(t *testing.T) {
 		c.waits(c.cp1, status.UnknownAPIServer, "alone", "alone")
 		c.cp3.StartDaemon()
 	})
-	c.run("members on one host are waited for one by one", func(t *testing.T, c *cluster) {
+	c.run("members on one host are waited for one by one", func(_ *testing.T, c *cluster) {
 		c.cp3.Deliver(everything("new"))
 		c.hurry(traffic, []*rig.Machine{c.cp1, c.cp3}, isLive)
 		c.waits(c.cp1, status.PeerPending, "has another source", "cp2")
 		c.says(c.cp1, 1, "member remove cp2", "still renewing")
 		c.writes("aescbc/old", c.all...)
 	})
-	c.run("every resource is rotated", func(t *testing.T, c *cluster) {
+	c.run("every resource is rotated", func(_ *testing.T, c *cluster) {
 		c.cp2.Deliver(everything("new"))
 		c.converge(traffic, c.all...)
 		for _, resource := range []string{"secrets", "namespaces", "leases.coordination.k8s.io"} {
