@@ -71,6 +71,7 @@ func TestConfirmationWithoutAHash(t *testing.T) {
 
 	s := m.Await("the server's own poll", func(s status.Status) bool { return s.PublishedHash == second })
 	equal(t, "live after the poll", s.LiveHash, first)
+	time.Sleep(2 * time.Second) // the server gives its start time up to a second early
 	m.API.Restart()
 	contains(t, m.Expect(0, "wait", "--for=live"), "is live")
 	contains(t, m.Expect(0, "status"), "weaker evidence: restart")
