@@ -29,7 +29,7 @@ func (p planner) next() Decision {
 		return p.first()
 	}
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
-		return wait(p.leftBehind())
+		return wait(p.estranged())
 	}
 	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
 	if cause := p.forbidden(); cause != nil {
@@ -67,19 +67,19 @@ func (p planner) next() Decision {
 	return p.mendOr(held, p.try(staged))
 }
 
-// leftBehind finds a write key that the peers took up without waiting for this
-// member, as they do once it has been removed. Only a new source mends that.
-func (p planner) leftBehind() *status.Cause {
+// estranged finds a peer's write key that this member lacks, as when a removed
+// machine comes back. Which of the two is behind, only the operator knows.
+func (p planner) estranged() *status.Cause {
 	for _, m := range p.Peers {
 		theirs, ok := m.Published()
-		if current := p.Frozen == nil; !current || !ok || isUnknown(theirs) {
+		if current := p.Frozen == nil; !current || !ok || isUnknown(theirs) || theirs.Hash == Unencrypted.Hash {
 			continue
 		}
 		for _, class := range p.classes {
 			s := slot{class, theirs.WriteKey(class)}
 			if _, found := p.Published.Shape().Find(class, s.key); !found {
-				return status.Refused.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
-					WithHint("the API server here cannot read those objects; copy the source from %s", m.Name)
+				return status.Waiting.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
+					WithHint(`the API server here cannot read those objects; give every machine the newest source, or, if %s is gone for good, run "keyturn member remove" with its name`, m.Name)
 			}
 		}
 	}
