@@ -37,6 +37,7 @@ func (g *Gate) refreshCanaries(ctx context.Context, l *ledger.Ledger) {
 	if renew {
 		c.due = now.Add(canaryLife)
 	}
+	wasAbsent := c.absent
 	if renew || retry {
 		c.retry, c.absent = now.Add(retryInterval), nil
 	}
@@ -44,7 +45,7 @@ func (g *Gate) refreshCanaries(ctx context.Context, l *ledger.Ledger) {
 	entries := g.kmsEntries()
 	var own []ledger.Canary
 	for _, e := range entries {
-		if canary, ok := g.canaryFor(ctx, e, renew || retry && c.disputed(l, e.Key)); ok {
+		if canary, ok := g.canaryFor(ctx, e, renew || retry && (c.disputed(l, e.Key) || slices.Contains(wasAbsent, e.Key))); ok {
 			own = append(own, canary)
 		}
 	}

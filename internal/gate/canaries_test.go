@@ -42,6 +42,9 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 		t.Fatalf("with no plugin: %+v", trials)
 	}
 	contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	now = now.Add(retryInterval)
+	g.refreshCanaries(t.Context(), &ledger.Ledger{})
+	contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
 	start("another")
 	if trials := aMinuteOn(); len(trials) != 1 || trials[0].Passed {
 		t.Fatalf("with another key: %+v", trials)

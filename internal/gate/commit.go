@@ -110,15 +110,20 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 	case len(content.Data) > 0 && config.Hash(content.Data) != g.record.Published:
 		return errOvertaken
 	}
+	approved := g.record.Approved
 	if g.published == nil || len(step.Moved) > 0 {
 		// Given to get past this step, it must not waive the scan of a retirement that follows.
-		g.record.Approved = slices.DeleteFunc(slices.Clone(g.record.Approved), func(a status.Allowance) bool { return a == status.AllowDropKey })
+		g.record.Approved = slices.DeleteFunc(slices.Clone(approved), func(a status.Allowance) bool { return a == status.AllowDropKey })
 	}
 	g.record.Pending = &state.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
 	if err := g.save(); err != nil {
+		g.record.Approved = approved
 		return fmt.Errorf("cannot write the state: %w", err)
 	}
 	if err := g.cfg.Disk.Publish(step.File); err != nil {
+		if after, err := g.cfg.Disk.ReadPublished(); err == nil && config.Hash(after.Data) != step.File.Hash() {
+			g.record.Approved = approved // it failed before the rename
+		}
 		return fmt.Errorf("cannot write the published file: %w", err)
 	}
 	g.recordPublish(step.File, g.cfg.Now(), step.Summary)
