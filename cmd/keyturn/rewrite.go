@@ -28,6 +28,8 @@ type rewriteFlags struct {
 	options         rewrite.Options
 	cluster         *clusterFlags
 	output          *format
+	// published is the file that the API server reads, if prepare has found it.
+	published *config.File
 }
 
 func newRewriteCommand() *cobra.Command {
@@ -75,7 +77,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 		if err != nil {
 			return err
 		}
-		result, err := runRewrite(cmd, opts)
+		result, err := runRewrite(cmd, opts, f.published)
 		if result != nil && !result.DryRun {
 			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}
@@ -113,18 +115,15 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 	if opts.Config, err = config.Open(f.config); err != nil || opts.DryRun {
 		return opts, err
 	}
-	var published []*config.File
 	if f.publish != "" {
-		file, err := config.Open(f.publish)
-		if err != nil {
+		if f.published, err = config.Open(f.publish); err != nil {
 			return opts, err
 		}
-		published = append(published, file)
 	} else if c.Manifest != nil {
 		// This is only evidence, so a file out of our reach is no error.
 		name, _ := c.Manifest.EncryptionConfig()
 		if file, err := config.Open(name); err == nil {
-			published = append(published, file)
+			f.published = file
 		}
 	}
 
@@ -138,7 +137,7 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 		cmd.PrintErrf("The API server does not show which config it has loaded; %s.\n", fallback)
 		return opts, nil
 	}
-	known, err := rewrite.CheckLive(observed, opts.Config, opts.Resources, published...)
+	known, err := rewrite.CheckLive(observed, opts.Config, opts.Resources, f.published)
 	if err != nil {
 		return opts, fmt.Errorf("refused: %w", err)
 	}
@@ -149,7 +148,7 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rew
 }
 
 // runRewrite shows a rewrite's progress, and gives its error an exit status.
-func runRewrite(cmd *cobra.Command, opts rewrite.Options) (*rewrite.Result, error) {
+func runRewrite(cmd *cobra.Command, opts rewrite.Options, published *config.File) (*rewrite.Result, error) {
 	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
 	opts.Progress = func(done, total int64) { bar.Set(done, total) }
 	opts.Notice = func(message string) {
@@ -157,7 +156,7 @@ func runRewrite(cmd *cobra.Command, opts rewrite.Options) (*rewrite.Result, erro
 		cmd.PrintErrln(message)
 		bar = progress.New(cmd.ErrOrStderr(), "rewriting")
 	}
-	result, err := rewrite.RunInTurn(cmd.Context(), opts)
+	result, err := rewrite.RunInTurn(cmd.Context(), opts, published)
 	bar.Done()
 	switch {
 	case errors.As(err, new(*rewrite.UnknownError)):

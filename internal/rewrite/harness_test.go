@@ -58,7 +58,7 @@ kind: EncryptionConfiguration
 resources:
 - resources: [secrets, events, roles.rbac.authorization.k8s.io, clusterroles.rbac.authorization.k8s.io, "*.example.com"]
   providers: [{aescbc: {keys: [%s]}}, {identity: {}}]
-- resources: [podtemplates]
+- resources: [podtemplates, limitranges]
   providers: [{kms: {apiVersion: v2, name: vault, endpoint: %q, timeout: 30s}}]
 `, keys, plugin.Endpoint()))
 		file, err := config.Open(path)

@@ -34,19 +34,18 @@ func (r *run) probe(ctx context.Context, b *batch) error {
 }
 
 func (r *run) probeObject(ctx context.Context, b *batch, o *object) (moved bool, err error) {
-	var deadline time.Time
 	for {
 		if err := r.client.rewrite(ctx, b.endpoint.object(o), answer{}); err != nil {
 			return false, err
 		}
 		got, err := r.storedUnder(ctx, b.resource, o.path)
-		switch {
+		switch deadline := r.keyIDDeadlines[b.want]; {
 		case err != nil || got == b.want:
 			return err == nil, err
 		case got.key != b.want.key:
 			return false, &NotWritingError{b.resource, b.want.key.String(), got.key.String()}
 		case deadline.IsZero():
-			deadline = time.Now().Add(r.KeyIDWait)
+			r.keyIDDeadlines[b.want] = time.Now().Add(r.KeyIDWait)
 			if r.Notice != nil {
 				r.Notice(fmt.Sprintf("waiting up to %s for the API server to pick up key ID %q of %s", r.KeyIDWait, b.want.keyID, text.Safe(got.key.String())))
 			}

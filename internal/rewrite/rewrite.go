@@ -66,6 +66,8 @@ type run struct {
 	client *client
 	// landed is set once a write has been seen under the key that it should have.
 	landed bool
+	// keyIDDeadlines has the end of each wait for a key ID, which resources share.
+	keyIDDeadlines map[target]time.Time
 	// stored has the resources that have any object.
 	stored map[string]bool
 
@@ -94,7 +96,10 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	}
 	opts.Concurrency = cmp.Or(max(opts.Concurrency, 0), DefaultConcurrency)
 	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
-	r := &run{Options: opts, client: newClient(opts.API, opts.QPS), stored: map[string]bool{}, attempts: map[string]*attempt{}}
+	r := &run{
+		Options: opts, client: newClient(opts.API, opts.QPS),
+		keyIDDeadlines: map[target]time.Time{}, stored: map[string]bool{}, attempts: map[string]*attempt{},
+	}
 
 	found, err := r.find(ctx, opts.Resources)
 	if err != nil {

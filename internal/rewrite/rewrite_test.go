@@ -261,7 +261,8 @@ func (h *harness) testNewKeyID(t *testing.T) {
 		t.Errorf("got %+v after %q", result, notices)
 	}
 
-	// The server will never learn the key ID of a plugin that it does not use.
+	// The server will never learn the key ID of a plugin that it does not use. Two resources wait for it once.
+	h.create(t, "/api/v1/namespaces/default/limitranges", "metadata: {name: a}")
 	other, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock"), KeyID: "id-3"})
 	must(t, err)
 	defer other.Stop()

@@ -1,18 +1,21 @@
 package rewrite
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 )
 
 // RunInTurn is Run for a caller that is no member. It refuses until every
 // member of a cluster of several has confirmed writing the config's keys and
-// no API server is without one, and waits for any other rewrite to end.
-func RunInTurn(ctx context.Context, opts Options) (result *Result, err error) {
+// no API server is without one, and waits for any other rewrite to end. published, which may
+// be nil, is the config that the API server has: Leases may be under its keys.
+func RunInTurn(ctx context.Context, opts Options, published *config.File) (result *Result, err error) {
 	store, err := ledger.NewStore(opts.Etcd)
 	if err != nil || opts.DryRun {
 		return Run(ctx, opts) // a prefix that leaves no room for a ledger has no members
@@ -21,7 +24,7 @@ func RunInTurn(ctx context.Context, opts Options) (result *Result, err error) {
 	if err != nil {
 		return nil, &UnknownError{err}
 	}
-	leases, err := store.LeasesUnder(ctx, opts.Config)
+	leases, err := store.LeasesUnder(ctx, cmp.Or(published, opts.Config))
 	if err != nil {
 		return nil, &UnknownError{err}
 	}
