@@ -41,6 +41,11 @@ func (f *clusterFlags) open() (*cluster.Cluster, error) {
 	return c, nil
 }
 
+// given reports whether the flags name an etcd or an API server.
+func (f *clusterFlags) given() bool {
+	return f.options.Manifest != "" || f.options.Kubeconfig != "" || len(f.options.EtcdServers) > 0
+}
+
 // inherit takes the daemon's cluster, unless the flags name one. The
 // credentials for the API server may still be the caller's own.
 func (f *clusterFlags) inherit(daemon cluster.Options) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/preflight"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -18,8 +20,10 @@ func newPreflightCommand() *cobra.Command {
 		Short: "Check that the cluster is fit for a key rotation",
 		Long: `Check the API server, the control plane, etcd, each KMS and the credentials, and
 follow a canary Secret into etcd and back. Every check is run and reported. One
-that does not apply says so, and passes.`,
-		Example: "  keyturn preflight --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml \\\n" +
+that does not apply says so, and passes.
+
+With no cluster flags, the cluster and the published file are the daemon's.`,
+		Example: "  keyturn preflight\n  keyturn preflight --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml \\\n" +
 			"    --kubeconfig /etc/kubernetes/admin.conf",
 		Args: cobra.NoArgs,
 	}
@@ -27,7 +31,17 @@ that does not apply says so, and passes.`,
 	cmd.Flags().StringVar(&opts.Publish, "publish", "", "the file that the API server should be reading (default: the manifest's)")
 	cmd.Flags().StringVar(&opts.Config, "config", "", "without --publish, a config that should be the one in use")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "create nothing: leave out the canaries")
+	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if !clusterFlags.given() {
+			if report, err := control.NewClient(stateDir()).Report(cmd.Context()); err == nil {
+				clusterFlags.inherit(report.Cluster)
+				opts.Publish = cmp.Or(opts.Publish, report.PublishedPath)
+			}
+		}
+		if !clusterFlags.given() {
+			return usage(errors.New("there is no cluster to check\n  hint: pass --kubeconfig and the etcd flags, or the --state-dir of a daemon that has them"))
+		}
 		if opts.Cluster, err = clusterFlags.open(); err != nil {
 			return err
 		}

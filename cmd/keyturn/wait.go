@@ -50,7 +50,11 @@ A refused source fails at once. These two need no daemon, and take the cluster f
 				return err
 			}
 			return errors.Join(err, printResult(cmd, *output, s, func(w io.Writer, s status.Status) {
-				fmt.Fprintf(w, "Source %s is %s.\n", text.ShortHash(s.SourceHash), goal)
+				if hash := text.ShortHash(s.SourceHash); goal == control.Rewritten {
+					fmt.Fprintf(w, "Every stored object is under the write keys of source %s.\n", hash)
+				} else {
+					fmt.Fprintf(w, "Source %s is %s.\n", hash, goal)
+				}
 			}))
 		}
 		return usage(errors.New("--for must be published, live, rewritten, control-plane or restart"))

@@ -77,6 +77,7 @@ func TestRotate(t *testing.T) {
 	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("key1")), Count: 20, Size: 1})
 	traffic := rig.StartTraffic(t, m.API)
 
+	contains(t, m.Expect(0, "preflight"), "passed   PublishedFile", "passed   CanarySecret")
 	before := m.SourceHash()
 	contains(t, m.Expect(0, "rotate", "--dry-run"), "[ ] promote", "[ ] rewrite", "[ ] retire   drop aescbc/key1", "Nothing was changed")
 	equal(t, "source after a dry run", m.SourceHash(), before)
