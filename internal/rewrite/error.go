@@ -28,7 +28,7 @@ type NotWritingError struct {
 
 func (e *NotWritingError) Error() string {
 	return fmt.Sprintf("the API server writes %s under %s, not under %s\n"+
-		"  hint: wait until every API server has loaded this config (\"keyturn wait --for=live\"), then run this again",
+		"  hint: run this again once every API server has loaded the new write key; each polls once a minute, and \"keyturn status\" shows how far they are",
 		text.Safe(e.Resource), text.Safe(e.Got), text.Safe(e.Want))
 }
 

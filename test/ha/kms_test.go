@@ -102,7 +102,9 @@ func TestReloadKeepsFailing(t *testing.T) {
 	for _, m := range c.all[:2] {
 		c.waits(m, status.PeerPending, "rejects the published file", "cp3")
 	}
-	c.writes("aescbc/old", c.all...)
+	// cp3 may promote, since the others read the key, but its server loads nothing.
+	c.writes("aescbc/old", c.all[:2]...)
+	c.allUnder("secrets", "aescbc/old")
 
 	c.cp3.API.Args = append(slices.Clip(c.cp3.API.Args), gate)
 	c.converge(traffic, c.all...)
