@@ -136,7 +136,16 @@ func (fs *files) contradict(source string) bool {
 	fx.Must(fs.c.t, err)
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	return slices.ContainsFunc(fs.all, func(f *file) bool { return good.Hazards(f.File) != nil })
+	for _, f := range fs.all {
+		for _, class := range config.Patterns(good.Shape(), f.Shape()) {
+			for _, key := range good.Shape().Keys(class) {
+				if other, found := f.Shape().Find(class, key); found && key.Provider.IsStatic() && other != key {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 func (fs *files) bootedByMember(hash string) { fs.markBooted(hash, "a member's server") }
