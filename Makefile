@@ -18,11 +18,12 @@ tools: ## the servers that the tests run
 
 # Most of the end-to-end tests' time goes on waiting, so more run at once than
 # there are cores. The simulation has one thread for each schedule, and runs its
-# full count without the race detector.
+# full count without the race detector. Vetting is left to lint: here it would
+# analyse every dependency a second time.
 test: tools ## everything, with -race
 	go build -race -o bin/race/ ./cmd/keyturn
-	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -parallel 5 -timeout 30m ./...
-	go test ./test/simulation
+	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -vet=off -parallel 5 -timeout 30m ./...
+	go test -vet=off ./test/simulation
 
 lint: ## gofmt, go vet and golangci-lint, on the tests too
 	test/fetch-tools.sh golangci-lint
