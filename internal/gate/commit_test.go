@@ -99,3 +99,21 @@ func TestAnApprovalToMoveAPluginLastsUntilTheFileIsReplaced(t *testing.T) {
 		})
 	}
 }
+
+func TestAnApprovalDoesNotOutliveTheFirstPublish(t *testing.T) {
+	dir, err := state.Open(t.TempDir(), "")
+	fx.Must(t, err)
+	t.Cleanup(dir.Close)
+	g := New(Config{Name: "cp1", Disk: dir, Now: time.Now})
+	source, err := config.Parse([]byte(fx.File(fx.Static("aescbc", "key1"), fx.Identity)))
+	fx.Must(t, err)
+	step, err := g.Next(t.Context(), reloader.Pass{Source: (*kms.Config)(source), SourceHash: source.Hash()})
+	fx.Must(t, err)
+	_, err = g.Approve(t.Context(), source.Hash(), []status.Allowance{status.AllowDropKey, status.AllowPlaintext})
+	fx.Must(t, err)
+
+	fx.Must(t, step.Commit(t.Context()))
+	if want := []status.Allowance{status.AllowPlaintext}; !slices.Equal(g.record.Approved, want) {
+		t.Errorf("still approved: %v, want %v", g.record.Approved, want)
+	}
+}
