@@ -17,8 +17,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/healthz"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 

@@ -12,7 +12,7 @@ import (
 	kmsservice "k8s.io/kms/pkg/service"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
 // canary is both the value that checks store and the path they store it at.
@@ -20,7 +20,7 @@ const canary = "keyturn health check"
 
 // sealCanary returns the canary as another API server would have stored it:
 // under a data key that the Set has not seen, and has to ask the plugin for.
-func sealCanary(ctx context.Context, key config.Key, client *plugin.Client) ([]byte, error) {
+func sealCanary(ctx context.Context, key config.Key, client *kmsclient.Client) ([]byte, error) {
 	if key.Provider == config.KMSv1 {
 		sealer := envelope.NewEnvelopeTransformer(v1Sealer{ctx: ctx, client: client}, 0, aes.NewGCMTransformer)
 		stored, err := sealer.TransformToStorage(ctx, []byte(canary), value.DefaultContext(canary))
@@ -57,7 +57,7 @@ func writeCanary(ctx context.Context, t value.Transformer) error {
 type v1Sealer struct {
 	envelope.Service
 	ctx    context.Context // the v1 interface passes none
-	client *plugin.Client
+	client *kmsclient.Client
 }
 
 func (s v1Sealer) Encrypt(plain []byte) ([]byte, error) {
@@ -67,7 +67,7 @@ func (s v1Sealer) Encrypt(plain []byte) ([]byte, error) {
 
 type v2Sealer struct {
 	kmsservice.Service
-	client *plugin.Client
+	client *kmsclient.Client
 }
 
 func (s v2Sealer) Encrypt(ctx context.Context, _ string, plain []byte) (*kmsservice.EncryptResponse, error) {

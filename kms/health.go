@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -62,7 +62,7 @@ const reconnectPatience = 100 * time.Millisecond
 // provider checks one KMS provider of a Set.
 type provider struct {
 	key    config.Key
-	client *plugin.Client
+	client *kmsclient.Client
 	// transformer is the Set's own, for a resource that the provider reads, and
 	// also writes if writes is set.
 	transformer value.Transformer
@@ -76,7 +76,7 @@ type provider struct {
 }
 
 func newProvider(set *Set, entry config.Entry) (*provider, error) {
-	client, err := plugin.Dial(entry)
+	client, err := kmsclient.Dial(entry)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )

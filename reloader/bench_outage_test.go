@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/klog/v2"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )

@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2/textlogger"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
@@ -103,7 +103,7 @@ func (r *Reloader) probeDelay(last error) time.Duration {
 		return r.config.ProbeInterval
 	case errors.Is(last, errUnchecked):
 		return 0
-	case errors.Is(last, plugin.ErrUnreachable):
+	case errors.Is(last, kmsclient.ErrUnreachable):
 		return min(r.config.ProbeInterval, unreachableProbeInterval)
 	}
 	return min(r.config.ProbeInterval, failingProbeInterval)

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 	"github.com/keyturn-project/keyturn/reloader"

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )

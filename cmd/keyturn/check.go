@@ -13,7 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -69,7 +69,7 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 // currentConfig returns nil if there is none. A manifest may name a file that
 // keyturn has yet to publish, or the one to check: edited in place, that says
 // nothing of what the API server has loaded.
-func currentConfig(path, checked string, m *manifest.Manifest) (*config.File, error) {
+func currentConfig(path, checked string, m *staticpod.Manifest) (*config.File, error) {
 	if path != "" {
 		return config.Open(path)
 	}

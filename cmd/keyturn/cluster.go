@@ -5,13 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 )
 
 // clusterFlags say how to reach etcd and the API server.
 type clusterFlags struct {
 	cmd     *cobra.Command
-	options cluster.Options
+	options connect.Options
 }
 
 func addClusterFlags(cmd *cobra.Command) *clusterFlags {
@@ -31,7 +31,7 @@ func addClusterFlags(cmd *cobra.Command) *clusterFlags {
 
 // open returns the clients that the flags ask for. It may turn on the KMSv1
 // feature gate, so call it before parsing a config.
-func (f *clusterFlags) open() (*cluster.Cluster, error) {
+func (f *clusterFlags) open() (*connect.Cluster, error) {
 	gates, _ := f.cmd.Flags().GetStringToString("feature-gates")
 	f.options.KMSv1 = cmp.Or(gates["KMSv1"], f.options.KMSv1)
 	c, err := f.options.Open()
@@ -48,7 +48,7 @@ func (f *clusterFlags) given() bool {
 
 // inherit takes the daemon's cluster, unless the flags name one. The
 // credentials for the API server may still be the caller's own.
-func (f *clusterFlags) inherit(daemon cluster.Options) {
+func (f *clusterFlags) inherit(daemon connect.Options) {
 	if own := f.options; own.Manifest == "" && len(own.EtcdServers) == 0 {
 		f.options = daemon
 		f.options.Kubeconfig = cmp.Or(own.Kubeconfig, daemon.Kubeconfig)

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 type history struct {
-	Configs []state.Entry `json:"configs"`
+	Configs []statedir.Entry `json:"configs"`
 }
 
 func newHistoryCommand() *cobra.Command {
@@ -32,7 +32,7 @@ works without the daemon, and on a backup of that directory.`,
 	path := cmd.Flags().String("write", "", "write the config to this new file, with mode 0600")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		archive := state.OpenArchive(stateDir())
+		archive := statedir.OpenArchive(stateDir())
 		if len(args) == 0 {
 			if *path != "" {
 				return usage(errors.New("--write needs the hash of a config"))
@@ -53,7 +53,7 @@ works without the daemon, and on a backup of that directory.`,
 			}
 			cmd.PrintErrf("Wrote %s. It holds keys.\n", text.Safe(*path))
 		}
-		return printResult(cmd, *output, history{[]state.Entry{entry}}, printHistory)
+		return printResult(cmd, *output, history{[]statedir.Entry{entry}}, printHistory)
 	}
 	return cmd
 }
@@ -64,8 +64,8 @@ func printHistory(w io.Writer, h history) {
 	for _, e := range h.Configs {
 		var events, rules []string
 		for _, event := range e.Events {
-			if event.Kind == state.Approved {
-				event.Kind += state.EventKind(" " + event.Detail)
+			if event.Kind == statedir.Approved {
+				event.Kind += statedir.EventKind(" " + event.Detail)
 			}
 			events = append(events, string(event.Kind))
 		}

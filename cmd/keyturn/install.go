@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/controlplane"
 	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -80,8 +80,8 @@ func planError(err error) error {
 // installReport is what "install" prints as JSON.
 type installReport struct {
 	*install.Plan
-	Applied    bool                  `json:"applied"`
-	Components []controlplane.Result `json:"components,omitempty"`
+	Applied    bool               `json:"applied"`
+	Components []readiness.Result `json:"components,omitempty"`
 }
 
 // showChanges prints a plan before any of it is applied.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/controlplane"
 	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 )
 
 type installKubeadm struct {
@@ -101,7 +101,7 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 
 // prepare does what needs the API server, before the manifest takes it down.
 // It returns what to wait for afterwards, in stages.
-func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (stages [][]controlplane.Check, err error) {
+func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (stages [][]readiness.Check, err error) {
 	if i.kubeconfig == "" && plan.RBAC != nil {
 		plan.Next = append([]string{"Give the sidecar its rights: kubectl apply -f " + plan.RBAC.Path}, plan.Next...)
 	}
@@ -128,18 +128,18 @@ func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *
 	return stages, nil
 }
 
-func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan, admin *apiserver.Client) ([][]controlplane.Check, error) {
-	healthy, err := controlplane.Machine{APIServer: plan.Manifest, API: admin, Kubelet: i.node.kubelet()}.Checks()
+func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan, admin *apiserver.Client) ([][]readiness.Check, error) {
+	healthy, err := readiness.Machine{APIServer: plan.Manifest, API: admin, Kubelet: i.node.kubelet()}.Checks()
 	if err != nil {
 		return nil, err
 	}
 	if plan.Probe != "" {
-		healthy = append(healthy, controlplane.Sidecar(plan.Probe))
+		healthy = append(healthy, readiness.Sidecar(plan.Probe))
 	}
 	if !plan.Restarts {
-		return [][]controlplane.Check{healthy}, nil
+		return [][]readiness.Check{healthy}, nil
 	}
 	pod := i.node.mirrorPod(admin, plan.Manifest.Pod.Name)
 	previous, err := pod.Hash(ctx)
-	return [][]controlplane.Check{{pod.Restarted(previous)}, healthy}, err
+	return [][]readiness.Check{{pod.Restarted(previous)}, healthy}, err
 }

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
-	"github.com/keyturn-project/keyturn/internal/cluster"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -105,7 +105,7 @@ func (f *rewriteFlags) validate() error {
 
 // prepare completes the options, and refuses if the API server is known not to
 // write the config's keys.
-func (f *rewriteFlags) prepare(cmd *cobra.Command, c *cluster.Cluster) (opts rewrite.Options, err error) {
+func (f *rewriteFlags) prepare(cmd *cobra.Command, c *connect.Cluster) (opts rewrite.Options, err error) {
 	opts = f.options
 	opts.Etcd, opts.API = c.Etcd, c.API
 	if c.Etcd == nil || c.API == nil && !opts.DryRun {

@@ -12,7 +12,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 func newRunCommand() *cobra.Command {
@@ -81,7 +81,7 @@ func addStateDirFlag(cmd *cobra.Command) func() string {
 	dir := cmd.PersistentFlags().String("state-dir", "", "the daemon's state directory (default: /var/lib/keyturn for root, else ~/.local/state/keyturn)")
 	return func() string {
 		if *dir == "" {
-			return state.DefaultDir()
+			return statedir.DefaultDir()
 		}
 		return *dir
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 type scanFlags struct {
@@ -122,7 +122,7 @@ func (f *scanFlags) options() (opts scan.Options, err error) {
 		}
 	}
 	if f.stateDir != "" {
-		archive := state.OpenArchive(f.stateDir)
+		archive := statedir.OpenArchive(f.stateDir)
 		if _, err := archive.Entries(); err != nil {
 			return opts, fmt.Errorf("--state-dir: %w", err)
 		}

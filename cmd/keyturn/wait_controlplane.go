@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
-	"github.com/keyturn-project/keyturn/internal/controlplane"
 	"github.com/keyturn-project/keyturn/internal/install"
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/readiness"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -43,9 +43,9 @@ func (n *nodeFlags) kubelet() netip.AddrPort {
 	return netip.AddrPortFrom(addr.Unmap(), n.port)
 }
 
-func (n *nodeFlags) mirrorPod(api *apiserver.Client, component string) controlplane.MirrorPod {
+func (n *nodeFlags) mirrorPod(api *apiserver.Client, component string) readiness.MirrorPod {
 	hostname, _ := os.Hostname()
-	return controlplane.MirrorPod{API: api, Component: component, Node: cmp.Or(n.name, hostname)}
+	return readiness.MirrorPod{API: api, Component: component, Node: cmp.Or(n.name, hostname)}
 }
 
 // controlPlaneWait is the part of "wait" that needs no daemon.
@@ -70,10 +70,10 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 	if o.Kubeconfig == "" && (what == "restart" || len(w.selectors) > 0 || o.APIServerURL != "") {
 		return usage(errors.New("--for=restart, --pod-selector and --apiserver-url need --kubeconfig"))
 	}
-	machine := controlplane.Machine{Kubelet: w.node.kubelet()}
+	machine := readiness.Machine{Kubelet: w.node.kubelet()}
 	var err error
 	if what != "restart" || o.Manifest != "" {
-		if machine.APIServer, err = manifest.Load(cmp.Or(o.Manifest, install.DefaultManifest), ""); err != nil {
+		if machine.APIServer, err = staticpod.Load(cmp.Or(o.Manifest, install.DefaultManifest), ""); err != nil {
 			return usage(fmt.Errorf("--apiserver-manifest: %w", err))
 		}
 	}
@@ -83,7 +83,7 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 		}
 		defer machine.API.Close()
 	}
-	var checks []controlplane.Check
+	var checks []readiness.Check
 	if what == "restart" {
 		checks, err = w.restartChecks(ctx, cmd, machine.API)
 	} else {
@@ -94,8 +94,8 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 	}
 	results, ok := waitForChecks(ctx, cmd, output, checks)
 	report := struct {
-		OK         bool                  `json:"ok"`
-		Components []controlplane.Result `json:"components"`
+		OK         bool               `json:"ok"`
+		Components []readiness.Result `json:"components"`
 	}{ok, results}
 	if output == formatJSON {
 		if err := printResult(cmd, output, report, nil); err != nil {
@@ -108,7 +108,7 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 	return nil
 }
 
-func (w *controlPlaneWait) componentChecks(machine controlplane.Machine) ([]controlplane.Check, error) {
+func (w *controlPlaneWait) componentChecks(machine readiness.Machine) ([]readiness.Check, error) {
 	checks, err := machine.Checks()
 	if err != nil {
 		return nil, usage(err)
@@ -117,12 +117,12 @@ func (w *controlPlaneWait) componentChecks(machine controlplane.Machine) ([]cont
 		if _, err := labels.Parse(selector); err != nil {
 			return nil, usage(fmt.Errorf("--pod-selector: %w", err))
 		}
-		checks = append(checks, controlplane.Pods(machine.API, selector))
+		checks = append(checks, readiness.Pods(machine.API, selector))
 	}
 	return checks, nil
 }
 
-func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command, api *apiserver.Client) ([]controlplane.Check, error) {
+func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command, api *apiserver.Client) ([]readiness.Check, error) {
 	pod, previous := w.node.mirrorPod(api, w.component), w.fromHash
 	if previous == "" {
 		var err error
@@ -131,12 +131,12 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 		}
 	}
 	cmd.PrintErrln(text.Safe(fmt.Sprintf("Waiting for the hash of %s to change from %s.", pod.Name(), previous)))
-	return []controlplane.Check{pod.Restarted(previous)}, nil
+	return []readiness.Check{pod.Restarted(previous)}, nil
 }
 
 // localAPIServer uses a kubeconfig's credentials with the server of a static
 // Pod, since the kubeconfig's own address may be a load balancer's.
-func localAPIServer(pod *manifest.Manifest, kubeconfig, url string) (*apiserver.Client, error) {
+func localAPIServer(pod *staticpod.Manifest, kubeconfig, url string) (*apiserver.Client, error) {
 	cfg := apiserver.Config{Kubeconfig: kubeconfig, URL: url}
 	if pod != nil && url == "" {
 		var err error
@@ -151,16 +151,16 @@ func localAPIServer(pod *manifest.Manifest, kubeconfig, url string) (*apiserver.
 
 // waitForChecks prints a line for each check as it ends. With JSON output
 // those lines are progress.
-func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []controlplane.Check) (results []controlplane.Result, ok bool) {
+func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []readiness.Check) (results []readiness.Result, ok bool) {
 	out := cmd.OutOrStdout()
 	if output == formatJSON {
 		out = cmd.ErrOrStderr()
 	}
-	results = controlplane.Wait(ctx, checks, func(r controlplane.Result) { printComponent(out, r) })
-	return results, !slices.ContainsFunc(results, func(r controlplane.Result) bool { return !r.OK })
+	results = readiness.Wait(ctx, checks, func(r readiness.Result) { printComponent(out, r) })
+	return results, !slices.ContainsFunc(results, func(r readiness.Result) bool { return !r.OK })
 }
 
-func printComponent(w io.Writer, r controlplane.Result) {
+func printComponent(w io.Writer, r readiness.Result) {
 	verdict := "ok"
 	if !r.OK {
 		verdict = "FAILED"

@@ -9,9 +9,9 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/plugin"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -50,7 +50,7 @@ func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
 }
 
 func probe(ctx context.Context, e config.Entry) error {
-	client, err := plugin.Dial(e)
+	client, err := kmsclient.Dial(e)
 	if err != nil {
 		return err
 	}

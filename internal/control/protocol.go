@@ -6,7 +6,7 @@ package control
 import (
 	"context"
 
-	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -37,7 +37,7 @@ type Report struct {
 	OnDisk string `json:"onDisk"`
 	// RewriteFor is the source for which a rotation has been started here.
 	RewriteFor string          `json:"rewriteFor"`
-	Cluster    cluster.Options `json:"cluster"`
+	Cluster    connect.Options `json:"cluster"`
 	HasEtcd    bool            `json:"hasEtcd"`
 	HasServer  bool            `json:"hasServer"`
 }

@@ -9,10 +9,10 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/cluster"
 	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 // Config is the flags of "keyturn run".
@@ -27,7 +27,7 @@ type Config struct {
 	RewriteConcurrency  int
 	RewriteQPS          float64
 	// Cluster is not nil, but any of its parts may be.
-	Cluster *cluster.Cluster
+	Cluster *connect.Cluster
 	Hooks   *hooks.Hooks
 	// Reload asks for a pass.
 	Reload <-chan os.Signal
@@ -58,13 +58,13 @@ func (c Config) Validate() error {
 func (c Config) validatePaths() error {
 	published := c.Publish
 	if published == "" {
-		published = filepath.Join(c.StateDir, state.OwnPublished)
+		published = filepath.Join(c.StateDir, statedir.OwnPublished)
 	}
-	source, err := state.Resolve(c.Source)
+	source, err := statedir.Resolve(c.Source)
 	if err != nil {
 		return nil //nolint:nilerr // the reloader reports a source that it cannot read
 	}
-	if published, err = state.Resolve(published); err != nil {
+	if published, err = statedir.Resolve(published); err != nil {
 		return fmt.Errorf("--publish: %w", err)
 	}
 	a, _ := os.Stat(source)

@@ -19,14 +19,14 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/watch"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 
 type daemon struct {
 	Config
-	dir      *state.Dir
+	dir      *statedir.Dir
 	store    *ledger.Store // nil without etcd
 	gate     *gate.Gate
 	reloader *reloader.Reloader
@@ -44,7 +44,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if d.Source, err = filepath.Abs(d.Source); err != nil {
 		return err
 	}
-	if d.dir, err = state.Open(cfg.StateDir, cfg.Publish); err != nil {
+	if d.dir, err = statedir.Open(cfg.StateDir, cfg.Publish); err != nil {
 		return err
 	}
 	defer d.dir.Close()

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/watch"
 )
 
@@ -16,13 +16,13 @@ const settleLimit = 2 * time.Second
 // the gate sees it. Were the file restored in mid-write, the rest would go to
 // a file with no name, and keys in it would never be archived.
 type disk struct {
-	*state.Dir
+	*statedir.Dir
 	ctx   context.Context // the daemon's life
 	file  *watch.File
 	known watch.Snapshot
 }
 
-func (d *disk) ReadPublished() (state.Content, error) {
+func (d *disk) ReadPublished() (statedir.Content, error) {
 	if d.known.Hash != "" {
 		ctx, cancel := context.WithTimeout(d.ctx, settleLimit)
 		defer cancel()

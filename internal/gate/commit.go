@@ -13,7 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -115,7 +115,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 		// Given to get past this step, it must not waive the scan of a retirement that follows.
 		g.record.Approved = slices.DeleteFunc(slices.Clone(approved), func(a status.Allowance) bool { return a == status.AllowDropKey })
 	}
-	g.record.Pending = &state.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
+	g.record.Pending = &statedir.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
 	if err := g.save(); err != nil {
 		g.record.Approved = approved
 		return fmt.Errorf("cannot write the state: %w", err)
@@ -139,7 +139,7 @@ func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
 		g.tracker.Publish(f.Shape(), at)
 		g.observed = time.Time{}
 	}
-	_ = g.cfg.Disk.Log(state.Event{Time: at, Kind: state.Published, Hash: f.Hash(), Detail: summary}) // the archive is what counts
+	_ = g.cfg.Disk.Log(statedir.Event{Time: at, Kind: statedir.Published, Hash: f.Hash(), Detail: summary}) // the archive is what counts
 }
 
 func publishFailed(err error) *status.Cause {

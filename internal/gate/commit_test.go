@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -26,11 +26,11 @@ const (
 
 // faultyDisk is a real state directory that fills up at a chosen point.
 type faultyDisk struct {
-	*state.Dir
+	*statedir.Dir
 	fault diskFault
 }
 
-func (d *faultyDisk) Save(r state.Record) error {
+func (d *faultyDisk) Save(r statedir.Record) error {
 	if d.fault == inState {
 		return syscall.ENOSPC
 	}
@@ -52,8 +52,8 @@ func TestAnApprovalToMoveAPluginLastsUntilTheFileIsReplaced(t *testing.T) {
 	for fault, replaced := range map[diskFault]bool{noFault: true, inState: false, beforeRename: false, afterRename: true} {
 		t.Run(string(fault), func(t *testing.T) {
 			path := t.TempDir()
-			open := func() *state.Dir {
-				dir, err := state.Open(path, "")
+			open := func() *statedir.Dir {
+				dir, err := statedir.Open(path, "")
 				fx.Must(t, err)
 				t.Cleanup(dir.Close)
 				return dir
@@ -101,7 +101,7 @@ func TestAnApprovalToMoveAPluginLastsUntilTheFileIsReplaced(t *testing.T) {
 }
 
 func TestAnApprovalDoesNotOutliveTheFirstPublish(t *testing.T) {
-	dir, err := state.Open(t.TempDir(), "")
+	dir, err := statedir.Open(t.TempDir(), "")
 	fx.Must(t, err)
 	t.Cleanup(dir.Close)
 	g := New(Config{Name: "cp1", Disk: dir, Now: time.Now})

@@ -11,10 +11,10 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -36,7 +36,7 @@ func FuzzStateDirectory(f *testing.F) {
 	}
 	f.Add(read("state.json"), read("history.jsonl"), true)
 	f.Add([]byte(`{"version":1,"live":{"origin":"sole","running":[{}]},"pending":{}}`), []byte("{"), false)
-	published, err := config.Parse(read(state.OwnPublished))
+	published, err := config.Parse(read(statedir.OwnPublished))
 	fx.Must(f, err)
 
 	f.Fuzz(func(t *testing.T, record, history []byte, reportsHash bool) {
@@ -44,7 +44,7 @@ func FuzzStateDirectory(f *testing.F) {
 		fx.Must(t, os.CopyFS(dir, os.DirFS(sample)))
 		fx.Must(t, os.WriteFile(filepath.Join(dir, "state.json"), record, 0o600))
 		fx.Must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
-		disk, err := state.Open(dir, "")
+		disk, err := statedir.Open(dir, "")
 		if err != nil {
 			contains(t, err.Error(), "has format")
 			return

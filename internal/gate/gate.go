@@ -11,28 +11,28 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/confirm"
 	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/live"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 
 // Disk is the state directory and the published file. See state.Dir.
 type Disk interface {
-	ReadPublished() (state.Content, error)
+	ReadPublished() (statedir.Content, error)
 	Publish(*config.File) error
 	PublishedPath() string
 	Put(data []byte) error
 	Get(hash string) (*config.File, bool)
 	Files() []*config.File
-	Log(state.Event) error
-	Record() state.Record
-	Save(state.Record) error
+	Log(statedir.Event) error
+	Record() statedir.Record
+	Save(statedir.Record) error
 }
 
 // Server is the API server beside this daemon.
@@ -87,8 +87,8 @@ type Gate struct {
 	rescan atomic.Bool
 
 	mu      sync.Mutex
-	record  state.Record // but for Live, which tracker holds
-	tracker live.Tracker
+	record  statedir.Record // but for Live, which tracker holds
+	tracker confirm.Tracker
 	// source is nil while sourceErr is set, and published before the first publish.
 	source, published *config.File
 	sourceHash        string

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -31,7 +31,7 @@ func (g *Gate) Approve(ctx context.Context, hash string, allow []status.Allowanc
 		words[i] = string(a)
 	}
 	detail := strings.Join(words, ",")
-	if err := g.cfg.Disk.Log(state.Event{Time: g.cfg.Now(), Kind: state.Approved, Hash: g.sourceHash, Detail: detail}); err != nil {
+	if err := g.cfg.Disk.Log(statedir.Event{Time: g.cfg.Now(), Kind: statedir.Approved, Hash: g.sourceHash, Detail: detail}); err != nil {
 		return "", fmt.Errorf("cannot record the approval: %w", err)
 	}
 	g.record.Approved = approved

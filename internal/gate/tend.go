@@ -9,7 +9,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -47,7 +47,7 @@ func (g *Gate) tend(ctx context.Context) error {
 }
 
 // settle finds out whether a pending publish took place.
-func (g *Gate) settle(content state.Content, hash string) error {
+func (g *Gate) settle(content statedir.Content, hash string) error {
 	pending := g.record.Pending
 	if pending == nil {
 		return nil
@@ -69,7 +69,7 @@ func (g *Gate) settle(content state.Content, hash string) error {
 
 // accept takes a file that keyturn did not write as the published one. It is
 // not undone, because the API server may already be writing under its keys.
-func (g *Gate) accept(ctx context.Context, f *config.File, content state.Content) {
+func (g *Gate) accept(ctx context.Context, f *config.File, content statedir.Content) {
 	log := klog.FromContext(ctx).WithValues("path", g.cfg.Disk.PublishedPath(), "hash", f.Hash())
 	previous := g.record.Published
 	g.published, g.record.Published = f, f.Hash()
@@ -77,7 +77,7 @@ func (g *Gate) accept(ctx context.Context, f *config.File, content state.Content
 	case f.Hash(): // only its archived copy was lost
 	case "":
 		log.Info("Starting from the file at the published path")
-		g.log(ctx, state.Adopted, f.Hash(), "")
+		g.log(ctx, statedir.Adopted, f.Hash(), "")
 	default:
 		if !slices.Contains(g.record.Displaced, previous) {
 			g.record.Displaced = append(g.record.Displaced, previous)
@@ -86,12 +86,12 @@ func (g *Gate) accept(ctx context.Context, f *config.File, content state.Content
 			g.tracker.Overwrite(f.Shape(), content.Changed)
 		}
 		g.foreign(ctx, "was changed by someone else; that version is archived as "+text.ShortHash(f.Hash())+", and its keys count as possibly in use")
-		g.log(ctx, state.Foreign, f.Hash(), "")
+		g.log(ctx, statedir.Foreign, f.Hash(), "")
 	}
 }
 
 // replaceDamaged deals with a published file that is not a config.
-func (g *Gate) replaceDamaged(ctx context.Context, content state.Content, cause error) error {
+func (g *Gate) replaceDamaged(ctx context.Context, content statedir.Content, cause error) error {
 	if g.published == nil {
 		return fmt.Errorf("the published file %s is not a config that keyturn can start from, and may hold keys; mend it or delete it: %w",
 			g.cfg.Disk.PublishedPath(), cause)
@@ -105,7 +105,7 @@ func (g *Gate) replaceDamaged(ctx context.Context, content state.Content, cause 
 		defer func() { g.tracker.Overwrite(g.published.Shape(), g.cfg.Now()) }()
 	}
 	hash := config.Hash(content.Data)
-	g.log(ctx, state.Foreign, hash, "not a valid config")
+	g.log(ctx, statedir.Foreign, hash, "not a valid config")
 	return g.restore(ctx, "was overwritten with something that is not a config; that is archived as "+text.ShortHash(hash))
 }
 
@@ -119,7 +119,7 @@ func (g *Gate) restore(ctx context.Context, what string) error {
 		return fmt.Errorf("cannot restore the published file, which %s: %w", what, err)
 	}
 	g.foreign(ctx, what+", and has been restored")
-	g.log(ctx, state.Restored, g.published.Hash(), "")
+	g.log(ctx, statedir.Restored, g.published.Hash(), "")
 	if g.cfg.Server != nil && !g.tracker.Given {
 		g.tracker.Adopt(g.published.Shape(), g.cfg.Now())
 	}
@@ -134,8 +134,8 @@ func (g *Gate) foreign(ctx context.Context, what string) {
 }
 
 // log adds to the history. The archive is what counts, so a failure stops nothing.
-func (g *Gate) log(ctx context.Context, kind state.EventKind, hash, detail string) {
-	if err := g.cfg.Disk.Log(state.Event{Time: g.cfg.Now(), Kind: kind, Hash: hash, Detail: detail}); err != nil {
+func (g *Gate) log(ctx context.Context, kind statedir.EventKind, hash, detail string) {
+	if err := g.cfg.Disk.Log(statedir.Event{Time: g.cfg.Now(), Kind: kind, Hash: hash, Detail: detail}); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot add to the history")
 	}
 }

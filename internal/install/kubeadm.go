@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 )
 
 const errSameFile = OptionError("the source and the published file are one file\n  hint: name another file with --config")
@@ -43,7 +43,7 @@ type KubeadmPlan struct {
 	// Restarts reports whether the manifest changes, which restarts the Pod.
 	Restarts bool
 	// Manifest is the static Pod as it is now.
-	Manifest *manifest.Manifest
+	Manifest *staticpod.Manifest
 	// RBAC gives the sidecar its rights, and Probe is the URL at which it will
 	// answer. They are zero when it is being removed.
 	RBAC  *RBAC
@@ -55,7 +55,7 @@ type kubeadm struct {
 	Kubeadm
 	*Plan
 	layout layout
-	pod    *manifest.Manifest
+	pod    *staticpod.Manifest
 	// probe is where the kubelet reaches the sidecar's listener.
 	probe netip.AddrPort
 	// source and live are what the files will hold. source is nil with Remove.
@@ -128,7 +128,7 @@ func (k *kubeadm) loadPod() (err error) {
 		return fmt.Errorf("%s does not exist\n  hint: run this as root on a control-plane machine, or pass --apiserver-manifest; "+
 			"if kube-apiserver is not a static Pod, see \"keyturn install systemd\"", k.host.path(k.Manifest))
 	}
-	if k.pod, err = manifest.Load(k.host.path(k.Manifest), ""); err != nil {
+	if k.pod, err = staticpod.Load(k.host.path(k.Manifest), ""); err != nil {
 		return err
 	}
 	const useSystemd = "\n  hint: use \"keyturn install systemd\""

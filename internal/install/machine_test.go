@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
 
@@ -154,9 +154,9 @@ func (m machine) upgrade(apiServer string) {
 	m.write(DefaultManifest, render(m.t, apiServer, m.root+DefaultPatches))
 }
 
-func (m machine) pod() *manifest.Manifest {
+func (m machine) pod() *staticpod.Manifest {
 	m.t.Helper()
-	pod, err := manifest.Load(m.root+DefaultManifest, "")
+	pod, err := staticpod.Load(m.root+DefaultManifest, "")
 	must(m.t, err)
 	return pod
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 // Plan is what an installation would do.
@@ -97,7 +97,7 @@ func (p *Plan) secret(path, summary string, data []byte) {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
-		return state.WriteFile(path, data)
+		return statedir.WriteFile(path, data)
 	}})
 }
 

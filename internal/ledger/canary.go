@@ -7,15 +7,15 @@ import (
 	"fmt"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/plugin"
 )
 
 // Canary is random bytes, which protect nothing, encrypted by a member's KMS.
 // Another provider shows that it can read this one by decrypting them.
 type Canary struct {
-	Key    config.Key    `json:"key"`
-	Sealed plugin.Sealed `json:"sealed"`
+	Key    config.Key       `json:"key"`
+	Sealed kmsclient.Sealed `json:"sealed"`
 	// Digest is that of the random bytes.
 	Digest string `json:"digest"`
 }
@@ -49,7 +49,7 @@ type Plugins struct{}
 
 // Seal makes a canary.
 func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
-	client, err := plugin.Dial(entry)
+	client, err := kmsclient.Dial(entry)
 	if err != nil {
 		return Canary{}, err
 	}
@@ -65,7 +65,7 @@ func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
 // Open reports whether a plugin decrypts a canary. An error means that the
 // plugin is out, which says nothing of its key.
 func (Plugins) Open(ctx context.Context, entry config.Entry, canary Canary) (bool, error) {
-	client, err := plugin.Dial(entry)
+	client, err := kmsclient.Dial(entry)
 	if err != nil {
 		return false, err
 	}

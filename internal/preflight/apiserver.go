@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
 func (s *subject) checkKMS(ctx context.Context) (string, error) {
@@ -17,12 +17,12 @@ func (s *subject) checkKMS(ctx context.Context) (string, error) {
 	var healthy []string
 	var errs []error
 	for _, entry := range file.KMSEntries() {
-		client, err := plugin.Dial(entry)
+		client, err := kmsclient.Dial(entry)
 		if err == nil {
 			_, err = client.Check(ctx)
 			client.Close()
 		}
-		if errors.Is(err, plugin.ErrUnreachable) {
+		if errors.Is(err, kmsclient.ErrUnreachable) {
 			err = unreachable{err}
 		}
 		if err != nil {

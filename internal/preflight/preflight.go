@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
-	"github.com/keyturn-project/keyturn/internal/cluster"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/scan"
 )
 
@@ -32,7 +32,7 @@ const askTimeout = 20 * time.Second
 // Options say what to check.
 type Options struct {
 	// Cluster may be nil, or lack any part. Checks that need it then do not apply.
-	Cluster *cluster.Cluster
+	Cluster *connect.Cluster
 	// Publish is the file that the API server should be reading. If it is empty,
 	// Config is a file that should have the same content. If both are, the file
 	// is the one in Cluster's manifest.
@@ -95,7 +95,7 @@ func containsFold(names []string, name string) bool {
 // subject is what the checks look at. What several of them need is fetched once.
 type subject struct {
 	Options
-	cluster.Cluster
+	connect.Cluster
 	file    func() (*config.File, error)
 	observe func() (apiserver.Observation, error)
 	stored  func() ([]scan.Usage, error)

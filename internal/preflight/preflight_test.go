@@ -15,7 +15,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/keyturn-project/keyturn/internal/cluster"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
@@ -47,9 +47,9 @@ resources:
 }
 
 // options are for the harness's cluster, after any changes to its flags.
-func (h *harness) options(t *testing.T, changes ...func(*cluster.Options)) Options {
+func (h *harness) options(t *testing.T, changes ...func(*connect.Options)) Options {
 	e := h.Etcd.Config()
-	o := cluster.Options{Kubeconfig: h.Kubeconfig, EtcdServers: e.Servers, EtcdCAFile: e.CAFile, EtcdCertFile: e.CertFile, EtcdKeyFile: e.KeyFile}
+	o := connect.Options{Kubeconfig: h.Kubeconfig, EtcdServers: e.Servers, EtcdCAFile: e.CAFile, EtcdCertFile: e.CertFile, EtcdKeyFile: e.KeyFile}
 	for _, change := range changes {
 		change(&o)
 	}
@@ -123,14 +123,14 @@ func TestPreflight(t *testing.T) {
 	})
 
 	t.Run("wrong etcd prefix", func(t *testing.T) {
-		opts := h.options(t, func(o *cluster.Options) { o.EtcdPrefix = "/wrong" })
+		opts := h.options(t, func(o *connect.Options) { o.EtcdPrefix = "/wrong" })
 		expect(t, Run(t.Context(), opts), map[string]string{"EtcdQuota": "failed: nothing under /wrong/", "CanarySecret": "failed: same cluster"})
 		h.expectNoCanary(t)
 	})
 
 	t.Run("no permissions", func(t *testing.T) {
 		cert, key := h.CA.Issue("monitor", "system:monitoring")
-		opts := h.options(t, func(o *cluster.Options) {
+		opts := h.options(t, func(o *connect.Options) {
 			o.Kubeconfig = h.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: cert, ClientKey: key})
 		})
 		expect(t, Run(t.Context(), opts), map[string]string{
@@ -189,7 +189,7 @@ spec:
   volumes: [{name: v, hostPath: {path: %q}}]`, component, args, filepath.Dir(h.published)), 0o600))
 	}
 	run := func(publish string) Report {
-		opts := h.options(t, func(o *cluster.Options) { o.Manifest, o.APIServerURL = filepath.Join(dir, "api.yaml"), h.URL })
+		opts := h.options(t, func(o *connect.Options) { o.Manifest, o.APIServerURL = filepath.Join(dir, "api.yaml"), h.URL })
 		opts.Publish = publish
 		return Run(t.Context(), opts)
 	}

@@ -12,7 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
 // endpoint is where the server offers one version of a resource.

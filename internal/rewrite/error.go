@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 

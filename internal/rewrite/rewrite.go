@@ -19,9 +19,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/scan"
 )
 
@@ -156,7 +156,7 @@ func currentKeyIDs(ctx context.Context, file *config.File) (map[config.Key]strin
 			continue
 		}
 		entry, _ := file.Entry(key)
-		client, err := plugin.Dial(entry)
+		client, err := kmsclient.Dial(entry)
 		if err == nil {
 			ids[key.Named()], err = client.Check(ctx)
 			client.Close()

@@ -15,7 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -130,7 +130,7 @@ func (r *Rotation) resumeOutput() (bool, error) {
 
 func (r *Rotation) mint() (err error) {
 	var taken []string
-	for _, f := range state.OpenArchive(r.opts.StateDir).Files() {
+	for _, f := range statedir.OpenArchive(r.opts.StateDir).Files() {
 		for _, keys := range f.Shape().Rules {
 			for _, key := range keys {
 				taken = append(taken, key.Name)
@@ -192,7 +192,7 @@ func (r *Rotation) Start(ctx context.Context) error {
 	if r.opts.Output != "" {
 		return r.next.Create(r.opts.Output)
 	}
-	if err := state.WriteFile(r.opts.Source, r.next.Bytes()); err != nil {
+	if err := statedir.WriteFile(r.opts.Source, r.next.Bytes()); err != nil {
 		return fmt.Errorf("cannot write the source: %w\n  hint: if other tooling delivers it, use --output", err)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
 // outageError means that a KMS failed in a way that says nothing about the
@@ -37,20 +37,20 @@ func isOutage(err error) bool {
 // kmsPlugin unwraps the data keys of stored values.
 type kmsPlugin struct {
 	key    config.Key
-	client *plugin.Client
+	client *kmsclient.Client
 	// outage is kept, so that a hung plugin costs its timeout only once.
 	outage atomic.Pointer[outageError]
 }
 
 func dialPlugin(entry config.Entry) (*kmsPlugin, error) {
-	client, err := plugin.Dial(entry)
+	client, err := kmsclient.Dial(entry)
 	return &kmsPlugin{key: entry.Key.Named(), client: client}, err
 }
 
 // unwrap blames the value only if the plugin turns it down twice, and in
 // between shows that it can decrypt something else. Plugins agree on no status
 // code for "not my ciphertext".
-func (p *kmsPlugin) unwrap(ctx context.Context, sealed plugin.Sealed) ([]byte, error) {
+func (p *kmsPlugin) unwrap(ctx context.Context, sealed kmsclient.Sealed) ([]byte, error) {
 	if outage := p.outage.Load(); outage != nil {
 		return nil, outage
 	}
@@ -93,7 +93,7 @@ func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {
 	if size > len(rest) {
 		return errDamaged
 	}
-	key, err := p.unwrap(ctx, plugin.Sealed{Ciphertext: rest[:size]})
+	key, err := p.unwrap(ctx, kmsclient.Sealed{Ciphertext: rest[:size]})
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
 
@@ -54,7 +54,7 @@ func TestKMS(t *testing.T) {
 
 	run("v1 in CBC", func(t *testing.T) {
 		file := parse(t, "secrets", remote("v1", "vault", startPlugin(t)))
-		client, err := plugin.Dial(file.KMSEntries()[0])
+		client, err := kmsclient.Dial(file.KMSEntries()[0])
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -108,7 +108,7 @@ func TestThrottlingIsNoRefusal(t *testing.T) {
 		status.Error(codes.PermissionDenied, "not this key"): true,
 		status.Error(codes.ResourceExhausted, "slow down"):   false,
 		status.Error(codes.Unavailable, "try later"):         false,
-		plugin.ErrUnreachable:                                false,
+		kmsclient.ErrUnreachable:                             false,
 	} {
 		if got := isRefusal(err); got != want {
 			t.Errorf("isRefusal(%v) = %v", err, got)

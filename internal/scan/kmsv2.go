@@ -15,7 +15,7 @@ import (
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/plugin"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
 // Fields of kmstypes.EncryptedObject.
@@ -99,7 +99,7 @@ func (s *seed) unwrap(ctx context.Context, p *kmsPlugin, body []byte) (err error
 		return errDamaged
 	}
 	s.derive = o.EncryptedDEKSourceType == kmstypes.EncryptedDEKSourceType_HKDF_SHA256_XNONCE_AES_GCM_SEED
-	s.secret, err = p.unwrap(ctx, plugin.Sealed{Ciphertext: o.EncryptedDEKSource, KeyID: o.KeyID, Annotations: o.Annotations})
+	s.secret, err = p.unwrap(ctx, kmsclient.Sealed{Ciphertext: o.EncryptedDEKSource, KeyID: o.KeyID, Annotations: o.Annotations})
 	return err
 }
 

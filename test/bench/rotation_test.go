@@ -13,9 +13,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 
@@ -164,10 +164,10 @@ func (r *rotation) timeline(b *testing.B) timeline {
 		b.Fatal("not every Secret was rewritten")
 	}
 	for i, m := range r.machines {
-		archive := state.OpenArchive(m.StateDir)
+		archive := statedir.OpenArchive(m.StateDir)
 		var publishes []change
 		for _, e := range archive.History() {
-			if e.Kind == state.Published {
+			if e.Kind == statedir.Published {
 				publishes = append(publishes, change{e.Hash, e.Time})
 			}
 		}
@@ -177,7 +177,7 @@ func (r *rotation) timeline(b *testing.B) timeline {
 }
 
 // stepTimes returns when each step, or one beyond it, was first reached.
-func (r *rotation) stepTimes(b *testing.B, archive *state.Archive, changes []change) (times [steps]time.Duration) {
+func (r *rotation) stepTimes(b *testing.B, archive *statedir.Archive, changes []change) (times [steps]time.Duration) {
 	next := stage
 	for _, c := range changes {
 		file, ok := archive.Get(c.hash)

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 

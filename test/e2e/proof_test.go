@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 

@@ -25,7 +25,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
 
@@ -135,7 +135,7 @@ func (c *cluster) render(dir string) {
 
 func (c *cluster) pod(component string) *corev1.Pod {
 	c.t.Helper()
-	m, err := manifest.Load(filepath.Join(filepath.Dir(c.manifest), component+".yaml"), "")
+	m, err := staticpod.Load(filepath.Join(filepath.Dir(c.manifest), component+".yaml"), "")
 	must(c.t, err)
 	return m.Pod
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keyturn-project/keyturn/internal/manifest"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 )
 
@@ -140,7 +140,7 @@ func unless(ok bool, complaint string) error {
 func (c *cluster) acceptsWhatKubeadmRenders() {
 	dir := c.t.TempDir()
 	c.render(dir)
-	rendered, err := manifest.Load(dir+"/kube-apiserver.yaml", "")
+	rendered, err := staticpod.Load(dir+"/kube-apiserver.yaml", "")
 	must(c.t, err)
 	if c.mirror(rendered.Pod.DeepCopy()) != c.mirror(c.pod("kube-apiserver")) {
 		c.t.Error("kubeadm renders another Pod than the installed one")

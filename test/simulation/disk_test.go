@@ -9,19 +9,19 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 // disk is a state directory and a published file. It implements gate.Disk.
 type disk struct {
 	*machine
-	content state.Content
+	content statedir.Content
 	// valid is nil while the published file is absent or damaged.
 	valid   *behaviour
 	written int
 
 	id      string
-	record  state.Record
+	record  statedir.Record
 	archive []*config.File
 	// archived are the keys that have ever been in the archive.
 	archived [len(resources)]keys
@@ -33,7 +33,7 @@ type disk struct {
 // replace writes the published file, whoever does it.
 func (d *disk) replace(f *config.File) {
 	d.written++
-	d.content, d.valid = state.Content{Data: f.Bytes(), Stamp: strconv.Itoa(d.written), Changed: d.now}, d.behaviourOf(f)
+	d.content, d.valid = statedir.Content{Data: f.Bytes(), Stamp: strconv.Itoa(d.written), Changed: d.now}, d.behaviourOf(f)
 }
 
 // attempt makes a write that, on a failing disk, may report an error before or after it takes effect.
@@ -53,7 +53,7 @@ func (d *disk) attempt(call string, write func()) error {
 
 func (d *disk) PublishedPath() string { return "/published.yaml" }
 
-func (d *disk) ReadPublished() (state.Content, error) {
+func (d *disk) ReadPublished() (statedir.Content, error) {
 	d.daemon.pause("ReadPublished")
 	return d.content, nil
 }
@@ -114,17 +114,17 @@ func (d *disk) Get(hash string) (*config.File, bool) {
 
 func (d *disk) Files() []*config.File { return d.archive }
 
-func (d *disk) Log(e state.Event) error {
+func (d *disk) Log(e statedir.Event) error {
 	return d.attempt("Log", func() {
-		if e.Kind != state.Approved && d.find(e.Hash) != nil {
+		if e.Kind != statedir.Approved && d.find(e.Hash) != nil {
 			d.logged = e.Hash
 		}
 	})
 }
 
-func (d *disk) Record() state.Record { return viaJSON(d.record) }
+func (d *disk) Record() statedir.Record { return viaJSON(d.record) }
 
-func (d *disk) Save(r state.Record) error {
+func (d *disk) Save(r statedir.Record) error {
 	return d.attempt("Save", func() {
 		if r.Pending != nil {
 			r.Pending = new(*r.Pending)

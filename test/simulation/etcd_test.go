@@ -7,9 +7,9 @@ import (
 	"strconv"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/plugin"
 )
 
 // contents is what a backup of etcd holds.
@@ -163,7 +163,7 @@ func (c cluster) Seal(ctx context.Context, e config.Entry) (ledger.Canary, error
 	c.etcd.canaries++
 	return ledger.Canary{
 		Key: e.Key, Digest: strconv.FormatInt(c.etcd.canaries, 10),
-		Sealed: plugin.Sealed{Ciphertext: []byte(realKeyOf(e, c.site).secret)},
+		Sealed: kmsclient.Sealed{Ciphertext: []byte(realKeyOf(e, c.site).secret)},
 	}, c.reach(ctx, "Seal", &c.kmsOut)
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -164,7 +164,7 @@ func (m *machine) loseState() {
 	if m.chance(30) {
 		m.disk.id, m.disk.archive, m.disk.logged = m.disk.id+"'", nil, ""
 	}
-	m.disk.record = state.Record{Published: m.disk.logged}
+	m.disk.record = statedir.Record{Published: m.disk.logged}
 	m.logf("loses its state; its ID is %s", m.disk.id)
 }
 
@@ -177,11 +177,11 @@ func (m *machine) tamper() {
 	m.saw("tampering")
 	switch n := m.rand.IntN(10); {
 	case n < 3:
-		d.content, d.valid = state.Content{}, nil
+		d.content, d.valid = statedir.Content{}, nil
 		m.logf("has its published file deleted")
 	case n < 5:
 		d.written++
-		d.content, d.valid = state.Content{Data: []byte(garbage), Stamp: fmt.Sprint(d.written), Changed: m.now}, nil
+		d.content, d.valid = statedir.Content{Data: []byte(garbage), Stamp: fmt.Sprint(d.written), Changed: m.now}, nil
 		m.logf("has its published file damaged")
 	case n < 9:
 		f, _ := config.Parse(fmt.Appendf(nil, "# edit %d\n%s", d.written, d.valid.file.Bytes()))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 )
 

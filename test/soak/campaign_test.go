@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 

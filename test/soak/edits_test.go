@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var (

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // filler is the file that takes up the rest of a disk.

@@ -14,9 +14,9 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
-	"github.com/keyturn-project/keyturn/internal/state"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var publishLine = regexp.MustCompile(`"Published" .*hash="(sha256:[0-9a-f]{64})"`)
@@ -122,7 +122,7 @@ func (fs *files) requireSeen(m *member) {
 		if seen {
 			continue
 		}
-		f, ok := state.OpenArchive(m.StateDir).Get(match[1])
+		f, ok := statedir.OpenArchive(m.StateDir).Get(match[1])
 		if !ok {
 			fs.c.t.Fatalf("%s published %s, which is not in its archive", m.Name, match[1])
 		}
@@ -174,7 +174,7 @@ func (fs *files) next() *file {
 // boot starts a spare on an etcd prefix of its own. It tries again after a
 // failure, because the spare shares the KMS plugins and their faults.
 func (fs *files) boot(ctx context.Context, spare *testenv.APIServer, path string, f *file) {
-	args, err := spare.Args, state.WriteFile(path, f.Bytes())
+	args, err := spare.Args, statedir.WriteFile(path, f.Bytes())
 	defer func() { spare.Args = args }()
 	for attempt := 0; err == nil && ctx.Err() == nil; attempt++ {
 		spare.Args = append(slices.Clip(args), fmt.Sprintf("--etcd-prefix=/%s-%d", f.Hash(), attempt))

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	fx "github.com/keyturn-project/keyturn/internal/kmsfixture"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 const inNamespace = "KEYTURN_SOAK_IN_NAMESPACE"

@@ -1,0 +1,70 @@
+package confirm
+
+import (
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Counters are what a server shows of its reloads.
+type Counters struct {
+	Started     time.Time `json:"started"`
+	Reloads     int64     `json:"reloads"`
+	Failures    int64     `json:"failures"`
+	ReportsHash bool      `json:"reportsHash,omitempty"`
+}
+
+func countersOf(o apiserver.Observation) *Counters {
+	return &Counters{o.Started.UTC(), o.Reloads, o.Failures, o.ReportsHash}
+}
+
+// since returns the least that o has counted since c, and whether it seems to be
+// another process. A start time is derived from the boot time: it wanders by a
+// second, and moves when the clock is set, so it cannot make old counts new.
+func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, restarted bool) {
+	if c == nil || o.Reloads < c.Reloads || o.Failures < c.Failures {
+		return o.Reloads, o.Failures, true
+	}
+	return o.Reloads - c.Reloads, o.Failures - c.Failures, o.Started.Sub(c.Started).Abs() > 1500*time.Millisecond
+}
+
+// infer confirms the published file on a server that does not say what it runs.
+func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
+	reloads, failures, restarted := t.Latest.since(o)
+	if restarted || reloads > 0 {
+		t.failing = false
+	} else if failures > 0 && !t.quietSince.IsZero() {
+		t.failing = true
+	}
+	if restarted || reloads+failures > 0 || t.quietSince.IsZero() {
+		t.quietSince = now
+	}
+	reloads, _, restarted = t.Before.since(o)
+	// Ages are compared, and not times: if the clock has been set, that has moved
+	// the server's start, while the publish's age comes from the monotonic clock.
+	startedSince := now.Sub(o.Started) < now.Sub(t.PublishedAt)
+	switch {
+	case t.seenDown, restarted && startedSince, len(t.Running) == 1:
+		t.confirm(status.ByRestart)
+	case t.Origin == Sole && reloads > 0:
+		t.confirm(status.ByReload)
+	case o.AutoReload && t.stirred() && now.Sub(t.quietSince) >= PollLimit:
+		// The reload or restart may have been onto an earlier file. But a server
+		// whose file differs from what it runs counts a reload or a failure at
+		// every poll, and this one has counted neither.
+		t.confirm(status.ByQuiet)
+	case t.Running[0].Hash == plan.Unencrypted.Hash:
+		// It has a config now, and there is no telling which.
+		t.runs(plan.Unknown)
+	}
+}
+
+// stirred reports whether the server may have loaded the published file. It has
+// no reload to show for one that it was running already, and the reload of a
+// foreign file may have been counted before keyturn noticed the file.
+func (t *Tracker) stirred() bool {
+	reloads, _, restarted := t.Before.since(t.last)
+	return reloads > 0 || restarted || t.Origin == Foreign || t.Index(plan.Unknown.Hash) >= 0
+}

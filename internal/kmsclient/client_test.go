@@ -1,0 +1,157 @@
+package kmsclient_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	kmsv2 "k8s.io/kms/apis/v2"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/kms/kmstest"
+)
+
+func dial(t *testing.T, provider config.Provider, endpoint string, timeout time.Duration) *kmsclient.Client {
+	t.Helper()
+	c, err := kmsclient.Dial(config.Entry{Key: config.Key{Provider: provider, Name: "p"}, KMS: config.KMS{Endpoint: endpoint, Timeout: timeout}})
+	fx.Must(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+func TestFaults(t *testing.T) {
+	for _, provider := range []config.Provider{config.KMSv1, config.KMSv2} {
+		t.Run(string(provider), func(t *testing.T) {
+			p := fx.Plugin(t)
+			c := dial(t, provider, p.Endpoint(), time.Hour)
+			check := func() error { _, err := c.Check(t.Context()); return err }
+			fx.Must(t, check())
+
+			p.DenyDecrypt(true)
+			if err := check(); status.Code(err) != codes.PermissionDenied {
+				t.Errorf("with Decrypt denied: %v", err)
+			}
+			p.DenyDecrypt(false)
+
+			// With an hour's timeout, this ends only because calls fail fast.
+			p.Stop()
+			testenv.Eventually(t, func() error {
+				if err := check(); !errors.Is(err, kmsclient.ErrUnreachable) || !strings.Contains(err.Error(), p.Endpoint()) {
+					return errors.Join(errors.New("not reported as unreachable"), err)
+				}
+				return nil
+			})
+			fx.Must(t, p.Restart())
+			fx.Must(t, check()) // the first try: there is no back-off to wait out
+			if n := c.Connections(); n != 2 {
+				t.Errorf("%d connections, want 2", n)
+			}
+
+			p.SetHung(true)
+			_, err := dial(t, provider, p.Endpoint(), 50*time.Millisecond).Check(t.Context())
+			if err == nil || !strings.Contains(err.Error(), "did not answer within 50ms") {
+				t.Errorf("hung: %v", err)
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(10*time.Millisecond, cancel)
+			if _, err := c.Check(ctx); !errors.Is(err, context.Canceled) {
+				t.Errorf("cancelled: %v", err)
+			}
+			p.SetHung(false)
+			fx.Must(t, check())
+
+			c.Close()
+			if check() == nil {
+				t.Error("a closed client passed its check")
+			}
+		})
+	}
+}
+
+func TestOnlyEqualKeysDecrypt(t *testing.T) {
+	start := func(key string) (*kmstest.Plugin, *kmsclient.Client) {
+		p, err := kmstest.Start(kmstest.Config{Socket: "@keyturn-test-" + rand.Text(), Key: []byte(key)})
+		fx.Must(t, err)
+		t.Cleanup(p.Stop)
+		return p, dial(t, config.KMSv2, p.Endpoint(), time.Minute)
+	}
+	p, c := start("a")
+	_, twin := start("a")
+	_, stranger := start("b")
+	sealed, err := c.Encrypt(t.Context(), []byte("seed"))
+	fx.Must(t, err)
+
+	p.SetKeyID("key-2")
+	if id, err := c.Check(t.Context()); id != "key-2" || err != nil {
+		t.Errorf("Check = %q, %v", id, err)
+	}
+	for _, reader := range []*kmsclient.Client{c, twin} {
+		if plain, err := reader.Decrypt(t.Context(), sealed); string(plain) != "seed" {
+			t.Errorf("Decrypt = %q, %v", plain, err)
+		}
+	}
+	if _, err := stranger.Decrypt(t.Context(), sealed); err == nil {
+		t.Error("a plugin with another key decrypted")
+	}
+}
+
+// scripted is a v2 plugin that breaks the protocol as it is told.
+type scripted struct {
+	kmsv2.UnimplementedKeyManagementServiceServer
+	status *kmsv2.StatusResponse
+	sealed *kmsv2.EncryptResponse
+	err    error
+}
+
+func (s *scripted) Status(context.Context, *kmsv2.StatusRequest) (*kmsv2.StatusResponse, error) {
+	return s.status, s.err
+}
+
+func (s *scripted) Encrypt(context.Context, *kmsv2.EncryptRequest) (*kmsv2.EncryptResponse, error) {
+	return s.sealed, nil
+}
+
+func (*scripted) Decrypt(context.Context, *kmsv2.DecryptRequest) (*kmsv2.DecryptResponse, error) {
+	return &kmsv2.DecryptResponse{Plaintext: []byte("something else")}, nil
+}
+
+func TestCheckFindsProtocolErrors(t *testing.T) {
+	for want, breakIt := range map[string]func(*scripted){
+		`health as "sealed"`:     func(s *scripted) { s.status.Healthz = "sealed" },
+		`API version "v3"`:       func(s *scripted) { s.status.Version = "v3" },
+		"unusable key ID":        func(s *scripted) { s.status.KeyId = "" },
+		`encrypts with "other"`:  func(s *scripted) { s.sealed.KeyId = "other" },
+		"would reject":           func(s *scripted) { s.sealed.Annotations = map[string][]byte{"no domain": nil} },
+		"decrypts to other":      func(*scripted) {},
+		`one\n\x1b[2Jtwo`:        func(s *scripted) { s.err = errors.New("one\n\x1b[2Jtwo") },
+		"does not speak kms-v2;": func(s *scripted) { s.err = status.Error(codes.Unimplemented, "") },
+	} {
+		s := &scripted{
+			status: &kmsv2.StatusResponse{Version: "v2", Healthz: "ok", KeyId: "id"},
+			sealed: &kmsv2.EncryptResponse{Ciphertext: []byte("x"), KeyId: "id"},
+		}
+		breakIt(s)
+		socket := filepath.Join(testenv.SocketDir(t), "s")
+		listener, err := net.Listen("unix", socket)
+		fx.Must(t, err)
+		server := grpc.NewServer()
+		kmsv2.RegisterKeyManagementServiceServer(server, s)
+		go func() { _ = server.Serve(listener) }()
+		t.Cleanup(server.Stop)
+
+		if _, err := dial(t, config.KMSv2, "unix://"+socket, time.Minute).Check(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package connect turns the cluster flags into clients.
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+
+	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+
+	_ "k8s.io/apiserver/pkg/features" // defines the KMSv1 gate
+)
+
+// Options are the cluster flags. They hold paths and no credentials, so the
+// daemon can hand them to a command. What is empty comes from Manifest.
+type Options struct {
+	EtcdServers   []string `json:"etcdServers,omitempty"`
+	EtcdOverrides []string `json:"etcdServersOverrides,omitempty"`
+	EtcdCAFile    string   `json:"etcdCAFile,omitempty"`
+	EtcdCertFile  string   `json:"etcdCertFile,omitempty"`
+	EtcdKeyFile   string   `json:"etcdKeyFile,omitempty"`
+	EtcdPrefix    string   `json:"etcdPrefix,omitempty"`
+	Kubeconfig    string   `json:"kubeconfig,omitempty"`
+	APIServerURL  string   `json:"apiserverURL,omitempty"`
+	Manifest      string   `json:"apiserverManifest,omitempty"`
+	// KMSv1 is the value of that feature gate: "true", "false" or "".
+	KMSv1 string `json:"kmsV1,omitempty"`
+}
+
+// Cluster holds what Options asked for. The rest is nil.
+type Cluster struct {
+	Etcd     *etcd.Client
+	API      *apiserver.Client
+	Manifest *staticpod.Manifest
+	// EtcdConfig is what Etcd was dialled with.
+	EtcdConfig etcd.Config
+	// Options open the same cluster from any working directory.
+	Options Options
+}
+
+// Open reads the files that o names, and connects to nothing. It also sets
+// this process's KMSv1 feature gate, so call it before parsing a config.
+func (o Options) Open() (*Cluster, error) {
+	var err error
+	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest} {
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
+	c := &Cluster{Options: o}
+	if o.Manifest != "" {
+		if c.Manifest, err = staticpod.Load(o.Manifest, ""); err != nil {
+			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
+		}
+		if err := o.fillFrom(c.Manifest); err != nil {
+			return nil, err
+		}
+	}
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	if o.KMSv1 != "" {
+		if err := utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + o.KMSv1); err != nil {
+			return nil, fmt.Errorf("feature gates: %w", err)
+		}
+	}
+	if o.Kubeconfig != "" {
+		cfg := apiserver.Config{Kubeconfig: o.Kubeconfig, URL: o.APIServerURL}
+		if c.Manifest != nil {
+			advertised, _ := c.Manifest.Flag("advertise-address")
+			cfg.Names = []string{advertised}
+		}
+		if c.API, err = apiserver.New(cfg); err != nil {
+			return nil, err
+		}
+	}
+	if len(o.EtcdServers) > 0 {
+		c.EtcdConfig = etcd.Config{
+			Servers: o.EtcdServers, Overrides: o.EtcdOverrides, Prefix: o.EtcdPrefix,
+			CAFile: o.EtcdCAFile, CertFile: o.EtcdCertFile, KeyFile: o.EtcdKeyFile,
+		}
+		if c.Etcd, err = etcd.Dial(c.EtcdConfig); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// fillFrom completes o. A setting that o has is not looked up, so a flag can
+// stand in for whatever the manifest gives in a form that cannot be followed.
+func (o *Options) fillFrom(m *staticpod.Manifest) error {
+	if len(o.EtcdServers) == 0 {
+		if o.EtcdServers = m.List("etcd-servers"); len(o.EtcdServers) == 0 {
+			return fmt.Errorf("%s: container %q has no --etcd-servers among its command and args\n"+
+				"  hint: name kube-apiserver's manifest; if that starts it from a shell, pass the --etcd-* flags", m.Path, m.Container.Name)
+		}
+	}
+	if len(o.EtcdOverrides) == 0 {
+		o.EtcdOverrides = m.List("etcd-servers-overrides")
+	}
+	if o.EtcdPrefix == "" {
+		o.EtcdPrefix, _ = m.Flag("etcd-prefix")
+	}
+	if o.KMSv1 == "" {
+		o.KMSv1, _ = m.FeatureGate("KMSv1")
+	}
+	var err error
+	for _, file := range []struct {
+		flag string
+		path *string
+	}{{"etcd-cafile", &o.EtcdCAFile}, {"etcd-certfile", &o.EtcdCertFile}, {"etcd-keyfile", &o.EtcdKeyFile}} {
+		if *file.path != "" {
+			continue
+		}
+		if *file.path, err = m.File(file.flag); err != nil {
+			return fmt.Errorf("%w\n  hint: pass --%s with the file's path on this machine", err, file.flag)
+		}
+	}
+	if o.Kubeconfig != "" && o.APIServerURL == "" {
+		if o.APIServerURL, err = m.URL(); err != nil {
+			return fmt.Errorf("%w\n  hint: pass --apiserver-url", err)
+		}
+	}
+	return nil
+}
+
+func (o *Options) validate() error {
+	if o.APIServerURL != "" && o.Kubeconfig == "" {
+		return errors.New("--apiserver-url needs --kubeconfig, for the credentials")
+	}
+	if len(o.EtcdServers) == 0 && (len(o.EtcdOverrides) > 0 || o.EtcdCAFile+o.EtcdCertFile+o.EtcdKeyFile+o.EtcdPrefix != "") {
+		return errors.New("the other --etcd-* flags need --etcd-servers or --apiserver-manifest")
+	}
+	return nil
+}
+
+// Close ends the cluster's connections.
+func (c *Cluster) Close() {
+	if c.Etcd != nil {
+		_ = c.Etcd.Close()
+	}
+	if c.API != nil {
+		c.API.Close()
+	}
+}

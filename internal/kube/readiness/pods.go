@@ -1,0 +1,84 @@
+package readiness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+)
+
+const (
+	podsPath = "/api/v1/namespaces/kube-system/pods"
+	// hashAnnotation is the kubelet's hash of the manifest that it runs.
+	hashAnnotation = "kubernetes.io/config.hash"
+)
+
+// Pods returns a check that kube-system has Pods that match a label selector,
+// and that all of them are Running.
+func Pods(api *apiserver.Client, selector string) Check {
+	probe := func(ctx context.Context) error {
+		var pods corev1.PodList
+		if err := api.Get(ctx, podsPath+"?labelSelector="+url.QueryEscape(selector), &pods); err != nil {
+			return err
+		}
+		if len(pods.Items) == 0 {
+			return errors.New("no Pod in kube-system matches")
+		}
+		var others []string
+		for _, pod := range pods.Items {
+			if pod.Status.Phase != corev1.PodRunning {
+				others = append(others, fmt.Sprintf("%s is %s", pod.Name, pod.Status.Phase))
+			}
+		}
+		if len(others) > 0 {
+			return errors.New(strings.Join(others, ", "))
+		}
+		return nil
+	}
+	quoted := "'" + strings.ReplaceAll(selector, "'", `'\''`) + "'"
+	return Check{Name: "pods", Target: selector, probe: probe, next: []string{"kubectl -n kube-system describe pods -l " + quoted}}
+}
+
+// MirrorPod is the API's copy of a static Pod.
+type MirrorPod struct {
+	API             *apiserver.Client
+	Component, Node string
+}
+
+// Name returns the name that the kubelet gives the Pod.
+func (p MirrorPod) Name() string { return p.Component + "-" + strings.ToLower(p.Node) }
+
+// Hash returns the hash of the manifest that the kubelet last started.
+func (p MirrorPod) Hash(ctx context.Context) (string, error) {
+	var pod corev1.Pod
+	err := p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod)
+	if apiserver.Code(err) == http.StatusNotFound {
+		return "", fmt.Errorf("there is no Pod kube-system/%s\n  hint: if the Node has another name, pass --node-name", p.Name())
+	}
+	if err != nil {
+		return "", err
+	}
+	if pod.Annotations[hashAnnotation] == "" {
+		return "", fmt.Errorf("kube-system/%s is not a static Pod: it has no %s", p.Name(), hashAnnotation)
+	}
+	return pod.Annotations[hashAnnotation], nil
+}
+
+// Restarted returns a check that the Pod's hash is no longer previous. The API
+// server being down, or the Pod being gone, is part of a restart.
+func (p MirrorPod) Restarted(previous string) Check {
+	probe := func(ctx context.Context) error {
+		hash, err := p.Hash(ctx)
+		if err == nil && hash == previous {
+			return fmt.Errorf("its hash is still %s: the kubelet has not taken up a changed manifest", hash)
+		}
+		return err
+	}
+	return Check{Name: "restart", Target: "kube-system/" + p.Name(), probe: probe, next: inspect(p.Component)}
+}

@@ -1,3 +1,0 @@
-// Package state keeps the daemon's files: the state directory, the archive in
-// it, and the published file.
-package state

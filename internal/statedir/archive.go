@@ -1,0 +1,155 @@
+package statedir
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+)
+
+// Archive holds every file that has been at the published path, named by its
+// hash, because etcd backups outlive keys. Nothing is ever deleted from it.
+// It is safe for concurrent use, and for reading beside a running daemon.
+type Archive struct {
+	dir string
+
+	mu    sync.Mutex
+	files map[string]*config.File // those that have been read, and parse
+}
+
+// OpenArchive returns the archive of a state directory.
+func OpenArchive(stateDir string) *Archive {
+	return &Archive{dir: stateDir, files: map[string]*config.File{}}
+}
+
+func (a *Archive) path(hash string) string {
+	return filepath.Join(a.dir, archiveDir, filepath.Base(strings.TrimPrefix(hash, "sha256:"))+".yaml")
+}
+
+// Put stores data durably, mending a damaged copy.
+func (a *Archive) Put(data []byte) error {
+	hash := config.Hash(data)
+	if _, err := a.Read(hash); err == nil {
+		return nil
+	}
+	if err := makeDir(filepath.Join(a.dir, archiveDir)); err != nil {
+		return err
+	}
+	return WriteFile(a.path(hash), data)
+}
+
+// Read returns the bytes that were archived under a hash.
+func (a *Archive) Read(hash string) ([]byte, error) {
+	data, err := config.ReadFile(a.path(hash))
+	if err == nil && config.Hash(data) != hash {
+		return nil, fmt.Errorf("%s is damaged: its content does not have the hash in its name", a.path(hash))
+	}
+	return data, err
+}
+
+// Get returns an archived config.
+func (a *Archive) Get(hash string) (*config.File, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if f, ok := a.files[hash]; ok {
+		return f, true
+	}
+	data, err := a.Read(hash)
+	if err != nil {
+		return nil, false
+	}
+	f, err := config.Parse(data)
+	if err != nil {
+		return nil, false
+	}
+	a.files[hash] = f
+	return f, true
+}
+
+// Item is a file in the archive.
+type Item struct {
+	Hash     string
+	Archived time.Time
+	// File is nil for one that is damaged, or that never was a config.
+	File *config.File
+}
+
+// List returns the archive's files, oldest first.
+func (a *Archive) List() ([]Item, error) {
+	entries, err := os.ReadDir(filepath.Join(a.dir, archiveDir))
+	if err != nil {
+		return nil, err
+	}
+	var items []Item
+	for _, e := range entries {
+		digits, ok := strings.CutSuffix(e.Name(), ".yaml")
+		if info, err := e.Info(); err == nil && ok && len(digits) == 64 {
+			f, _ := a.Get("sha256:" + digits)
+			items = append(items, Item{"sha256:" + digits, info.ModTime(), f})
+		}
+	}
+	slices.SortStableFunc(items, func(a, b Item) int { return a.Archived.Compare(b.Archived) })
+	return items, nil
+}
+
+// Files returns the archived configs, newest first.
+func (a *Archive) Files() []*config.File {
+	items, _ := a.List() // Put reports what is wrong with the directory
+	var files []*config.File
+	for _, item := range slices.Backward(items) {
+		if item.File != nil {
+			files = append(files, item.File)
+		}
+	}
+	return files
+}
+
+// Log adds a line to the history. Only an approval is worth an fsync: the
+// other events are about files that the archive holds durably.
+func (a *Archive) Log(e Event) error {
+	line, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(filepath.Join(a.dir, historyFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if last := []byte{'\n'}; endOf(f, last) && last[0] != '\n' {
+		line = append([]byte{'\n'}, line...) // after a line that a crash cut short
+	}
+	if _, err = f.Write(append(line, '\n')); err == nil && e.Kind == Approved {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// endOf reads the last bytes of f into buf.
+func endOf(f *os.File, buf []byte) bool {
+	info, err := f.Stat()
+	if err == nil {
+		_, err = f.ReadAt(buf, info.Size()-int64(len(buf)))
+	}
+	return err == nil
+}
+
+// History returns the events that can be read, oldest first.
+func (a *Archive) History() []Event {
+	data, _ := os.ReadFile(filepath.Join(a.dir, historyFile)) // none yet, or lost
+	var events []Event
+	for line := range bytes.Lines(data) {
+		var e Event
+		if json.Unmarshal(line, &e) == nil && e.Hash != "" {
+			events = append(events, e)
+		}
+	}
+	return events
+}

@@ -1,0 +1,203 @@
+package statedir
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+)
+
+// The state directory's files.
+const (
+	memberFile  = "member.json"
+	recordFile  = "state.json"
+	historyFile = "history.jsonl"
+	archiveDir  = "archive"
+	lockFile    = "lock"
+	// OwnPublished stands in for the published file of a daemon that has none.
+	OwnPublished = "published.yaml"
+)
+
+// Dir is a state directory and a published file, held by this process alone.
+type Dir struct {
+	*Archive
+	// ID tells a restart of this member from another daemon of the same name.
+	ID string
+	// Damage says what was found damaged, and set aside, when the directory was opened.
+	Damage []string
+
+	path, published string
+	locks           []*flock.Flock
+	record          Record
+	saved           []byte
+}
+
+// member is the content of memberFile, which is written once.
+type member struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+}
+
+// DefaultDir returns the state directory of a command that names none.
+func DefaultDir() string {
+	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" && os.Geteuid() != 0 {
+		return filepath.Join(dir, "keyturn")
+	}
+	if home, err := os.UserHomeDir(); err == nil && os.Geteuid() != 0 {
+		return filepath.Join(home, ".local", "state", "keyturn")
+	}
+	return "/var/lib/keyturn"
+}
+
+// Open locks the directory at path and the published file, creating the
+// directories that they need. With no published path, the file is kept inside.
+func Open(path, published string) (_ *Dir, err error) {
+	if published == "" {
+		published = filepath.Join(path, OwnPublished)
+	}
+	if published, err = Resolve(published); err != nil {
+		return nil, err
+	}
+	d := &Dir{Archive: OpenArchive(path), path: path, published: published}
+	defer func() {
+		if err != nil {
+			d.Close()
+		}
+	}()
+	for _, dir := range []string{path, filepath.Join(path, archiveDir), filepath.Dir(published)} {
+		if err := makeDir(dir); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.lock(filepath.Join(path, lockFile), "state directory "+path); err != nil {
+		return nil, err
+	}
+	dir, name := filepath.Split(published)
+	if err := d.lock(filepath.Join(dir, "."+name+".lock"), "published file "+published); err != nil {
+		return nil, err
+	}
+	if err := d.load(); err != nil {
+		return nil, err
+	}
+	removeLeftovers(dir, name)
+	removeLeftovers(path, recordFile)
+	removeLeftovers(filepath.Join(path, archiveDir), "*.yaml")
+	return d, nil
+}
+
+// makeDir creates a directory and its parents, durably.
+func makeDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(filepath.Clean(dir))
+	if err := makeDir(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(parent)
+}
+
+func (d *Dir) lock(path, what string) error {
+	lock := flock.New(path)
+	held, err := lock.TryLock()
+	if err != nil {
+		return fmt.Errorf("cannot lock the %s: %w", what, err)
+	}
+	if !held {
+		return fmt.Errorf("another keyturn is using the %s\n  hint: stop it, or give this one its own --state-dir and --publish", what)
+	}
+	d.locks = append(d.locks, lock)
+	return nil
+}
+
+func (d *Dir) load() error {
+	var m member
+	found, err := readVersioned(d, memberFile, &m, func() bool { return m.Version == Version && m.ID != "" })
+	if err != nil {
+		return err
+	}
+	hasRecord, err := readVersioned(d, recordFile, &d.record, func() bool { return d.record.wellFormed() })
+	if err != nil {
+		return err
+	}
+	if !hasRecord {
+		d.record = Record{Version: Version, Published: d.lastPublished()}
+	}
+	if !found {
+		m = member{Version, rand.Text()}
+		data, _ := json.Marshal(m) // two plain fields
+		if err := WriteFile(filepath.Join(d.path, memberFile), append(data, '\n')); err != nil {
+			return err
+		}
+	}
+	d.ID = m.ID
+	return nil
+}
+
+// readVersioned decodes one of the directory's files into v. A newer format is
+// an error. A damaged file is set aside, because the daemon can work out a safe
+// state without it, and must not keep the API server's Pod unready.
+func readVersioned[T member | Record](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
+	path := filepath.Join(d.path, name)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	var head struct {
+		Version int `json:"version"` // alone, as any other field may have changed its type
+	}
+	if json.Unmarshal(data, &head) == nil && head.Version > Version {
+		return false, fmt.Errorf("%s has format %d, and this keyturn knows only up to %d\n  hint: run the newer keyturn that wrote it", path, head.Version, Version)
+	}
+	if json.Unmarshal(data, v) == nil && valid() {
+		return true, nil
+	}
+	d.Damage = append(d.Damage, fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", path, name))
+	return false, os.Rename(path, path+".damaged")
+}
+
+// lastPublished recovers from the history what a lost record would have said.
+func (d *Dir) lastPublished() string {
+	for _, e := range slices.Backward(d.History()) {
+		if _, ok := d.Get(e.Hash); ok && e.Kind != Approved {
+			return e.Hash
+		}
+	}
+	return ""
+}
+
+// Record returns the record as it was when the directory was opened.
+func (d *Dir) Record() Record { return d.record }
+
+// Save stores r durably, unless it is stored already.
+func (d *Dir) Save(r Record) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil || bytes.Equal(data, d.saved) {
+		return err
+	}
+	d.saved = nil
+	if err := WriteFile(filepath.Join(d.path, recordFile), append(data, '\n')); err != nil {
+		return err
+	}
+	d.saved = data
+	return nil
+}
+
+// Close releases the locks.
+func (d *Dir) Close() {
+	for _, lock := range d.locks {
+		_ = lock.Close() // the kernel releases it with the process in any case
+	}
+}

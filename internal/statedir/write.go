@@ -1,0 +1,108 @@
+package statedir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+)
+
+// WriteFile replaces the file at path, or the one that a symlink there leads
+// to, so that a reader or a crash finds the old content or the new and nothing
+// else. A new file gets mode 0600; an existing one keeps its owner and mode.
+func WriteFile(path string, data []byte) error {
+	path, err := Resolve(path)
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = pending.Cleanup() }()
+	if _, err := pending.Write(data); err != nil {
+		return err
+	}
+	if err := inherit(pending.File, path); err != nil {
+		return err
+	}
+	if err := pending.CloseAtomicallyReplace(); err != nil {
+		if errors.Is(err, syscall.EBUSY) {
+			return fmt.Errorf("%w\n  hint: %s is mounted as a single file, which cannot be replaced; mount its directory instead", err, path)
+		}
+		return err
+	}
+	return syncDir(dir)
+}
+
+// inherit gives f the owner and mode of the file at path, if there is one.
+func inherit(f *os.File, path string) error {
+	old, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !old.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	owner := old.Sys().(*syscall.Stat_t)
+	if err := f.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
+		return fmt.Errorf("cannot keep the owner of %s: %w", path, err)
+	}
+	return f.Chmod(old.Mode().Perm())
+}
+
+func syncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
+
+// Resolve returns the absolute path that path leads to through any symlinks,
+// even if nothing is there yet.
+func Resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	dir, err := Resolve(filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(dir, filepath.Base(path))
+	target, err := os.Readlink(path)
+	if err != nil {
+		return path, nil //nolint:nilerr // not a dangling link, just absent
+	}
+	if !filepath.IsAbs(target) {
+		target = filepath.Join(dir, target)
+	}
+	return Resolve(target)
+}
+
+// removeLeftovers deletes the temporary files, keys and all, that a crash in
+// WriteFile left in dir for files of that name, which may start with "*".
+func removeLeftovers(dir, name string) {
+	// renameio adds a dot in front and a random 63-bit number behind.
+	leftover := regexp.MustCompile(`^\.` + strings.Replace(regexp.QuoteMeta(name), `\*`, ".*", 1) + `\d{13,19}$`)
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if leftover.MatchString(e.Name()) {
+			_ = os.Remove(filepath.Join(dir, e.Name()))
+		}
+	}
+}
