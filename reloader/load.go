@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
@@ -29,7 +30,8 @@ func (e *UnhealthyError) Error() string {
 	for i, h := range e.Providers {
 		faults[i] = fmt.Sprintf("KMS provider %s is not healthy: %v", text.Safe(h.Provider), h.Err)
 	}
-	return strings.Join(faults, "; ") + "\n  hint: check that the plugin is running on that endpoint, and that it may both encrypt and decrypt"
+	return fault.Errorf("%s", strings.Join(faults, "; ")).
+		WithHint("check that the plugin is running on that endpoint, and that it may both encrypt and decrypt").Error()
 }
 
 // Unwrap returns the providers' errors.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
@@ -51,7 +52,7 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 		}
 		defer c.Close()
 		if opts.Current, err = currentConfig(*current, args[0], c.Manifest); err != nil {
-			return unknown(fmt.Errorf("cannot read the current config: %w", err))
+			return fault.Unknown(fmt.Errorf("cannot read the current config: %w", err))
 		}
 		opts.Hostname, _ = os.Hostname()
 		bar := progress.New(cmd.ErrOrStderr(), "checking")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -38,9 +38,6 @@ func (e *exitError) Unwrap() error { return e.err }
 // usage marks err as a fault in the command line.
 func usage(err error) error { return &exitError{exitUsage, err} }
 
-// unknown marks err as a failure to reach whatever had the answer.
-func unknown(err error) error { return &exitError{exitUnknown, err} }
-
 // exitWith ends a command whose result is already printed.
 func exitWith(status int) error {
 	if status == exitYes {
@@ -58,8 +55,8 @@ func defaultToNo(cmd *cobra.Command) {
 			if _, marked := errors.AsType[*exitError](err); err == nil || marked {
 				return err
 			}
-			if errors.As(err, new(control.UnknownError)) {
-				return unknown(err)
+			if fault.IsUnknown(err) {
+				return &exitError{exitUnknown, err}
 			}
 			return &exitError{exitNo, err}
 		}

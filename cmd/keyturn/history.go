@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -39,7 +40,7 @@ works without the daemon, and on a backup of that directory.`,
 			}
 			entries, err := archive.Entries()
 			if err != nil {
-				return unknown(err)
+				return fault.Unknown(err)
 			}
 			return printResult(cmd, *output, history{entries}, printHistory)
 		}

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -57,9 +57,10 @@ An existing file is never overwritten.`,
 		}
 		switch err := file.Create(path); {
 		case errors.Is(err, fs.ErrExist):
-			return fmt.Errorf("%s already exists, and may hold the only copy of a key. Nothing was changed.\n  hint: name another file, or add a key to this one with \"keyturn rotate\"", text.Safe(path))
+			return fault.Errorf("%s already exists, and may hold the only copy of a key. Nothing was changed.", text.Safe(path)).
+				WithHint(`name another file, or add a key to this one with "keyturn rotate"`)
 		case err != nil:
-			return fmt.Errorf("cannot write %s: %w\n  hint: check that its directory is writable and has room", text.Safe(path), err)
+			return fault.Errorf("cannot write %s: %w", text.Safe(path), err).WithHint("check that its directory is writable and has room")
 		}
 		block := file.Blocks()[0]
 		return printResult(cmd, *output, initResult{path, file.Hash(), block.Entries[0].Key.String(), block.Resources}, printInit)
@@ -73,15 +74,5 @@ Keep a copy somewhere safe: without it, nothing that it encrypts can be read.
 
 Next, publish it, and point kube-apiserver's --encryption-provider-config at LIVE:
   keyturn run --config %s --publish LIVE
-`, text.Safe(r.Path), r.Key, strings.Join(r.Resources, ", "), text.Safe(shellWord(r.Path)))
-}
-
-var plainShellWord = regexp.MustCompile(`^[\w./:@+-]+$`)
-
-// shellWord quotes s for a command that the user will paste into a shell.
-func shellWord(s string) string {
-	if plainShellWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+`, text.Safe(r.Path), r.Key, strings.Join(r.Resources, ", "), text.Safe(text.ShellWord(r.Path)))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -48,7 +49,7 @@ func runFlagsAfterDash(taken ...string) cobra.PositionalArgs {
 			return nil
 		}
 		if cmd.ArgsLenAtDash() != 0 {
-			return fmt.Errorf("unexpected argument %q\n  hint: flags for \"keyturn run\" go after --", args[0])
+			return fault.Errorf("unexpected argument %q", args[0]).WithHint(`flags for "keyturn run" go after --`)
 		}
 		run, _, err := newRootCommand().Find([]string{"run"})
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
@@ -91,8 +92,8 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	for _, checks := range stages {
 		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
 		if report.Components = append(report.Components, results...); !ok {
-			err = errors.New("the changes were made, but the control plane has not come back\n" +
-				"  hint: \"keyturn install kubeadm --remove --apply\" takes the sidecar out and keeps the keys")
+			err = fault.Errorf("the changes were made, but the control plane has not come back").
+				WithHint(`"keyturn install kubeadm --remove --apply" takes the sidecar out and keeps the keys`)
 			break
 		}
 	}
@@ -114,15 +115,15 @@ func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *
 	}
 	if i.wait {
 		if stages, err = i.stages(ctx, plan, admin); err != nil {
-			return nil, unknown(fmt.Errorf("nothing was changed, because --wait could not be honoured: %w", err))
+			return nil, fault.Unknown(fmt.Errorf("nothing was changed, because --wait could not be honoured: %w", err))
 		}
 	}
 	if plan.RBAC == nil {
 		return stages, nil
 	}
 	if err := plan.RBAC.Apply(ctx, admin); err != nil {
-		return nil, unknown(fmt.Errorf("no file was changed, because the RBAC could not be applied: %w\n"+
-			"  hint: to install while the API server is down, pass --kubeconfig=\"\"", err))
+		return nil, fault.Unknown(fault.Errorf("no file was changed, because the RBAC could not be applied: %w", err).
+			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
 	}
 	cmd.PrintErrf("The RBAC for the user %q is applied.\n", install.User)
 	return stages, nil

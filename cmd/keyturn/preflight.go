@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/preflight"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -40,7 +41,8 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 			}
 		}
 		if !clusterFlags.given() {
-			return usage(errors.New("there is no cluster to check\n  hint: pass --kubeconfig and the etcd flags, or the --state-dir of a daemon that has them"))
+			return usage(fault.Errorf("there is no cluster to check").
+				WithHint("pass --kubeconfig and the etcd flags, or the --state-dir of a daemon that has them"))
 		}
 		if opts.Cluster, err = clusterFlags.open(); err != nil {
 			return err

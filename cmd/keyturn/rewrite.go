@@ -14,6 +14,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/progress"
@@ -132,7 +133,7 @@ func (f *rewriteFlags) prepare(cmd *cobra.Command, c *connect.Cluster) (opts rew
 	if err != nil {
 		// Narrow credentials, or a proxy, may hide the metrics of a usable server.
 		if _, err := c.API.Bytes(cmd.Context(), apiserver.Request{Path: "/api"}); err != nil {
-			return opts, unknown(err)
+			return opts, fault.Unknown(err)
 		}
 		cmd.PrintErrf("The API server does not show which config it has loaded; %s.\n", fallback)
 		return opts, nil
@@ -159,12 +160,11 @@ func runRewrite(cmd *cobra.Command, opts rewrite.Options, published *config.File
 	result, err := rewrite.RunInTurn(cmd.Context(), opts, published)
 	bar.Done()
 	switch {
-	case errors.As(err, new(*rewrite.UnknownError)):
-		err = unknown(err)
+	case fault.IsUnknown(err):
 	case errors.As(err, new(*rewrite.NotWritingError)), errors.As(err, new(*status.Cause)):
 		err = fmt.Errorf("refused: %w", err)
 	case errors.Is(err, context.Canceled):
-		err = errors.New("interrupted\n  hint: run this again to resume")
+		err = fault.Errorf("interrupted").WithHint("run this again to resume")
 	}
 	return result, err
 }

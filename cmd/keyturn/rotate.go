@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/preflight"
 	"github.com/keyturn-project/keyturn/internal/rotate"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -91,7 +92,7 @@ func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, checks preflight.
 		options.Kubeconfig = kubeconfig
 	}
 	if checks.Cluster, err = options.Open(); err != nil {
-		return unknown(fmt.Errorf("cannot use the daemon's cluster flags for the preflight checks: %w", err))
+		return fault.Unknown(fmt.Errorf("cannot use the daemon's cluster flags for the preflight checks: %w", err))
 	}
 	defer checks.Cluster.Close()
 	checks.Publish = r.Daemon.PublishedPath

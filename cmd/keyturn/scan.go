@@ -9,6 +9,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -56,7 +57,7 @@ func (f *scanFlags) validate() error {
 	o := f.cluster.options
 	switch live := len(o.EtcdServers) > 0 || o.Manifest != ""; {
 	case f.config == "" && !f.noDecrypt:
-		return errors.New("--config is required\n  hint: to only count the objects under each key, pass --no-decrypt")
+		return fault.Errorf("--config is required").WithHint("to only count the objects under each key, pass --no-decrypt")
 	case live == (f.snapshot != ""):
 		return errors.New("give either --snapshot, or one of --etcd-servers and --apiserver-manifest")
 	case f.timeout <= 0:
@@ -92,11 +93,11 @@ func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, prefix string) err
 	result, err := scan.Run(cmd.Context(), src, opts)
 	bar.Done()
 	if err != nil {
-		return unknown(err)
+		return fault.Unknown(err)
 	}
 	if result.Empty {
-		return unknown(fmt.Errorf("etcd holds nothing under %q, which proves nothing about the config\n"+
-			"  hint: check that this is the cluster's etcd, and that --etcd-prefix is the API server's", prefix))
+		return fault.Unknown(fault.Errorf("etcd holds nothing under %q, which proves nothing about the config", prefix).
+			WithHint("check that this is the cluster's etcd, and that --etcd-prefix is the API server's"))
 	}
 	stored := map[string]bool{}
 	for _, u := range result.Usage {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -171,7 +170,7 @@ func (r *scanReport) printRescues(w io.Writer) {
 		} else {
 			fmt.Fprintf(w, "Archived config %s reads %s of them with its key %s.\n", hash, text.Number(rescue.Objects), key)
 		}
-		fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(scanShellWord(r.stateDir)))
+		fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.stateDir)))
 	}
 }
 
@@ -182,12 +181,4 @@ func printScanList(w io.Writer, lines []string, total int64) {
 	if more := total - int64(len(lines)); more > 0 {
 		fmt.Fprintf(w, "  and %s more\n", text.Number(more))
 	}
-}
-
-// scanShellWord keeps a path one word in a command that is meant to be pasted.
-func scanShellWord(s string) string {
-	if regexp.MustCompile(`^[\w./-]+$`).MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
@@ -127,7 +128,7 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 	if previous == "" {
 		var err error
 		if previous, err = pod.Hash(ctx); err != nil {
-			return nil, unknown(fmt.Errorf("%w\n  hint: if the restart has already begun, pass the earlier hash with --from-hash", err))
+			return nil, fault.Unknown(fault.Wrap(err).WithHint("if the restart has already begun, pass the earlier hash with --from-hash"))
 		}
 	}
 	cmd.PrintErrln(text.Safe(fmt.Sprintf("Waiting for the hash of %s to change from %s.", pod.Name(), previous)))

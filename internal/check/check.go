@@ -5,11 +5,11 @@ package check
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -115,6 +115,6 @@ func (c *checker) describe() {
 }
 
 func findingOf(verdict Verdict, reason status.Reason, err error) Finding {
-	message, hint, _ := strings.Cut(err.Error(), "\n  hint: ")
+	message, hint := fault.Split(err)
 	return Finding{verdict, reason, message, hint}
 }

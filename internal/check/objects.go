@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/scan"
@@ -89,8 +89,7 @@ func (c *checker) withoutLostAlready(ctx context.Context, unreadable map[string]
 		},
 	})
 	if err != nil {
-		message, _, _ := strings.Cut(err.Error(), "\n")
-		c.warn("cannot tell whether the current config reads the objects that the file does not: %s", message)
+		c.warn("cannot tell whether the current config reads the objects that the file does not: %s", fault.Message(err))
 	}
 	if len(already) > 0 {
 		c.warn(`neither the file nor the current config can read %s, such as %q; "keyturn scan" names them`, text.Count(len(already), "object"), already[0])

@@ -7,10 +7,13 @@ import (
 	"path/filepath"
 )
 
-// Create saves f as a new file with mode 0600, making its directory if need be.
-// The file appears whole or not at all, and is on disk when Create returns. If
+// Create is CreateFile for f.
+func (f *File) Create(path string) error { return CreateFile(path, f.Bytes()) }
+
+// CreateFile saves data as a new file with mode 0600, making its directory if need be.
+// The file appears whole or not at all, and is on disk on return. If
 // anything is at path, even a dangling link, the error wraps fs.ErrExist.
-func (f *File) Create(path string) error {
+func CreateFile(path string, data []byte) error {
 	if _, err := os.Lstat(path); err == nil {
 		return &fs.PathError{Op: "create", Path: path, Err: fs.ErrExist}
 	}
@@ -22,7 +25,7 @@ func (f *File) Create(path string) error {
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(f.Bytes())
+	_, err = temp.Write(data)
 	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
 		// Unlike a rename, a link fails if someone else has got there first.
 		err = os.Link(temp.Name(), path)

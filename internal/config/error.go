@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Error says why a file cannot be used. It never holds key material.
@@ -16,7 +18,10 @@ type Error struct {
 	Cause, Hint string
 }
 
-func (e *Error) Error() string {
+func (e *Error) Error() string { return e.Unwrap().Error() }
+
+// Unwrap returns the same error in the form that keyturn's other errors have.
+func (e *Error) Unwrap() error {
 	var b strings.Builder
 	if e.Line > 0 {
 		fmt.Fprintf(&b, "line %d: ", e.Line)
@@ -24,11 +29,7 @@ func (e *Error) Error() string {
 	if e.Field != "" {
 		b.WriteString(e.Field + ": ")
 	}
-	b.WriteString(e.Cause)
-	if e.Hint != "" {
-		b.WriteString("\n  hint: " + e.Hint)
-	}
-	return b.String()
+	return fault.Errorf("%s%s", &b, e.Cause).WithHint("%s", e.Hint)
 }
 
 // withoutLine strips the line from an error about text that no user has seen.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -25,11 +26,11 @@ func ReadFile(path string) ([]byte, error) {
 	var hint string
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		hint = "\n  hint: check the path; \"keyturn init FILE\" writes a new config"
+		hint = "check the path; \"keyturn init FILE\" writes a new config"
 	case errors.Is(err, fs.ErrPermission):
-		hint = "\n  hint: run as the file's owner, which is usually root"
+		hint = "run as the file's owner, which is usually root"
 	}
-	return nil, fmt.Errorf("%s: %w%s", text.Safe(path), err, hint)
+	return nil, fault.Errorf("%s: %w", text.Safe(path), err).WithHint("%s", hint)
 }
 
 func readRegular(path string) ([]byte, error) {

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/resource"
 )
 
@@ -28,7 +29,7 @@ var (
 // CheckResource returns an error, with a hint, if name cannot be that of one resource.
 func CheckResource(name string) error {
 	if _, ok := resource.Dir(name); !ok || !canMatch(name) {
-		return fmt.Errorf("there is no resource %q\n  hint: %s", name, suggestResource(name))
+		return fault.Errorf("there is no resource %q", name).WithHint("%s", suggestResource(name))
 	}
 	return nil
 }

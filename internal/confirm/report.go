@@ -69,7 +69,7 @@ func (t *Tracker) Trouble(now time.Time) *status.Cause {
 	case t.lastErr != nil && now.Sub(t.muteSince) < muteGrace:
 		return nil
 	case t.lastErr != nil:
-		return status.Waiting.Because(status.APIServerDown, "the API server cannot be asked what it runs: %v", t.lastErr)
+		return status.Waiting.Because(status.APIServerDown, "the API server cannot be asked what it runs: %w", t.lastErr)
 	case t.isCrowded(now):
 		return status.Waiting.Because(status.APIServerElsewhere, "more than one API server answers at this address").
 			WithHint("set --apiserver-url to this machine's own server, not a load balancer")

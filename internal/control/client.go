@@ -5,17 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
-
-// UnknownError means that the daemon, or what it had to ask, did not answer.
-type UnknownError struct{ error }
-
-func (e UnknownError) Unwrap() error { return e.error }
 
 // How long a call may take. One that changes something waits for the pass under way.
 const (
@@ -95,9 +91,9 @@ func call[Out, In any](ctx context.Context, c *Client, limit time.Duration, name
 		}
 		return out, nil
 	case dec.Decode(&f) != nil:
-		return out, UnknownError{fmt.Errorf("the daemon answered %s\n  hint: it may be older than this command", resp.Status)}
+		return out, fault.Unknown(fault.Errorf("the daemon answered %s", resp.Status).WithHint("it may be older than this command"))
 	case f.Unknown:
-		return out, UnknownError{errors.New(f.Message)}
+		return out, fault.Unknown(errors.New(f.Message))
 	}
 	return out, errors.New(f.Message)
 }
@@ -110,5 +106,5 @@ func (c *Client) unreachable(err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
-	return UnknownError{fmt.Errorf("no daemon answers in %s: %w\n  hint: %s", c.dir, err, hint)}
+	return fault.Unknown(fault.Errorf("no daemon answers in %s: %w", c.dir, err).WithHint("%s", hint))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -31,9 +32,9 @@ func (c *Client) Wait(ctx context.Context, goal Goal) (status.Status, error) {
 	return c.Follow(ctx, func(r Report) (error, error) {
 		switch {
 		case goal == Live && !r.HasServer:
-			return nil, UnknownError{errors.New("the daemon cannot tell what is live\n  hint: give it --kubeconfig, or use --for=published")}
+			return nil, fault.Unknown(fault.Errorf("the daemon cannot tell what is live").WithHint("give it --kubeconfig, or use --for=published"))
 		case goal == Rewritten && !r.HasEtcd:
-			return nil, UnknownError{errors.New("the daemon cannot tell what is stored\n  hint: give it the etcd flags")}
+			return nil, fault.Unknown(fault.Errorf("the daemon cannot tell what is stored").WithHint("give it the etcd flags"))
 		case goal != Rewritten:
 			return r.Short(goal), nil
 		case time.Now().Before(nextScan):
@@ -65,7 +66,7 @@ var errUnread = errors.New("the daemon has not finished looking at the source")
 // last thing that was pending. A daemon that is away may be restarting, and is waited for.
 func (c *Client) Follow(ctx context.Context, check func(Report) (pending, failure error)) (status.Status, error) {
 	var last status.Status
-	pending := error(UnknownError{errors.New("the daemon did not answer")})
+	pending := error(fault.Unknown(errors.New("the daemon did not answer")))
 	for {
 		r, now := c.Report(ctx)
 		if now == nil {
@@ -133,7 +134,7 @@ func (r Report) NoMembers() error {
 	if r.Status.Phase == status.InSync {
 		why = why[1:]
 	}
-	return UnknownError{errors.New(strings.Join(append([]string{"the daemon has no list of members from etcd"}, why...), "\n  "))}
+	return fault.Unknown(errors.New(strings.Join(append([]string{"the daemon has no list of members from etcd"}, why...), "\n  ")))
 }
 
 // Lacking names the members that have not been given s's source. One with the

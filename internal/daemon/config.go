@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
@@ -70,8 +71,8 @@ func (c Config) validatePaths() error {
 	a, _ := os.Stat(source)
 	b, _ := os.Stat(published)
 	if source == published || a != nil && b != nil && os.SameFile(a, b) {
-		return fmt.Errorf("the source and the published file are both %s, so every edit would reach the API server unchecked\n"+
-			"  hint: copy the file, and give --config the copy", published)
+		return fault.Errorf("the source and the published file are both %s, so every edit would reach the API server unchecked", published).
+			WithHint("copy the file, and give --config the copy")
 	}
 	if b != nil && !b.Mode().IsRegular() {
 		return fmt.Errorf("--publish: %s is not a regular file", published)

@@ -70,7 +70,7 @@ func (d *daemon) Stale(ctx context.Context, _ control.None) (control.Staleness, 
 	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
 	switch {
 	case err != nil:
-		return stale, status.Waiting.Because(status.EtcdUnavailable, "%v", err)
+		return stale, status.Waiting.Because(status.EtcdUnavailable, "%w", err)
 	case !result.Complete:
 		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale, "stored object"))
 		if !order.Wanted {

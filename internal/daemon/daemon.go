@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
@@ -62,7 +63,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	public, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
 	if err != nil {
 		_ = private.Close()
-		return fmt.Errorf("%w\n  hint: choose another address with --listen", err)
+		return fault.Wrap(err).WithHint("choose another address with --listen")
 	}
 	d.announce(ctx, public.Addr())
 

@@ -117,7 +117,7 @@ func (d *daemon) rewrite(ctx context.Context, order gate.RewriteOrder) *status.C
 		r.again.Store(true)
 		return nil
 	case err != nil:
-		return status.Waiting.Because(status.RewriteFailed, "the rewrite failed, and will be tried again: %v", err)
+		return status.Waiting.Because(status.RewriteFailed, "the rewrite failed, and will be tried again: %w", err)
 	case !result.Complete:
 		cause := status.Waiting.Because(status.RewriteFailed, "%s could not be rewritten", text.Count(result.Remaining, "object"))
 		if len(result.Failures) > 0 {

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 func checkServers(servers []string) error {
@@ -27,7 +29,7 @@ func checkServers(servers []string) error {
 		}
 		u, err := url.Parse(withScheme)
 		if err != nil || u.Host == "" || !slices.Contains([]string{"http", "https"}, u.Scheme) {
-			return fmt.Errorf("%q is not an etcd address\n  hint: write it like https://127.0.0.1:2379", server)
+			return fault.Errorf("%q is not an etcd address", server).WithHint("write it like https://127.0.0.1:2379")
 		}
 	}
 	return nil
@@ -41,7 +43,7 @@ func parseOverrides(overrides []string) (map[string][]string, error) {
 		name, list, _ := strings.Cut(override, "#")
 		group, plural, _ := strings.Cut(name, "/")
 		if plural == "" || list == "" || strings.Contains(plural, "/") || strings.Contains(list, "#") {
-			return nil, fmt.Errorf("%q is not GROUP/RESOURCE#SERVERS\n  hint: write it like /events#https://a:2379;https://b:2379", override)
+			return nil, fault.Errorf("%q is not GROUP/RESOURCE#SERVERS", override).WithHint("write it like /events#https://a:2379;https://b:2379")
 		}
 		servers := strings.Split(list, ";")
 		if err := checkServers(servers); err != nil {

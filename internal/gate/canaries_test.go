@@ -41,10 +41,10 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	if trials := aMinuteOn(); len(trials) != 0 {
 		t.Fatalf("with no plugin: %+v", trials)
 	}
-	contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	fx.Contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
 	now = now.Add(retryInterval)
 	g.refreshCanaries(t.Context(), &ledger.Ledger{})
-	contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	fx.Contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
 	start("another")
 	if trials := aMinuteOn(); len(trials) != 1 || trials[0].Passed {
 		t.Fatalf("with another key: %+v", trials)

@@ -31,7 +31,7 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 	}
 	for _, point := range points {
 		if err := g.cfg.Hooks.Run(ctx, point, event); err != nil {
-			return status.Waiting.Because(status.HookFailed, "%v", err).WithHint("the step will be tried again")
+			return status.Waiting.Because(status.HookFailed, "%w", err).WithHint("the step will be tried again")
 		}
 	}
 
@@ -143,5 +143,5 @@ func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
 }
 
 func publishFailed(err error) *status.Cause {
-	return status.Waiting.Because(status.PublishFailed, "%v", err)
+	return status.Waiting.Because(status.PublishFailed, "%w", err)
 }

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -43,9 +44,9 @@ func (g *Gate) answer(ctx context.Context, in plan.Input, q plan.Question) plan.
 	rest := min(max(100*g.cfg.Now().Sub(began), retryInterval), 10*time.Minute)
 	switch {
 	case err != nil:
-		stored, rest = plan.Stored{Failure: err.Error()}, retryInterval
+		stored, rest = plan.Stored{Failure: err}, retryInterval
 	case empty && !g.members.emptyIsNew:
-		stored = plan.Stored{Failure: emptyPrefix}
+		stored = plan.Stored{Failure: errors.New(emptyPrefix)}
 	}
 	stored.Question, in.Stored = q, &stored
 	if *e = (evidence{}); ctx.Err() == nil {

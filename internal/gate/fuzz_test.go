@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +45,7 @@ func FuzzStateDirectory(f *testing.F) {
 		fx.Must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
 		disk, err := statedir.Open(dir, "")
 		if err != nil {
-			contains(t, err.Error(), "has format")
+			fx.Contains(t, err.Error(), "has format")
 			return
 		}
 		defer disk.Close()
@@ -62,16 +61,9 @@ func FuzzStateDirectory(f *testing.F) {
 			fx.Must(t, err)
 			pass.Current = pass.Source
 		}
-		contains(t, g.View().Status.PublishedHash, published.Hash())
+		fx.Contains(t, g.View().Status.PublishedHash, published.Hash())
 		content, err := disk.ReadPublished()
 		fx.Must(t, err)
-		contains(t, config.Hash(content.Data), published.Hash())
+		fx.Contains(t, config.Hash(content.Data), published.Hash())
 	})
-}
-
-func contains(t *testing.T, got, want string) {
-	t.Helper()
-	if !strings.Contains(got, want) {
-		t.Fatalf("no %q in %q", want, got)
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -186,9 +186,9 @@ func ledgerCause(err error) *status.Cause {
 		return cause
 	}
 	if _, ok := errors.AsType[*ledger.FormatError](err); ok {
-		return status.Waiting.Because(status.LedgerUnreadable, "%v", err)
+		return status.Waiting.Because(status.LedgerUnreadable, "%w", err)
 	}
-	return status.Waiting.Because(status.EtcdUnavailable, "%v", err).WithHint("until it is back, keys can be added but not promoted or retired")
+	return status.Waiting.Because(status.EtcdUnavailable, "%w", err).WithHint("until it is back, keys can be added but not promoted or retired")
 }
 
 // RemoveMember takes a member, or an API server that never had one, out of the ledger.
@@ -204,7 +204,7 @@ func (g *Gate) RemoveMember(ctx context.Context, name string, force bool) error 
 			return ledgerCause(err)
 		}
 		if m := l.Members[name]; m.Run == g.run {
-			return fmt.Errorf("%q is this daemon, which would register again\n  hint: stop it, and run the command on another member", name)
+			return fault.Errorf("%q is this daemon, which would register again", name).WithHint("stop it, and run the command on another member")
 		}
 		leases, _, err := g.cfg.Cluster.Leases(ctx)
 		if err != nil {

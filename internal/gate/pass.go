@@ -65,7 +65,7 @@ func (g *Gate) Done(ctx context.Context, result reloader.Result) {
 	}
 	cause, isCause := errors.AsType[*status.Cause](err)
 	if _, unhealthy := errors.AsType[*reloader.UnhealthyError](err); unhealthy {
-		cause = status.Waiting.Because(status.KMSUnhealthy, "%v", err).
+		cause = status.Waiting.Because(status.KMSUnhealthy, "%w", err).
 			WithHint("mend the plugin or its endpoint; or, to publish regardless, run %s", plan.Approval(g.sourceHash, status.AllowUnhealthyKMS))
 	} else if invalid, ok := errors.AsType[*config.Error](err); ok {
 		cause = invalidSource(invalid)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -116,8 +115,7 @@ func (g *Gate) unconfirmed() bool {
 }
 
 func invalidSource(err error) *status.Cause {
-	message, hint, _ := strings.Cut(err.Error(), "\n  hint: ")
-	return status.Refused.Because(status.SourceInvalid, "%s", message).WithHint("%s", hint)
+	return status.Refused.Because(status.SourceInvalid, "%w", err)
 }
 
 func (g *Gate) orderRewrite(in plan.Input) {

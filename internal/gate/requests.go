@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -21,8 +22,8 @@ func (g *Gate) Approve(ctx context.Context, hash string, allow []status.Allowanc
 	case g.source == nil && g.sourceErr != nil:
 		return "", fmt.Errorf("the source is refused, and no approval changes that: %w", g.sourceErr)
 	case g.source == nil || !text.IsHashPrefix(hash, g.sourceHash):
-		return "", fmt.Errorf("%q is not the hash of the source, which is %s; nothing was approved\n  hint: look at \"keyturn status\" again, as the file may have changed",
-			hash, text.ShortHash(g.sourceHash))
+		return "", fault.Errorf("%q is not the hash of the source, which is %s; nothing was approved", hash, text.ShortHash(g.sourceHash)).
+			WithHint(`look at "keyturn status" again, as the file may have changed`)
 	}
 	before := g.record.Approved
 	approved := slices.Compact(slices.Sorted(slices.Values(slices.Concat(before, allow))))

@@ -10,6 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Point is a moment at which hooks run.
@@ -104,7 +106,7 @@ func (h hook) run(ctx context.Context, facts []fact) error {
 	err := h.action.run(ctx, facts)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		// The cause is not wrapped, lest callers take it for their own deadline.
-		return fmt.Errorf("timed out after %s: %s\n  hint: find out what it waits for, or raise its timeout", h.timeout, err.Error())
+		return fault.Errorf("timed out after %s: %s", h.timeout, err.Error()).WithHint("find out what it waits for, or raise its timeout")
 	}
 	return err
 }

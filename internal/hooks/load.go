@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -84,7 +85,9 @@ type environment struct {
 	readFile func(path string) ([]byte, error)
 }
 
-func hinted(cause, hint string) error { return fmt.Errorf("%s\n  hint: %s", text.Safe(cause), hint) }
+func hinted(cause, hint string) error {
+	return fault.Errorf("%s", text.Safe(cause)).WithHint("%s", hint)
+}
 
 func parse(data []byte, env environment) (*Hooks, error) {
 	var f file

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -15,7 +16,7 @@ import (
 func (k *kubeadm) planConfigs() error {
 	currentPath, err := k.pod.EncryptionConfig()
 	if err != nil {
-		return fmt.Errorf("%w\n  hint: keyturn can only adopt a config that is a file on this machine", err)
+		return fault.Wrap(err).WithHint("keyturn can only adopt a config that is a file on this machine")
 	}
 	var current *config.File
 	if currentPath != "" {
@@ -27,10 +28,10 @@ func (k *kubeadm) planConfigs() error {
 		return err
 	}
 	if k.live != nil && current != nil && k.live.Hash() != current.Hash() {
-		return fmt.Errorf("the API server reads %[1]s, but keyturn has published a different config at %[2]s\n"+
-			"  Either may hold a key that stored objects need. Nothing was changed.\n"+
-			"  hint: find one that reads everything with \"keyturn scan --config FILE --apiserver-manifest %[3]s\",\n"+
-			"  then keep a copy of the other and overwrite it", currentPath, k.layout.live(), k.Manifest)
+		return fault.Errorf("the API server reads %s, but keyturn has published a different config at %s\n"+
+			"  Either may hold a key that stored objects need. Nothing was changed.", currentPath, k.layout.live()).
+			WithHint("find one that reads everything with \"keyturn scan --config FILE --apiserver-manifest %s\",\n"+
+				"  then keep a copy of the other and overwrite it", k.Manifest)
 	}
 	published := k.live != nil
 	if published && current == nil {
@@ -53,7 +54,7 @@ func (k *kubeadm) planConfigs() error {
 		summary = "writes plaintext until every API server can read the source's key"
 		k.next("Once every machine is installed, keyturn starts to encrypt. Then encrypt what is already stored:\n"+
 			"  keyturn wait --for=live\n  keyturn rewrite --config %s --apiserver-manifest %s --kubeconfig %s",
-			shellWord(k.Source), shellWord(k.Manifest), shellWord(k.layout.kubeconfig()))
+			text.ShellWord(k.Source), text.ShellWord(k.Manifest), text.ShellWord(k.layout.kubeconfig()))
 	}
 	k.config(k.layout.live(), "the published file: "+summary, k.live)
 	return nil
@@ -141,12 +142,4 @@ func readersOnly(source *config.File) (*config.File, error) {
 		blocks = append(blocks, config.Block{Resources: b.Resources, Entries: slices.Insert(static, 0, config.Entry{Key: config.Plaintext})})
 	}
 	return config.Render(blocks)
-}
-
-// shellWord quotes s for a command that the operator will paste.
-func shellWord(s string) string {
-	if plainWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -17,6 +17,8 @@ import (
 	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // User is who the sidecar is to the API server.
@@ -39,8 +41,8 @@ func (k *kubeadm) planCredentials() error {
 	}
 	ca, err := k.loadCA()
 	if err != nil {
-		return fmt.Errorf("cannot issue the sidecar's certificate: %w\n"+
-			"  hint: with an external CA, put a kubeconfig for the user %q at %s, with its certificates embedded", err, User, kubeconfigPath)
+		return fault.Errorf("cannot issue the sidecar's certificate: %w", err).
+			WithHint("with an external CA, put a kubeconfig for the user %q at %s, with its certificates embedded", User, kubeconfigPath)
 	}
 	k.dir(filepath.Dir(certPath), "for the sidecar's credentials")
 	if !k.certificateLasts(ca.Leaf) {

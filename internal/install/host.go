@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Where things go unless the operator says otherwise.
@@ -65,7 +67,7 @@ func (h host) requireInside(path string) error {
 	}
 	defer func() { _ = root.Close() }()
 	if _, err := root.Stat("." + path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("cannot write %s under %s: %w\n  hint: nothing was changed; links under --root must be relative", path, h, err)
+		return fault.Errorf("cannot write %s under %s: %w", path, h, err).WithHint("nothing was changed; links under --root must be relative")
 	}
 	return nil
 }
@@ -98,8 +100,8 @@ func (h host) requireMountable(path string) error {
 		return err
 	}
 	if !h.mountable(path) {
-		return OptionError(fmt.Sprintf("the sidecar cannot be shown %s by mounting its directory\n"+
-			"  hint: keep it in a directory of its own, and not behind a link that leaves that", path))
+		return fault.Wrap(OptionError(fmt.Sprintf("the sidecar cannot be shown %s by mounting its directory", path))).
+			WithHint("keep it in a directory of its own, and not behind a link that leaves that")
 	}
 	return h.requireReadable(path)
 }
@@ -116,7 +118,8 @@ func (h host) requireReadable(path string) error {
 		if owner.Uid == 0 || int(owner.Uid) == os.Geteuid() || perm&need == need || owner.Gid == 0 && perm>>3&need == need {
 			continue
 		}
-		return fmt.Errorf("%s is private to user %d, and the sidecar has no capability to override that\n  hint: chown it to root", name, owner.Uid)
+		return fault.Errorf("%s is private to user %d, and the sidecar has no capability to override that", name, owner.Uid).
+			WithHint("chown it to root")
 	}
 	return nil
 }
@@ -140,7 +143,8 @@ func checkText(values ...string) error {
 func cleanPaths(paths ...*string) error {
 	for _, p := range paths {
 		if !filepath.IsAbs(*p) {
-			return OptionError(fmt.Sprintf("%q is not an absolute path\n  hint: give paths as the machine sees them, without --root", *p))
+			return fault.Wrap(OptionError(fmt.Sprintf("%q is not an absolute path", *p))).
+				WithHint("give paths as the machine sees them, without --root")
 		}
 		if err := checkText(*p); err != nil {
 			return err

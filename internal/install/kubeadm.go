@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 )
 
-const errSameFile = OptionError("the source and the published file are one file\n  hint: name another file with --config")
+var errSameFile = fault.Wrap(OptionError("the source and the published file are one file")).WithHint("name another file with --config")
 
 // Kubeadm describes a sidecar in kube-apiserver's static Pod. An empty field
 // keeps what an earlier installation chose, or else takes its default.
@@ -125,22 +126,22 @@ func (k *kubeadm) settle() error {
 
 func (k *kubeadm) loadPod() (err error) {
 	if !k.host.exists(k.Manifest) {
-		return fmt.Errorf("%s does not exist\n  hint: run this as root on a control-plane machine, or pass --apiserver-manifest; "+
-			"if kube-apiserver is not a static Pod, see \"keyturn install systemd\"", k.host.path(k.Manifest))
+		return fault.Errorf("%s does not exist", k.host.path(k.Manifest)).
+			WithHint(`run this as root on a control-plane machine, or pass --apiserver-manifest; if kube-apiserver is not a static Pod, see "keyturn install systemd"`)
 	}
 	if k.pod, err = staticpod.Load(k.host.path(k.Manifest), ""); err != nil {
 		return err
 	}
-	const useSystemd = "\n  hint: use \"keyturn install systemd\""
+	const useSystemd = `use "keyturn install systemd"`
 	spec, c := k.pod.Pod.Spec, k.pod.Container
 	switch {
 	case len(k.pod.List("etcd-servers")) == 0:
-		return fmt.Errorf("%s: container %q has no --etcd-servers among its command and args\n"+
-			"  hint: name kube-apiserver's manifest; if that starts it from a shell, use \"keyturn install systemd\"", k.Manifest, c.Name)
+		return fault.Errorf("%s: container %q has no --etcd-servers among its command and args", k.Manifest, c.Name).
+			WithHint(`name kube-apiserver's manifest; if that starts it from a shell, use "keyturn install systemd"`)
 	case !spec.HostNetwork:
-		return fmt.Errorf("%s: the Pod is not on the host's network, as kubeadm's is"+useSystemd, k.Manifest)
+		return fault.Errorf("%s: the Pod is not on the host's network, as kubeadm's is", k.Manifest).WithHint(useSystemd)
 	case spec.SecurityContext != nil && notRoot(spec.SecurityContext.RunAsUser), c.SecurityContext != nil && notRoot(c.SecurityContext.RunAsUser):
-		return fmt.Errorf("%s: kube-apiserver does not run as root, and a sidecar without capabilities cannot publish a file for another user"+useSystemd, k.Manifest)
+		return fault.Errorf("%s: kube-apiserver does not run as root, and a sidecar without capabilities cannot publish a file for another user", k.Manifest).WithHint(useSystemd)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // checkPod checks what must hold of every Pod with the sidecar, and returns it.
@@ -103,7 +104,7 @@ func TestPlanShowsNoKey(t *testing.T) {
 	m := newMachine(t, "")
 	m.write(ownSource, configWith(staticKey))
 	shown, err := json.Marshal(m.install(Kubeadm{}).Plan)
-	must(t, err)
+	fx.Must(t, err)
 	if s := string(shown); strings.Contains(s, secret[:12]) || strings.Contains(s, "PRIVATE KEY") || !strings.Contains(s, "aescbc/old") {
 		t.Errorf("the plan should name keys, and hold none:\n%s", s)
 	}
@@ -243,7 +244,7 @@ func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 	later := time.Now().AddDate(0, 7, 0)
 	plan := m.install(Kubeadm{Now: later})
 	pair, err := tls.LoadX509KeyPair(path, path)
-	must(t, err)
+	fx.Must(t, err)
 	if len(plan.Changes) != 1 || plan.Restarts || pair.Leaf.Subject.String() != "CN=keyturn" || pair.Leaf.NotAfter.Before(later.AddDate(0, 11, 0)) {
 		t.Errorf("changes %+v gave %v until %v", plan.Changes, pair.Leaf.Subject, pair.Leaf.NotAfter)
 	}
@@ -265,9 +266,9 @@ func TestHooksFileIsMounted(t *testing.T) {
 
 func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 	m, outside := newMachine(t, ""), t.TempDir()
-	must(t, os.Symlink(outside, m.root+DefaultPatches))
+	fx.Must(t, os.Symlink(outside, m.root+DefaultPatches))
 	plan, err := m.plan(Kubeadm{})
-	must(t, err)
+	fx.Must(t, err)
 	err = plan.Apply()
 	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 || host(m.root).exists(DefaultDir) {
 		t.Errorf("error = %v, after writing %v outside", err, entries)
@@ -276,7 +277,7 @@ func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 
 func TestExternalCA(t *testing.T) {
 	m := newMachine(t, "")
-	must(t, os.Remove(m.root+"/etc/kubernetes/pki/ca.key"))
+	fx.Must(t, os.Remove(m.root+"/etc/kubernetes/pki/ca.key"))
 	kubeconfig := layout(DefaultDir).kubeconfig()
 	if _, err := m.plan(Kubeadm{}); err == nil || !strings.Contains(err.Error(), kubeconfig) {
 		t.Fatalf("error = %v, want one that says where to put a kubeconfig", err)
@@ -330,8 +331,8 @@ func TestRefusals(t *testing.T) {
 		"a different config":        {arrange: put(livePath, configWith("{identity: {}}"))},
 		"too much to mount":         {arrange: put(ownSource, configWith("{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/a.sock'}}, "+staticKey))},
 		"behind a link": {options: Kubeadm{Source: "/srv/a.yaml"}, arrange: func(m machine) {
-			must(m.t, os.Mkdir(m.root+"/srv", 0o700))
-			must(m.t, os.Symlink(".."+adopted, m.root+"/srv/a.yaml"))
+			fx.Must(m.t, os.Mkdir(m.root+"/srv", 0o700))
+			fx.Must(m.t, os.Symlink(".."+adopted, m.root+"/srv/a.yaml"))
 		}},
 	} {
 		t.Run(want, func(t *testing.T) {

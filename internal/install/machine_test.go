@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var update = flag.Bool("update", false, "rewrite the files under examples/")
@@ -80,17 +81,10 @@ func encrypting(flag, hostPath, mountPath string) string {
 		`extraVolumes: [{name: enc, hostPath: "` + hostPath + `", mountPath: "` + mountPath + `", readOnly: true}]`
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func readFile(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	fx.Must(t, err)
 	return string(data)
 }
 
@@ -101,14 +95,14 @@ func (m machine) read(path string) string {
 
 func (m machine) write(path, content string) {
 	m.t.Helper()
-	must(m.t, os.MkdirAll(filepath.Dir(m.root+path), 0o755))
-	must(m.t, os.WriteFile(m.root+path, []byte(content), 0o600))
+	fx.Must(m.t, os.MkdirAll(filepath.Dir(m.root+path), 0o755))
+	fx.Must(m.t, os.WriteFile(m.root+path, []byte(content), 0o600))
 }
 
 // files returns the content of every file, and "" for every directory.
 func (m machine) files() map[string]string {
 	files := map[string]string{}
-	must(m.t, filepath.WalkDir(m.root, func(path string, d fs.DirEntry, err error) error {
+	fx.Must(m.t, filepath.WalkDir(m.root, func(path string, d fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(path, m.root)
 		if files[name] = ""; err == nil && d.Type().IsRegular() {
 			files[name] = m.read(name)
@@ -138,10 +132,10 @@ func (m machine) plan(o Kubeadm) (*KubeadmPlan, error) {
 func (m machine) install(o Kubeadm) *KubeadmPlan {
 	m.t.Helper()
 	plan, err := m.plan(o)
-	must(m.t, err)
-	must(m.t, plan.Apply())
+	fx.Must(m.t, err)
+	fx.Must(m.t, plan.Apply())
 	again, err := m.plan(Kubeadm{Remove: o.Remove, Version: o.Version, Now: o.Now})
-	must(m.t, err)
+	fx.Must(m.t, err)
 	if len(again.Changes) > 0 || again.Restarts {
 		m.t.Errorf("a second run would make changes: %+v", again.Changes)
 	}
@@ -157,14 +151,14 @@ func (m machine) upgrade(apiServer string) {
 func (m machine) pod() *staticpod.Manifest {
 	m.t.Helper()
 	pod, err := staticpod.Load(m.root+DefaultManifest, "")
-	must(m.t, err)
+	fx.Must(m.t, err)
 	return pod
 }
 
 func (m machine) keys(path string) string {
 	m.t.Helper()
 	f, err := config.Open(m.root + path)
-	must(m.t, err)
+	fx.Must(m.t, err)
 	var names []string
 	for _, key := range f.Shape().Keys("secrets") {
 		names = append(names, key.String())
@@ -176,8 +170,8 @@ func checkExample(t *testing.T, path, want string) {
 	t.Helper()
 	path = filepath.Join("../../examples", path)
 	if *update {
-		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		must(t, os.WriteFile(path, []byte(want), 0o644))
+		fx.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		fx.Must(t, os.WriteFile(path, []byte(want), 0o644))
 	}
 	if diff := cmp.Diff(want, readFile(t, path)); diff != "" {
 		t.Errorf("%s is out of date; run this test with -update:\n%s", path, diff)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // mounts are the volumes that the patch defines, and who mounts them. The
@@ -148,8 +149,8 @@ func (k *kubeadm) mountSocket(m *mounts, e config.Entry) error {
 		m.volumes = append(m.volumes, *volume)
 	case volume != nil:
 	case slices.Contains(sharedDirs, filepath.Dir(socket)):
-		return fmt.Errorf("the API server has no mount for %s, the socket of %s, and %s is too much to mount\n"+
-			"  hint: give the plugin a directory of its own, such as /run/kms", socket, e.Key, filepath.Dir(socket))
+		return fault.Errorf("the API server has no mount for %s, the socket of %s, and %s is too much to mount", socket, e.Key, filepath.Dir(socket)).
+			WithHint("give the plugin a directory of its own, such as /run/kms")
 	default:
 		mount = m.hostPath("kms", filepath.Dir(socket), corev1.HostPathDirectoryOrCreate)
 		if !k.host.exists(socket) {

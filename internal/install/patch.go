@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 const (
@@ -124,7 +125,7 @@ func (k *kubeadm) planPod() (restarts bool, err error) {
 		k.warn("The image %s is never pulled. Import it first, or the API server will run but its Pod will not be Ready:\n"+
 			"  ctr --namespace k8s.io images import keyturn_*_image.tar", k.Image)
 	}
-	k.next("Pass --patches %s to every \"kubeadm upgrade\": without it, kubeadm takes the API server off the published file.", shellWord(k.Patches))
+	k.next("Pass --patches %s to every \"kubeadm upgrade\": without it, kubeadm takes the API server off the published file.", text.ShellWord(k.Patches))
 	return true, k.file(k.Manifest, "the kubelet restarts the API server when this changes", patched, 0o600)
 }
 

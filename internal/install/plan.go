@@ -13,6 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
@@ -60,7 +61,8 @@ func (p *Plan) Apply() error {
 	}
 	for _, c := range p.Changes {
 		if err := c.write(p.host.path(c.Path)); err != nil {
-			return fmt.Errorf("cannot %s %s: %w\n  hint: what was written so far is harmless; mend this and run the command again", c.Action, c.Path, err)
+			return fault.Errorf("cannot %s %s: %w", c.Action, c.Path, err).
+				WithHint("what was written so far is harmless; mend this and run the command again")
 		}
 	}
 	return nil

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // UnitPath is where the service's unit goes.
@@ -66,7 +68,8 @@ func (o *Systemd) validate() error {
 		return err
 	}
 	if strings.ContainsAny(o.Binary, `"'\$`) {
-		return OptionError(fmt.Sprintf("systemd cannot run %s\n  hint: use a path without quotes, backslashes or dollar signs", o.Binary))
+		return fault.Wrap(OptionError(fmt.Sprintf("systemd cannot run %s", o.Binary))).
+			WithHint("use a path without quotes, backslashes or dollar signs")
 	}
 	if o.Source == o.Live {
 		return errSameFile

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // verified installs the unit, has systemd check it, and returns systemd's dump
@@ -15,13 +17,13 @@ func verified(t *testing.T, o Systemd) (m machine, dump string) {
 	m = machine{t, t.TempDir()}
 	for _, program := range []string{Binary, "/bin/sh"} {
 		m.write(program, "#!/bin/sh\n")
-		must(t, os.Chmod(m.root+program, 0o755))
+		fx.Must(t, os.Chmod(m.root+program, 0o755))
 	}
 	m.write("/etc/systemd/system/sysinit.target", "[Unit]\nDescription=What every service needs\n")
 	o.Root = m.root
 	plan, err := o.Plan()
-	must(t, err)
-	must(t, plan.Apply())
+	fx.Must(t, err)
+	fx.Must(t, plan.Apply())
 	if again, err := o.Plan(); err != nil || len(again.Changes) > 0 {
 		t.Errorf("a second run would make changes: %v %+v", err, again)
 	}

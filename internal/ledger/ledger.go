@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
@@ -75,17 +76,18 @@ type FormatError struct{ Cause string }
 
 func (e *FormatError) Error() string { return "the ledger in etcd " + e.Cause }
 
-// Decode parses the key's value. Its errors are of type *FormatError.
+// Decode parses the key's value. Its errors wrap a *FormatError.
 func Decode(data []byte) (*Ledger, error) {
 	var head struct {
 		Version int `json:"version"`
 	}
 	if json.Unmarshal(data, &head) == nil && head.Version > Version {
-		return nil, &FormatError{fmt.Sprintf("has format %d, and this keyturn knows only up to %d\n  hint: upgrade keyturn on this machine", head.Version, Version)}
+		return nil, fault.Wrap(&FormatError{fmt.Sprintf("has format %d, and this keyturn knows only up to %d", head.Version, Version)}).
+			WithHint("upgrade keyturn on this machine")
 	}
 	l := &Ledger{}
 	if json.Unmarshal(data, l) != nil || head.Version != Version || l.Members == nil || !l.wellFormed() {
-		return nil, &FormatError{"is damaged\n  hint: delete its key with etcdctl, and the members will register again"}
+		return nil, fault.Wrap(&FormatError{"is damaged"}).WithHint("delete its key with etcdctl, and the members will register again")
 	}
 	return l, nil
 }

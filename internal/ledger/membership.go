@@ -1,9 +1,10 @@
 package ledger
 
 import (
-	"fmt"
 	"slices"
 	"time"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Seen returns what a member has to remember in order to notice a restore.
@@ -60,12 +61,12 @@ func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, n
 		return isMember && lease.Name == m.Lease || !isMember && (lease.Name == name || lease.Host == name)
 	})
 	if !isMember && i < 0 && !slices.Contains(l.Awaited, name) {
-		return fmt.Errorf("no member or API server is named %q\n  hint: \"keyturn member list\" shows them", name)
+		return fault.Errorf("no member or API server is named %q", name).WithHint(`"keyturn member list" shows them`)
 	}
 	if i >= 0 {
 		if leases[i].renewing(now) && !force {
-			return fmt.Errorf("the API server of %q is still renewing its Lease, and may write under keys that the others would then drop\n"+
-				"  hint: stop it and wait 70 seconds; use --force only if you know that it will not run again", name)
+			return fault.Errorf("the API server of %q is still renewing its Lease, and may write under keys that the others would then drop", name).
+				WithHint("stop it and wait 70 seconds; use --force only if you know that it will not run again")
 		}
 		dismissed := map[string]int64{leases[i].Name: leases[i].Revision}
 		for _, lease := range leases {

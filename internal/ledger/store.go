@@ -10,6 +10,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
 )
@@ -107,23 +108,17 @@ func (s *Store) Others(ctx context.Context) (bool, error) {
 // Watch calls changed after each change of the ledger, until ctx ends. It is
 // only a hint to look: it may miss a change while etcd is away.
 func (s *Store) Watch(ctx context.Context, changed func()) {
-	for ctx.Err() == nil {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// A watch that resumes on a restored etcd waits for a revision that is
 		// far off, so none is kept for long.
 		watch, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), time.Minute)
+		defer cancel()
 		for resp := range s.etcd.Main().Watch(watch, s.key, clientv3.WithCreatedNotify()) {
 			if resp.Err() == nil {
 				changed()
 			}
 		}
-		if watch.Err() == nil {
-			select {
-			case <-watch.Done():
-			case <-time.After(time.Second):
-			}
-		}
-		cancel()
-	}
+	}, time.Second)
 }
 
 // Exclusively calls rewrite once no other member is inside this call, and
@@ -149,16 +144,15 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 	held := session.Ctx()
 	// Mutex.Lock, once cancelled, tidies up with no deadline. TryLock does not.
 	mutex := concurrency.NewMutex(session, lockPrefix+strings.TrimPrefix(s.key, ledgerPrefix)+"#")
-	for {
-		switch err := mutex.TryLock(held); {
-		case err == nil:
-			return rewrite(held)
-		case !errors.Is(err, concurrency.ErrLocked):
-			return s.explain(err)
+	err = wait.PollUntilContextCancel(held, time.Second, true, func(held context.Context) (bool, error) {
+		err := mutex.TryLock(held)
+		if errors.Is(err, concurrency.ErrLocked) {
+			return false, nil
 		}
-		select {
-		case <-held.Done():
-		case <-time.After(time.Second):
-		}
+		return true, err
+	})
+	if err != nil {
+		return s.explain(err)
 	}
+	return rewrite(held)
 }

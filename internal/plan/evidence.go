@@ -15,9 +15,8 @@ func (p planner) evidence(q Question) Decision {
 	switch {
 	case p.Stored == nil || !p.Stored.Question.Covers(q):
 		return Decision{Ask: &q}
-	case p.Stored.Failure != "":
-		failure, hint, _ := strings.Cut(p.Stored.Failure, "\n  hint: ")
-		return wait(status.Waiting.Because(status.NoEvidence, "cannot tell which keys are in use: %s", failure).WithHint("%s", hint))
+	case p.Stored.Failure != nil:
+		return wait(status.Waiting.Because(status.NoEvidence, "cannot tell which keys are in use: %w", p.Stored.Failure))
 	}
 	return Decision{}
 }

@@ -100,7 +100,7 @@ func classOf(classes []string, resource string) string {
 type Stored struct {
 	Question Question
 	// Failure, if set, is why there is no answer.
-	Failure string
+	Failure error
 	Usage   []Usage
 	// Unmapped are etcd paths that belong to no known resource.
 	Unmapped []string

@@ -171,7 +171,7 @@ func (p planner) confirmable(step *Step) Decision {
 	for n := 1; ; n++ {
 		f, err := step.File.Unique(n)
 		if err != nil {
-			return wait(status.Waiting.Because(status.NoSafeStep, "cannot make a marked copy of the next config: %v", err))
+			return wait(status.Waiting.Because(status.NoSafeStep, "cannot make a marked copy of the next config: %w", err))
 		}
 		if f.Hash() == p.Published.Hash() && !p.ambiguous() {
 			return wait(status.Converging.Because(status.NotLive, "the API server has yet to load a marked copy of the source"))

@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -221,7 +222,7 @@ func (w *world) pass(m *machine, fault int) plan.Decision {
 	d := plan.Next(in)
 	if d.Ask != nil {
 		if in.Stored = w.scan(*d.Ask); fault == scanFails {
-			in.Stored = &plan.Stored{Question: *d.Ask, Failure: "cut short"}
+			in.Stored = &plan.Stored{Question: *d.Ask, Failure: errors.New("cut short")}
 		}
 		if d = plan.Next(in); d.Ask != nil {
 			w.fail("asked twice")

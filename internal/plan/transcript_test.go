@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -214,7 +215,7 @@ func (s *scene) decide(m *machine, decide func(plan.Input) plan.Decision) plan.D
 
 func (s *scene) scan(q plan.Question) *plan.Stored {
 	if s.etcd == "cut" {
-		return &plan.Stored{Question: q, Failure: "the scan was cut short"}
+		return &plan.Stored{Question: q, Failure: errors.New("the scan was cut short")}
 	}
 	stored := &plan.Stored{Question: q, Unmapped: s.unmapped}
 	for _, b := range s.objects {

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -25,7 +26,7 @@ func (s *subject) checkReady(ctx context.Context) (string, error) {
 	return s.API.URL() + " is ready", apiError(err)
 }
 
-const installHint = "\n  hint: \"keyturn install\" sets up the API server's flags"
+const installHint = `"keyturn install" sets up the API server's flags`
 
 // openFile returns the published config.
 func (s *subject) openFile() (*config.File, error) {
@@ -33,10 +34,10 @@ func (s *subject) openFile() (*config.File, error) {
 	if path == "" && s.Manifest != nil {
 		var err error
 		if path, err = s.Manifest.EncryptionConfig(); err != nil {
-			return nil, fmt.Errorf("%w\n  hint: name the file with --publish", err)
+			return nil, fault.Wrap(err).WithHint("name the file with --publish")
 		}
 		if path == "" {
-			return nil, fmt.Errorf("%s has no --encryption-provider-config"+installHint, s.Manifest.Path)
+			return nil, fault.Errorf("%s has no --encryption-provider-config", s.Manifest.Path).WithHint(installHint)
 		}
 	}
 	if path == "" {
@@ -49,7 +50,7 @@ func (s *subject) openFile() (*config.File, error) {
 func (s *subject) needFile() (*config.File, error) {
 	file, err := s.file()
 	if err != nil && !errors.As(err, new(notApplicable)) {
-		err = unreachable{errors.New("needs the published file")}
+		err = fault.Unknown(errors.New("needs the published file"))
 	}
 	return file, err
 }
@@ -73,11 +74,10 @@ func (s *subject) checkPublished(context.Context) (string, error) {
 	case o.Hash == file.Hash():
 		return "the API server has loaded " + hash, nil
 	case o.Hash != "":
-		return "", fmt.Errorf("the API server has loaded %s, but the published file is %s\n"+
-			"  hint: a reload takes up to a minute; if this lasts, the server reads another file or rejects this one",
-			text.ShortHash(o.Hash), hash)
+		return "", fault.Errorf("the API server has loaded %s, but the published file is %s", text.ShortHash(o.Hash), hash).
+			WithHint("a reload takes up to a minute; if this lasts, the server reads another file or rejects this one")
 	case !o.Encrypts:
-		return "", errors.New("the API server shows no sign of an encryption config" + installHint)
+		return "", fault.Errorf("the API server shows no sign of an encryption config").WithHint(installHint)
 	}
 	return fmt.Sprintf("the API server has a config; %s does not say which, so only CanarySecret can show that it is %s", o.Version, hash), nil
 }
@@ -89,18 +89,18 @@ func (s *subject) manifestNames(file *config.File) error {
 	}
 	path, err := s.Manifest.EncryptionConfig()
 	if err == nil && path == "" {
-		return fmt.Errorf("%s has no --encryption-provider-config"+installHint, s.Manifest.Path)
+		return fault.Errorf("%s has no --encryption-provider-config", s.Manifest.Path).WithHint(installHint)
 	}
 	theirs, err := os.Stat(path)
 	if err != nil {
 		return nil //nolint:nilerr // from inside a container, the host's path may lead nowhere
 	}
 	if ours, err := os.Stat(s.Publish); err == nil && !os.SameFile(ours, theirs) {
-		return fmt.Errorf("the API server reads %s, not %s"+installHint, path, s.Publish)
+		return fault.Errorf("the API server reads %s, not %s", path, s.Publish).WithHint(installHint)
 	}
 	if data, err := config.ReadFile(path); err == nil && config.Hash(data) != file.Hash() {
-		return fmt.Errorf("the API server reads %s, which differs from %s\n  hint: \"keyturn status\" says what a change is waiting for",
-			path, cmp.Or(s.Publish, s.Config))
+		return fault.Errorf("the API server reads %s, which differs from %s", path, cmp.Or(s.Publish, s.Config)).
+			WithHint(`"keyturn status" says what a change is waiting for`)
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (s *subject) manifestNames(file *config.File) error {
 func (s *subject) checkAutoReload(context.Context) (string, error) {
 	const flag = "--encryption-provider-config-automatic-reload=true"
 	if s.Manifest != nil && !s.Manifest.AutoReload() {
-		return "", fmt.Errorf("%s lacks %s, so each step would wait for a restart"+installHint, s.Manifest.Path, flag)
+		return "", fault.Errorf("%s lacks %s, so each step would wait for a restart", s.Manifest.Path, flag).WithHint(installHint)
 	}
 	if s.API == nil {
 		if s.Manifest == nil {
@@ -121,7 +121,7 @@ func (s *subject) checkAutoReload(context.Context) (string, error) {
 		return "", apiError(err)
 	}
 	if !o.AutoReload {
-		return "", errors.New("the API server runs without " + flag + ", so each step would wait for a restart" + installHint)
+		return "", fault.Errorf("the API server runs without " + flag + ", so each step would wait for a restart").WithHint(installHint)
 	}
 	return "the API server polls its config", nil
 }

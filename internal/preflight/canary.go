@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/scan"
 )
@@ -47,7 +48,7 @@ func (s *subject) withCanary(ctx context.Context, root, plural string, object me
 		return apiError(err)
 	}
 	if err := ctx.Err(); err != nil {
-		return unreachable{err}
+		return fault.Unknown(err)
 	}
 	err = send(apiserver.Request{Method: http.MethodPost, Path: collection, Body: body})
 	if apiserver.Code(err)/100 == 4 || errors.Is(err, apiserver.ErrDown) {
@@ -98,11 +99,11 @@ func (s *subject) findInEtcd(ctx context.Context, secret *corev1.Secret) (string
 	path := s.Etcd.Prefix() + "secrets/" + secret.Namespace + "/" + secret.Name
 	resp, err := s.Etcd.For("secrets").Get(ctx, path)
 	if err != nil {
-		return "", unreachable{fmt.Errorf("looking for the canary Secret in etcd: %w", err)}
+		return "", fault.Unknown(fmt.Errorf("looking for the canary Secret in etcd: %w", err))
 	}
 	if len(resp.Kvs) == 0 {
-		return "", fmt.Errorf("the API server took the canary Secret, but etcd has no %s\n"+
-			"  hint: the --etcd-* flags and --kubeconfig must be for the same cluster", path)
+		return "", fault.Errorf("the API server took the canary Secret, but etcd has no %s", path).
+			WithHint("the --etcd-* flags and --kubeconfig must be for the same cluster")
 	}
 	var shape config.Shape
 	file, noFile := s.file()
@@ -111,8 +112,8 @@ func (s *subject) findInEtcd(ctx context.Context, secret *corev1.Secret) (string
 	}
 	got, _ := scan.KeyOf(resp.Kvs[0].Value, shape)
 	if want := shape.WriteKey("secrets").Named(); noFile == nil && got != want {
-		return "", fmt.Errorf("the canary Secret was stored under %s, but the published file writes %s\n"+
-			"  hint: the API server has not loaded that file; a reload takes up to a minute", got, want)
+		return "", fault.Errorf("the canary Secret was stored under %s, but the published file writes %s", got, want).
+			WithHint("the API server has not loaded that file; a reload takes up to a minute")
 	}
 	return "seen in etcd under " + got.String(), nil
 }

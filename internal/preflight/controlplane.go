@@ -3,7 +3,6 @@ package preflight
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -37,8 +37,8 @@ func (s *subject) checkNodes(ctx context.Context) (string, error) {
 		}
 	}
 	if len(unready) > 0 {
-		return "", fmt.Errorf("not Ready: %s\n  hint: a rotation waits for every API server; \"kubectl describe node\" says what is wrong",
-			strings.Join(unready, ", "))
+		return "", fault.Errorf("not Ready: %s", strings.Join(unready, ", ")).
+			WithHint(`a rotation waits for every API server; "kubectl describe node" says what is wrong`)
 	}
 	return text.Count(len(nodes.Items), "Node") + " Ready", nil
 }
@@ -77,16 +77,16 @@ func (s *subject) checkStaticPods(context.Context) (string, error) {
 		case 1:
 			found = append(found, component)
 		default:
-			return "", fmt.Errorf("%s defines %s more than once, in %s, and the kubelet may run either\n  hint: keep backups in another directory",
-				dir, component, strings.Join(names, " and "))
+			return "", fault.Errorf("%s defines %s more than once, in %s, and the kubelet may run either", dir, component, strings.Join(names, " and ")).
+				WithHint("keep backups in another directory")
 		}
 	}
 	if len(found) == 0 {
 		return "", notApplicable("no control-plane static Pods were found on this machine")
 	}
 	if kubeadm && len(missing) > 0 {
-		return "", fmt.Errorf("%s has no valid manifest for %s\n  hint: \"kubeadm init phase control-plane\" writes them",
-			dir, strings.Join(missing, " or "))
+		return "", fault.Errorf("%s has no valid manifest for %s", dir, strings.Join(missing, " or ")).
+			WithHint(`"kubeadm init phase control-plane" writes them`)
 	}
 	return dir + " has " + strings.Join(found, ", "), nil
 }

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -38,7 +39,7 @@ func (s *subject) askMembers(ctx context.Context) []member {
 			status, err := cluster.Status(asking, endpoint)
 			cancel()
 			if err != nil {
-				err = unreachable{fmt.Errorf("etcd at %s does not answer: %w", endpoint, err)}
+				err = fault.Unknown(fmt.Errorf("etcd at %s does not answer: %w", endpoint, err))
 			}
 			members = append(members, member{endpoint, cluster, status, err})
 		}
@@ -55,8 +56,8 @@ func (s *subject) checkEtcdHealth(context.Context) (string, error) {
 			return "", m.err
 		}
 		if len(m.status.Errors) > 0 { // alarms, and the lack of a leader
-			return "", fmt.Errorf("etcd at %s reports: %s\n  hint: see \"etcdctl endpoint status\" and \"etcdctl alarm list\"",
-				m.endpoint, strings.Join(m.status.Errors, "; "))
+			return "", fault.Errorf("etcd at %s reports: %s", m.endpoint, strings.Join(m.status.Errors, "; ")).
+				WithHint(`see "etcdctl endpoint status" and "etcdctl alarm list"`)
 		}
 	}
 	return text.Count(len(s.members()), "endpoint") + " with a leader and no alarm", nil
@@ -74,10 +75,10 @@ func (s *subject) scanEncrypted(ctx context.Context) ([]scan.Usage, error) {
 	encrypted := func(resource string) bool { return resource != "" && encrypts(file.Shape(), resource) }
 	result, err := scan.Run(ctx, scan.Etcd(s.Etcd), scan.Options{Config: file, Depth: scan.Prefixes, Resources: encrypted})
 	if err != nil {
-		return nil, unreachable{err}
+		return nil, fault.Unknown(err)
 	}
 	if result.Empty {
-		return nil, fmt.Errorf("etcd has nothing under %s\n  hint: pass the API server's --etcd-servers and --etcd-prefix", s.Etcd.Prefix())
+		return nil, fault.Errorf("etcd has nothing under %s", s.Etcd.Prefix()).WithHint("pass the API server's --etcd-servers and --etcd-prefix")
 	}
 	var usage []scan.Usage
 	for _, u := range result.Usage {
@@ -117,7 +118,7 @@ func (s *subject) checkEtcdQuota(ctx context.Context) (string, error) {
 		summary := fmt.Sprintf("a rewrite of about %s takes etcd at %s to %s, of a quota of %s%s",
 			mebibytes(adds[m.cluster]), m.endpoint, mebibytes(size), mebibytes(quota), note)
 		if size >= quota {
-			return "", errors.New(summary + "\n  hint: compact and defragment etcd, or raise its --quota-backend-bytes")
+			return "", fault.Errorf("%s", summary).WithHint("compact and defragment etcd, or raise its --quota-backend-bytes")
 		}
 		if tightest == "" || quota-size < leastRoom {
 			tightest, leastRoom = summary, quota-size

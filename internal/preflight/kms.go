@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
@@ -23,7 +24,7 @@ func (s *subject) checkKMS(ctx context.Context) (string, error) {
 			client.Close()
 		}
 		if errors.Is(err, kmsclient.ErrUnreachable) {
-			err = unreachable{err}
+			err = fault.Unknown(err)
 		}
 		if err != nil {
 			err = fmt.Errorf("%s: %w", entry.Key, err)

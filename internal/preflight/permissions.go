@@ -3,7 +3,6 @@ package preflight
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -39,8 +39,8 @@ func (s *subject) checkPermissions(ctx context.Context) (string, error) {
 		}
 	}
 	if len(denied) > 0 {
-		return "", fmt.Errorf("the credentials may not %s in every namespace\n  hint: bind the kubeconfig's user to a ClusterRole that allows it",
-			strings.Join(denied, ", "))
+		return "", fault.Errorf("the credentials may not %s in every namespace", strings.Join(denied, ", ")).
+			WithHint("bind the kubeconfig's user to a ClusterRole that allows it")
 	}
 	return "the credentials may get and update " + text.Count(len(resources), "encrypted resource"), nil
 }

@@ -8,13 +8,13 @@ package preflight
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/scan"
@@ -52,7 +52,7 @@ type Options struct {
 	JobTimeout time.Duration
 }
 
-// A check returns what it found, or an error: notApplicable, unreachable, or
+// A check returns what it found, or an error: notApplicable, fault.Unknown, or
 // any other for a plain failure.
 type check struct {
 	name string
@@ -82,7 +82,7 @@ func ValidateIgnore(ignore []string) error {
 	}
 	for _, name := range ignore {
 		if !containsFold(names, name) {
-			return fmt.Errorf("there is no check named %q\n  hint: use any of %s", name, strings.Join(names, ", "))
+			return fault.Errorf("there is no check named %q", name).WithHint("use any of %s", strings.Join(names, ", "))
 		}
 	}
 	return nil
@@ -148,5 +148,5 @@ func apiError(err error) error {
 	if _, answered := errors.AsType[*apiserver.StatusError](err); answered || err == nil {
 		return err
 	}
-	return unreachable{err}
+	return fault.Unknown(err)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 
@@ -26,13 +27,6 @@ type harness struct {
 	*testenv.APIServer
 	plugin    *kmstest.Plugin
 	published string
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (h *harness) writeConfig(t *testing.T, keyName string) string {
@@ -54,7 +48,7 @@ func (h *harness) options(t *testing.T, changes ...func(*connect.Options)) Optio
 		change(&o)
 	}
 	c, err := o.Open()
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(c.Close)
 	return Options{Cluster: c, Publish: h.published}
 }
@@ -87,7 +81,7 @@ func (h *harness) expectNoCanary(t *testing.T) {
 
 func TestPreflight(t *testing.T) {
 	plugin, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock")})
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(plugin.Stop)
 	h := &harness{plugin: plugin}
 	h.published = h.writeConfig(t, "key1")
@@ -182,7 +176,7 @@ func TestPreflight(t *testing.T) {
 func (h *harness) testManifests(t *testing.T) {
 	dir := t.TempDir()
 	write := func(file, component, args string) {
-		must(t, os.WriteFile(filepath.Join(dir, file), fmt.Appendf(nil, `kind: Pod
+		fx.Must(t, os.WriteFile(filepath.Join(dir, file), fmt.Appendf(nil, `kind: Pod
 metadata: {labels: {component: %s, tier: control-plane}}
 spec:
   containers: [{args: [%s], volumeMounts: [{name: v, mountPath: /enc}]}]

@@ -3,6 +3,8 @@ package preflight
 import (
 	"errors"
 	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Status is how a check ended.
@@ -39,17 +41,13 @@ type notApplicable string
 
 func (e notApplicable) Error() string { return string(e) }
 
-type unreachable struct{ error }
-
-func (e unreachable) Unwrap() error { return e.error }
-
 func outcome(name, message string, err error) Check {
 	switch {
 	case err == nil:
 		return Check{name, Passed, message}
 	case errors.As(err, new(notApplicable)):
 		return Check{name, Skipped, err.Error()}
-	case errors.As(err, new(unreachable)):
+	case fault.IsUnknown(err):
 		return Check{name, Unknown, err.Error()}
 	}
 	return Check{name, Failed, err.Error()}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
@@ -79,7 +80,7 @@ func (c *client) do(ctx context.Context, req apiserver.Request) (answer, error) 
 			failingSince = time.Now()
 		}
 		if time.Since(failingSince) > patience {
-			return answer{}, &UnknownError{err}
+			return answer{}, fault.Unknown(err)
 		}
 		c.pause(pause)
 	}

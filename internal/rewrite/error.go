@@ -7,16 +7,10 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
-
-// UnknownError means that etcd, a KMS or the API server did not answer. It says
-// nothing about what is stale, and running again may succeed.
-type UnknownError struct{ Err error }
-
-func (e *UnknownError) Error() string { return e.Err.Error() }
-func (e *UnknownError) Unwrap() error { return e.Err }
 
 // NotWritingError means that the API server stores a resource under another key
 // than the config's, so that rewriting would get nowhere.
@@ -26,10 +20,11 @@ type NotWritingError struct {
 	Want, Got string
 }
 
-func (e *NotWritingError) Error() string {
-	return fmt.Sprintf("the API server writes %s under %s, not under %s\n"+
-		"  hint: run this again once every API server has loaded the new write key; each polls once a minute, and \"keyturn status\" shows how far they are",
-		text.Safe(e.Resource), text.Safe(e.Got), text.Safe(e.Want))
+func (e *NotWritingError) Error() string { return e.Unwrap().Error() }
+
+func (e *NotWritingError) Unwrap() error {
+	return fault.Errorf("the API server writes %s under %s, not under %s", text.Safe(e.Resource), text.Safe(e.Got), text.Safe(e.Want)).
+		WithHint(`run this again once every API server has loaded the new write key; each polls once a minute, and "keyturn status" shows how far they are`)
 }
 
 // failure is why one object was not rewritten. The rest go on.

@@ -22,6 +22,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
@@ -40,16 +41,9 @@ type harness struct {
 	live, old         *config.File
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newHarness(t *testing.T) *harness {
 	plugin, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock"), KeyID: "id-1"})
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(plugin.Stop)
 	h := &harness{plugin: plugin}
 	write := func(keys string) (string, *config.File) {
@@ -62,7 +56,7 @@ resources:
   providers: [{kms: {apiVersion: v2, name: vault, endpoint: %q, timeout: 30s}}]
 `, keys, plugin.Endpoint()))
 		file, err := config.Open(path)
-		must(t, err)
+		fx.Must(t, err)
 		return path, file
 	}
 	h.livePath, h.live = write(newKey + "," + oldKey)
@@ -84,7 +78,7 @@ func (h *harness) namespace(t *testing.T, name string) {
 func (h *harness) create(t *testing.T, collection, body string) {
 	t.Helper()
 	_, err := h.Do(http.MethodPost, collection, body)
-	must(t, err)
+	fx.Must(t, err)
 }
 
 // staleSecrets fills a new namespace with Secrets under the old key.
@@ -98,17 +92,17 @@ func (h *harness) staleSecrets(t *testing.T, namespace string, count, size int) 
 func (h *harness) age(t *testing.T, resource, path string) (check func()) {
 	t.Helper()
 	set, err := kms.Load(t.Context(), (*kms.Config)(h.old))
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(set.Close)
 	transformer := set.TransformerForResource(schema.ParseGroupResource(resource))
 	read := func() []byte {
 		plain, _, err := transformer.TransformFromStorage(t.Context(), h.Etcd.Get(path), value.DefaultContext(path))
-		must(t, err)
+		fx.Must(t, err)
 		return plain
 	}
 	before := read()
 	stored, err := transformer.TransformToStorage(t.Context(), before, value.DefaultContext(path))
-	must(t, err)
+	fx.Must(t, err)
 	h.Etcd.Put(path, stored)
 	return func() {
 		t.Helper()
@@ -133,7 +127,7 @@ type tap struct {
 // answered in the server's place.
 func (h *harness) tap(t *testing.T, before func(http.ResponseWriter, *http.Request) bool) *tap {
 	target, err := url.Parse(h.URL)
-	must(t, err)
+	fx.Must(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, proxy.ErrorLog = h.HTTPClient.Transport, log.New(io.Discard, "", 0)
 	tap := &tap{}
@@ -158,7 +152,7 @@ func certPEM(server *httptest.Server) []byte {
 
 func connect(t *testing.T, kubeconfig string) *apiserver.Client {
 	api, err := apiserver.New(apiserver.Config{Kubeconfig: kubeconfig})
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(api.Close)
 	return api
 }
@@ -191,7 +185,7 @@ func (h *harness) run(ctx context.Context, t *testing.T, opts Options) (*Result,
 func (h *harness) expect(t *testing.T, opts Options, want Counts) *Result {
 	t.Helper()
 	result, err := h.run(t.Context(), t, opts)
-	must(t, err)
+	fx.Must(t, err)
 	if result.Counts != want || result.Complete != (want.Remaining == 0) {
 		t.Fatalf("got %+v, want %+v", *result, want)
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 func appendField(message []byte, number protowire.Number, value []byte) []byte {
@@ -50,7 +51,7 @@ func FuzzPage(f *testing.F) {
 			content := item.body
 			if item.contentType == apiserver.Protobuf {
 				var envelope runtime.Unknown
-				must(t, envelope.Unmarshal(content[len(apiserver.ProtobufMagic):]))
+				fx.Must(t, envelope.Unmarshal(content[len(apiserver.ProtobufMagic):]))
 				content = envelope.Raw
 			}
 			if !bytes.Contains(body, content) {

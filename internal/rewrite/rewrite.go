@@ -89,7 +89,7 @@ type attempt struct {
 // Result is nil unless the first scan finished.
 //
 // The error is a *NotWritingError if the server turns out not to write the
-// config's keys, and an *UnknownError if etcd, a KMS or the server is out.
+// config's keys, and fault.Unknown if etcd, a KMS or the server is out.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	if opts.Etcd == nil || opts.Config == nil || opts.API == nil && !opts.DryRun {
 		return nil, errors.New("a rewrite needs a config, etcd and the API server")

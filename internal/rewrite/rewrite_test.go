@@ -15,7 +15,9 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 
@@ -172,7 +174,7 @@ func (h *harness) testNotWriting(t *testing.T) {
 
 	h.staleSecrets(t, "partly", 5, 10)
 	partly, err := config.Parse([]byte(strings.Replace(string(h.live.Bytes()), "[secrets,", "[secrets, namespaces,", 1)))
-	must(t, err)
+	fx.Must(t, err)
 	result, err = h.run(t.Context(), t, Options{Config: partly})
 	if refusal, ok = errors.AsType[*NotWritingError](err); !ok || refusal.Resource != "namespaces" || result.Complete || result.Rewritten != 5 {
 		t.Errorf("with one resource written under another key: %+v, %v", result, err)
@@ -196,9 +198,9 @@ func (h *harness) testInterruption(t *testing.T) {
 
 func (h *harness) testNoEvidence(t *testing.T) {
 	wrong, err := etcd.Dial(etcd.Config{Servers: h.Etcd.Endpoints, Prefix: "/wrong"})
-	must(t, err)
+	fx.Must(t, err)
 	defer func() { _ = wrong.Close() }()
-	if result, err := h.run(t.Context(), t, Options{Etcd: wrong}); !errors.As(err, new(*UnknownError)) {
+	if result, err := h.run(t.Context(), t, Options{Etcd: wrong}); !fault.IsUnknown(err) {
 		t.Errorf("with a wrong prefix: %+v, %v", result, err)
 	}
 
@@ -209,7 +211,7 @@ func (h *harness) testNoEvidence(t *testing.T) {
 			_ = lost.Close()
 		}
 	}})
-	if !errors.As(err, new(*UnknownError)) || result.Complete || result.Rewritten != 2 {
+	if !fault.IsUnknown(err) || result.Complete || result.Rewritten != 2 {
 		t.Errorf("with no final scan: %+v, %v", result, err)
 	}
 }
@@ -235,9 +237,9 @@ func (h *harness) testCommand(t *testing.T) {
 	run(0, "3 objects would be rewritten", "--config", h.livePath, "--dry-run")
 
 	sameKeys, err := h.live.Unique(1)
-	must(t, err)
+	fx.Must(t, err)
 	var result Result
-	must(t, json.Unmarshal([]byte(run(0, "the first write will show", "--config", testenv.WriteFile(t, "copy", sameKeys.Bytes()), "-o", "json")), &result))
+	fx.Must(t, json.Unmarshal([]byte(run(0, "the first write will show", "--config", testenv.WriteFile(t, "copy", sameKeys.Bytes()), "-o", "json")), &result))
 	if !result.Complete || result.Rewritten != 3 {
 		t.Errorf("got %+v", result)
 	}
@@ -264,10 +266,10 @@ func (h *harness) testNewKeyID(t *testing.T) {
 	// The server will never learn the key ID of a plugin that it does not use. Two resources wait for it once.
 	h.create(t, "/api/v1/namespaces/default/limitranges", "metadata: {name: a}")
 	other, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock"), KeyID: "id-3"})
-	must(t, err)
+	fx.Must(t, err)
 	defer other.Stop()
 	moved, err := config.Parse([]byte(strings.Replace(string(h.live.Bytes()), h.plugin.Endpoint(), other.Endpoint(), 1)))
-	must(t, err)
+	fx.Must(t, err)
 	notices = nil
 	_, err = h.run(t.Context(), t, Options{Config: moved, KeyIDWait: time.Millisecond, Notice: func(s string) { notices = append(notices, s) }})
 	if refusal, ok := errors.AsType[*NotWritingError](err); !ok || !strings.Contains(refusal.Got, "id-2") || len(notices) != 1 {
@@ -275,7 +277,7 @@ func (h *harness) testNewKeyID(t *testing.T) {
 	}
 
 	h.plugin.Stop()
-	if _, err := h.run(t.Context(), t, Options{}); !errors.As(err, new(*UnknownError)) {
+	if _, err := h.run(t.Context(), t, Options{}); !fault.IsUnknown(err) {
 		t.Errorf("with the plugin down: %v", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/scan"
 )
@@ -86,7 +87,8 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 		return nil, unknown(ctx, err)
 	}
 	if result.Empty {
-		return nil, &UnknownError{fmt.Errorf("etcd has nothing under %s\n  hint: pass the API server's --etcd-servers and --etcd-prefix", r.Etcd.Prefix())}
+		return nil, fault.Unknown(fault.Errorf("etcd has nothing under %s", r.Etcd.Prefix()).
+			WithHint("pass the API server's --etcd-servers and --etcd-prefix"))
 	}
 	s.revision = result.Revision
 	s.dropIfCurrent()
@@ -173,5 +175,5 @@ func unknown(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return &UnknownError{err}
+	return fault.Unknown(err)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 )
@@ -22,11 +23,11 @@ func RunInTurn(ctx context.Context, opts Options, published *config.File) (resul
 	}
 	l, err := store.Load(ctx)
 	if err != nil {
-		return nil, &UnknownError{err}
+		return nil, fault.Unknown(err)
 	}
 	leases, err := store.LeasesUnder(ctx, cmp.Or(published, opts.Config))
 	if err != nil {
-		return nil, &UnknownError{err}
+		return nil, fault.Unknown(err)
 	}
 	in := plan.Input{Source: opts.Config, Published: opts.Config, Strangers: l.Strangers(leases, "", time.Now())}
 	if len(l.Members) == 0 && len(in.Strangers) > 1 && opts.Notice != nil {
@@ -49,7 +50,7 @@ func RunInTurn(ctx context.Context, opts Options, published *config.File) (resul
 		return err
 	})
 	if err != nil && !began {
-		err = &UnknownError{err}
+		err = fault.Unknown(err)
 	}
 	return result, err
 }

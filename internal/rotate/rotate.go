@@ -14,6 +14,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -81,8 +82,8 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 		return nil, fmt.Errorf("the last change of the source is not finished, so no key was made: %w", &s.Cause)
 	}
 	if err := r.Daemon.Short(control.Published); err != nil {
-		return nil, fmt.Errorf("the members do not agree yet, so no key was made: %w\n"+
-			"  hint: \"keyturn status\" shows them; if a rotation was started on another machine, copy its source here", err)
+		return nil, fault.Errorf("the members do not agree yet, so no key was made: %w", err).
+			WithHint(`"keyturn status" shows them; if a rotation was started on another machine, copy its source here`)
 	}
 	return r, r.mint()
 }
@@ -102,7 +103,7 @@ func (r *Rotation) leadTo(next *config.File) {
 func (r *Rotation) readSource() (*config.File, error) {
 	f, err := config.Open(r.opts.Source)
 	if err != nil {
-		return nil, fmt.Errorf("%w\n  hint: if the daemon sees its source at another path than this command does, give --config", err)
+		return nil, fault.Wrap(err).WithHint("if the daemon sees its source at another path than this command does, give --config")
 	}
 	if f.Hash() != r.Daemon.OnDisk {
 		return nil, fmt.Errorf("%s has just changed, or is not the daemon's source; nothing was written", r.opts.Source)
@@ -153,12 +154,12 @@ func (r *Rotation) mint() (err error) {
 	}
 	switch {
 	case len(keys) == 0 && len(r.KMS) == 0 && len(r.LeftAlone) > 0:
-		return fmt.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move\n"+
-			"  hint: turn the key in the KMS, then give the provider a new name in the source and run \"keyturn rewrite\"", text.Safe(r.LeftAlone[0]))
+		return fault.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move", text.Safe(r.LeftAlone[0])).
+			WithHint(`turn the key in the KMS, then give the provider a new name in the source and run "keyturn rewrite"`)
 	case len(keys) == 0 && len(r.KMS) == 0:
-		return errors.New("the source encrypts nothing, so there is no key to turn\n  hint: put a key before identity, or give --provider")
+		return fault.Errorf("the source encrypts nothing, so there is no key to turn").WithHint("put a key before identity, or give --provider")
 	case len(keys) == 0 && !r.Daemon.HasEtcd:
-		return errors.New("the write key turns in the KMS, and all that keyturn could do is rewrite\n  hint: give the daemon the etcd flags")
+		return fault.Errorf("the write key turns in the KMS, and all that keyturn could do is rewrite").WithHint("give the daemon the etcd flags")
 	}
 	r.preview()
 	return nil
@@ -193,7 +194,7 @@ func (r *Rotation) Start(ctx context.Context) error {
 		return r.next.Create(r.opts.Output)
 	}
 	if err := statedir.WriteFile(r.opts.Source, r.next.Bytes()); err != nil {
-		return fmt.Errorf("cannot write the source: %w\n  hint: if other tooling delivers it, use --output", err)
+		return fault.Errorf("cannot write the source: %w", err).WithHint("if other tooling delivers it, use --output")
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -15,6 +14,8 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 const (
@@ -24,14 +25,14 @@ const (
 	// boltMagic follows the 16-byte header of a database's first page.
 	boltMagic = 0xed0cdaed
 
-	retakeHint = "\n  hint: copy the backup again, or use another"
+	retakeHint = "copy the backup again, or use another"
 )
 
 var (
-	errForeign = errors.New("not an etcd snapshot\n" +
-		`  hint: give a file from "etcdctl snapshot save", or a member's snap/db; unpack it first if it is compressed`)
-	errTruncated = errors.New("the file is truncated" + retakeHint)
-	errCorrupt   = errors.New("the file is damaged" + retakeHint)
+	errForeign = fault.Errorf("not an etcd snapshot").
+			WithHint(`give a file from "etcdctl snapshot save", or a member's snap/db; unpack it first if it is compressed`)
+	errTruncated = fault.Errorf("the file is truncated").WithHint(retakeHint)
+	errCorrupt   = fault.Errorf("the file is damaged").WithHint(retakeHint)
 )
 
 // openDatabase opens an etcd database once it is known to be whole.
@@ -48,10 +49,10 @@ func openDatabase(path string) (db *bbolt.DB, err error) {
 		return err
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, errors.New("a running etcd is using the file\n  hint: scan that etcd with --etcd-servers, or take a snapshot of it")
+		return nil, fault.Errorf("a running etcd is using the file").WithHint("scan that etcd with --etcd-servers, or take a snapshot of it")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the file is truncated or damaged: %w%s", err, retakeHint)
+		return nil, fault.Errorf("the file is truncated or damaged: %w", err).WithHint(retakeHint)
 	}
 	err = guard(func() error {
 		return db.View(func(tx *bbolt.Tx) error {
@@ -95,7 +96,7 @@ func verifyFile(path string) (int64, error) {
 	}
 	want, err := io.ReadAll(file)
 	if err == nil && !bytes.Equal(hash.Sum(nil), want) {
-		err = errors.New("the file does not match its checksum, so it is truncated or damaged" + retakeHint)
+		err = fault.Errorf("the file does not match its checksum, so it is truncated or damaged").WithHint(retakeHint)
 	}
 	return size, err
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/resource"
 )
 
@@ -64,8 +65,8 @@ func (v *etcdView) read(ctx context.Context, q query) (page, error) {
 	where := "etcd at " + strings.Join(endpoints, ",")
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-		return page{}, fmt.Errorf("%s did not answer within %v: %w\n"+
-			"  hint: check that it is up and has a quorum, and that the --etcd-* flags are the API server's", where, v.timeout, err)
+		return page{}, fault.Errorf("%s did not answer within %v: %w", where, v.timeout, err).
+			WithHint("check that it is up and has a quorum, and that the --etcd-* flags are the API server's")
 	case errors.Is(err, rpctypes.ErrCompacted):
 		return page{}, errCompacted
 	case status.Code(err) == codes.ResourceExhausted && q.limit > 1:
@@ -77,7 +78,7 @@ func (v *etcdView) read(ctx context.Context, q query) (page, error) {
 		v.first = resp.Header
 	}
 	if resp.Header.GetClusterId() != v.first.GetClusterId() {
-		return page{}, fmt.Errorf("%s is more than one cluster\n  hint: list only the members of the API server's etcd", where)
+		return page{}, fault.Errorf("%s is more than one cluster", where).WithHint("list only the members of the API server's etcd")
 	}
 	return page{resp.Kvs, resp.Count}, nil
 }

@@ -3,10 +3,11 @@ package scan
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // etcd limits a page by its number of keys only. The pager starts small and
@@ -49,8 +50,8 @@ func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue)
 		}
 	}
 	if seen != s.keys {
-		return fmt.Errorf("etcd counted %d keys from %q on, but returned %d\n"+
-			"  hint: if it was not being restored just now, check its members for corruption", s.keys, s.from, seen)
+		return fault.Errorf("etcd counted %d keys from %q on, but returned %d", s.keys, s.from, seen).
+			WithHint("if it was not being restored just now, check its members for corruption")
 	}
 	return nil
 }

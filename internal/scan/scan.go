@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/resource"
 )
 
@@ -42,8 +42,8 @@ func Run(ctx context.Context, src Source, opts Options) (*Result, error) {
 			return result, err
 		}
 		if attempt == maxAttempts {
-			return nil, fmt.Errorf("%w, %d times running\n"+
-				"  hint: scan fewer resources at a time, or raise kube-apiserver's --etcd-compaction-interval", err, attempt)
+			return nil, fault.Errorf("%w, %d times running", err, attempt).
+				WithHint("scan fewer resources at a time, or raise kube-apiserver's --etcd-compaction-interval")
 		}
 		klog.FromContext(ctx).V(1).Info("etcd compacted the scan's revision; starting over")
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"github.com/gofrs/flock"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // The state directory's files.
@@ -114,7 +116,7 @@ func (d *Dir) lock(path, what string) error {
 		return fmt.Errorf("cannot lock the %s: %w", what, err)
 	}
 	if !held {
-		return fmt.Errorf("another keyturn is using the %s\n  hint: stop it, or give this one its own --state-dir and --publish", what)
+		return fault.Errorf("another keyturn is using the %s", what).WithHint("stop it, or give this one its own --state-dir and --publish")
 	}
 	d.locks = append(d.locks, lock)
 	return nil
@@ -159,7 +161,8 @@ func readVersioned[T member | Record](d *Dir, name string, v *T, valid func() bo
 		Version int `json:"version"` // alone, as any other field may have changed its type
 	}
 	if json.Unmarshal(data, &head) == nil && head.Version > Version {
-		return false, fmt.Errorf("%s has format %d, and this keyturn knows only up to %d\n  hint: run the newer keyturn that wrote it", path, head.Version, Version)
+		return false, fault.Errorf("%s has format %d, and this keyturn knows only up to %d", path, head.Version, Version).
+			WithHint("run the newer keyturn that wrote it")
 	}
 	if json.Unmarshal(data, v) == nil && valid() {
 		return true, nil

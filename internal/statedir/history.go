@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -26,7 +26,7 @@ type Entry struct {
 func (a *Archive) Entries() ([]Entry, error) {
 	items, err := a.List()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no archive\n  hint: give this command the daemon's --state-dir", a.dir)
+		return nil, fault.Errorf("%s has no archive", a.dir).WithHint("give this command the daemon's --state-dir")
 	} else if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,8 @@ func (a *Archive) Find(hash string) (Entry, error) {
 	}
 	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !text.IsHashPrefix(hash, e.Hash) })
 	if len(entries) != 1 {
-		return Entry{}, fmt.Errorf("%q names %s\n  hint: give at least 8 digits of a hash that \"keyturn history\" lists", hash, text.Count(len(entries), "archived config"))
+		return Entry{}, fault.Errorf("%q names %s", hash, text.Count(len(entries), "archived config")).
+			WithHint(`give at least 8 digits of a hash that "keyturn history" lists`)
 	}
 	return entries[0], nil
 }
@@ -75,15 +76,8 @@ func (a *Archive) Export(hash, path string) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
+	if err = config.CreateFile(path, data); errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists, and may hold keys; it was not overwritten", path)
-	} else if err != nil {
-		return err
 	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return syncDir(filepath.Dir(path))
+	return err
 }

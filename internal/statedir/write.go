@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // WriteFile replaces the file at path, or the one that a symlink there leads
@@ -35,7 +37,7 @@ func WriteFile(path string, data []byte) error {
 	}
 	if err := pending.CloseAtomicallyReplace(); err != nil {
 		if errors.Is(err, syscall.EBUSY) {
-			return fmt.Errorf("%w\n  hint: %s is mounted as a single file, which cannot be replaced; mount its directory instead", err, path)
+			return fault.Wrap(err).WithHint("%s is mounted as a single file, which cannot be replaced; mount its directory instead", path)
 		}
 		return err
 	}

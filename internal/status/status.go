@@ -5,6 +5,8 @@ package status
 import (
 	"fmt"
 	"time"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Phase says who has to act.
@@ -32,9 +34,11 @@ type Cause struct {
 	WaitingFor []string `json:"waitingFor,omitempty"`
 }
 
-// Because returns a Cause in the given phase.
+// Because returns a Cause in the given phase. It formats as fmt.Errorf does, and
+// the hint of an error given to %w becomes the Cause's own.
 func (p Phase) Because(reason Reason, format string, args ...any) *Cause {
-	return &Cause{Phase: p, Reason: reason, Message: fmt.Sprintf(format, args...)}
+	message, hint := fault.Split(fmt.Errorf(format, args...))
+	return &Cause{Phase: p, Reason: reason, Message: message, Hint: hint}
 }
 
 // WithHint sets what to do next, and returns c.
@@ -44,12 +48,10 @@ func (c *Cause) WithHint(format string, args ...any) *Cause {
 }
 
 // Error returns the message and the hint.
-func (c *Cause) Error() string {
-	if c.Hint == "" {
-		return c.Message
-	}
-	return c.Message + "\n  hint: " + c.Hint
-}
+func (c *Cause) Error() string { return c.Unwrap().Error() }
+
+// Unwrap returns the message and the hint as any other error has them.
+func (c *Cause) Unwrap() error { return fault.Errorf("%s", c.Message).WithHint("%s", c.Hint) }
 
 // Status is the state of one daemon, and of the members that it can see.
 type Status struct {

@@ -2,6 +2,7 @@
 package text
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -54,4 +55,14 @@ func ShortHash(hash string) string {
 func IsHashPrefix(typed, hash string) bool {
 	digits := strings.TrimPrefix(strings.ToLower(typed), "sha256:")
 	return len(digits) >= 8 && strings.HasPrefix(hash, "sha256:"+digits)
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes s, if it needs that, for a command that a person will paste.
+func ShellWord(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -7,21 +7,16 @@ import (
 	"slices"
 	"testing"
 	"time"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
 
 func TestResolve(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
-	must(t, os.MkdirAll(dir+"/a/b", 0o700))
-	must(t, os.Symlink("a/b", dir+"/link"))
-	must(t, os.Symlink(dir+"/loop", dir+"/loop"))
+	fx.Must(t, err)
+	fx.Must(t, os.MkdirAll(dir+"/a/b", 0o700))
+	fx.Must(t, os.Symlink("a/b", dir+"/link"))
+	fx.Must(t, os.Symlink(dir+"/loop", dir+"/loop"))
 
 	got := resolve(dir + "/link/../missing/file")[len(resolve(dir)):]
 	if want := []string{dir + "/link", dir + "/a", dir + "/a/b", dir + "/a/missing"}; !slices.Equal(got, want) {
@@ -47,11 +42,11 @@ func TestListsMountPoint(t *testing.T) {
 func TestReadWaitsForTheWriterWithoutEvents(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "config")
 	writer, err := os.Create(path)
-	must(t, err)
+	fx.Must(t, err)
 	_, err = writer.WriteString("half")
-	must(t, err)
+	fx.Must(t, err)
 	f, err := New(path)
-	must(t, err)
+	fx.Must(t, err)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 3*settleTime)
 	defer cancel()
@@ -64,13 +59,13 @@ func TestReadWaitsForTheWriterWithoutEvents(t *testing.T) {
 	if snapshot, _ := f.Read(t.Context(), Snapshot{}); string(snapshot.Data) != "half" {
 		t.Errorf("read %q", snapshot.Data)
 	}
-	must(t, writer.Close())
+	fx.Must(t, writer.Close())
 }
 
 func TestRenamedFileNeedsNoSettling(t *testing.T) {
 	dir := t.TempDir()
 	f, err := New(dir + "/config")
-	must(t, err)
+	fx.Must(t, err)
 	notified := make(chan struct{}, 1)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
@@ -81,8 +76,8 @@ func TestRenamedFileNeedsNoSettling(t *testing.T) {
 	over, end := context.WithCancel(t.Context())
 	end() // so Read cannot wait
 	for _, from := range []string{dir + "/new", t.TempDir() + "/new"} {
-		must(t, os.WriteFile(from, []byte(from), 0o600))
-		must(t, os.Rename(from, f.Path()))
+		fx.Must(t, os.WriteFile(from, []byte(from), 0o600))
+		fx.Must(t, os.Rename(from, f.Path()))
 		<-notified
 		if snapshot, _ := f.Read(over, Snapshot{}); string(snapshot.Data) != from {
 			t.Errorf("%s was not taken at once", from)
@@ -92,13 +87,13 @@ func TestRenamedFileNeedsNoSettling(t *testing.T) {
 
 func TestPollNoticesChanges(t *testing.T) {
 	f, err := New(t.TempDir() + "/config")
-	must(t, err)
+	fx.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	notices := 0
 	w := &watcher{file: f, notify: func() {
 		if notices++; notices == 1 {
-			must(t, os.WriteFile(f.Path(), []byte("new"), 0o600))
+			fx.Must(t, os.WriteFile(f.Path(), []byte("new"), 0o600))
 		} else {
 			cancel()
 		}
@@ -111,16 +106,16 @@ func TestPollNoticesChanges(t *testing.T) {
 
 func TestLateRenameEventDoesNotVouchForAWriteUnderWay(t *testing.T) {
 	f, err := New(t.TempDir() + "/config")
-	must(t, err)
+	fx.Must(t, err)
 	writer, err := os.Create(f.Path())
-	must(t, err)
+	fx.Must(t, err)
 	w := &watcher{file: f, entries: []string{f.Path()}}
 	for _, part := range []string{"", "half"} {
 		_, err = writer.WriteString(part)
-		must(t, err)
+		fx.Must(t, err)
 		if w.replaced(f.Path()); f.whole.Load() != nil {
 			t.Errorf("%q counts as whole", part)
 		}
 	}
-	must(t, writer.Close())
+	fx.Must(t, writer.Close())
 }

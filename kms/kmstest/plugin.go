@@ -11,7 +11,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"net/url"
@@ -24,6 +23,8 @@ import (
 	"google.golang.org/grpc"
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 	kmsv2 "k8s.io/kms/apis/v2"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Config describes a plugin.
@@ -128,7 +129,7 @@ func (p *Plugin) Restart() error {
 // that is in use, nor any other kind of file.
 func listen(socket string) (net.Listener, error) {
 	if limit := len(syscall.RawSockaddrUnix{}.Path) - 1; len(socket) > limit {
-		return nil, fmt.Errorf("the socket path %q is longer than %d bytes\n  hint: use a shorter directory", socket, limit)
+		return nil, fault.Errorf("the socket path %q is longer than %d bytes", socket, limit).WithHint("use a shorter directory")
 	}
 	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if conn, err := net.Dial("unix", socket); err == nil {

@@ -22,16 +22,10 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 const module = "github.com/keyturn-project/keyturn"
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func run(t *testing.T, dir string, env []string, program string, args ...string) string {
 	t.Helper()
@@ -49,7 +43,7 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 func artifact(t *testing.T, suffix string) (path, version string) {
 	t.Helper()
 	dir, err := filepath.Abs(cmp.Or(os.Getenv("KEYTURN_DIST"), "../../dist"))
-	must(t, err)
+	fx.Must(t, err)
 	paths, _ := filepath.Glob(filepath.Join(dir, "keyturn_*_"+suffix))
 	if len(paths) != 1 {
 		t.Fatalf("%s has %d files named keyturn_*_%s: run make dist", dir, len(paths), suffix)
@@ -69,7 +63,7 @@ func publishes(t *testing.T, binary, version string) {
 	cmd.Dir, cmd.Env = dir, []string{}
 	daemon := testenv.StartCommand(t, cmd)
 	source, err := os.ReadFile(filepath.Join(dir, "source.yaml"))
-	must(t, err)
+	fx.Must(t, err)
 	testenv.Eventually(t, func() error {
 		if daemon.Exited() {
 			t.Fatal("the daemon ended")
@@ -88,11 +82,11 @@ func TestBinariesAreStatic(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		path, _ := artifact(t, "linux_"+arch)
 		f, err := elf.Open(path)
-		must(t, err)
+		fx.Must(t, err)
 		if f.Machine != machine || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 			t.Errorf("%s is for %v, or needs a dynamic linker", path, f.Machine)
 		}
-		must(t, f.Close())
+		fx.Must(t, f.Close())
 	}
 }
 
@@ -149,8 +143,8 @@ func TestImage(t *testing.T) {
 	}
 	decode := func(path string) (doc document) {
 		data, err := os.ReadFile(path)
-		must(t, err)
-		must(t, json.Unmarshal(data, &doc))
+		fx.Must(t, err)
+		fx.Must(t, json.Unmarshal(data, &doc))
 		return doc
 	}
 	top := decode(filepath.Join(layout, "index.json")).Manifests[0]

@@ -41,26 +41,26 @@ func TestApprovals(t *testing.T) {
 	t.Parallel()
 	m := standalone(t, aescbc("old"))
 	hash := m.Deliver(aescbc("new"))
-	contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Hint, "--allow=drop-key")
-	equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/new aescbc/old")
-	contains(t, m.Expect(1, "approve", "0123456789ab", "--allow=drop-key"), "not the hash of the source")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Hint, "--allow=drop-key")
+	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/new aescbc/old")
+	fx.Contains(t, m.Expect(1, "approve", "0123456789ab", "--allow=drop-key"), "not the hash of the source")
 	m.Expect(2, "approve", hash, "--allow=everything")
 	m.Expect(0, "approve", hash, "--allow=plaintext")
 	m.Await("an approval of something else", func(s status.Status) bool { return len(s.Approved) == 1 && s.Reason == status.ApprovalNeeded })
 	m.Expect(0, "approve", hash[7:19], "--allow=drop-key")
 	m.AwaitInSync()
-	equal(t, "published file", m.PublishedText(), aescbc("new"))
-	contains(t, m.Expect(0, "history"), "approved drop-key")
+	fx.Equal(t, "published file", m.PublishedText(), aescbc("new"))
+	fx.Contains(t, m.Expect(0, "history"), "approved drop-key")
 
 	t.Log("the same bytes, delivered again, would drop another key")
 	m.Deliver(aescbc("newer", "new"))
 	m.AwaitInSync()
 	m.Deliver(aescbc("new"))
-	contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Message, "aescbc/newer")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Message, "aescbc/newer")
 
 	t.Log("an archived name keeps its secret")
 	m.Deliver(regenerated(aescbc("new", "newer", "old"), "old"))
-	contains(t, m.AwaitReason(status.Refused, status.KeyNameReused).Message, "an archived key")
+	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyNameReused).Message, "an archived key")
 
 	dead := fx.Plugin(t)
 	dead.Stop()
@@ -68,7 +68,7 @@ func TestApprovals(t *testing.T) {
 	m.AwaitReason(status.Waiting, status.KMSUnhealthy)
 	m.Expect(0, "approve", hash, "--allow=unhealthy-kms")
 	m.AwaitInSync()
-	contains(t, get(t, m, "/healthz?verbose", 500), "[-]kms-v2/vault failed")
+	fx.Contains(t, get(t, m, "/healthz?verbose", 500), "[-]kms-v2/vault failed")
 	get(t, m, "/readyz", 200)
 	fx.Must(t, dead.Restart())
 	m.Await("the plugin's return", func(status.Status) bool { code, _, _ := m.Get("/healthz"); return code == 200 })
@@ -78,8 +78,8 @@ func TestThePublishedFileIsTended(t *testing.T) {
 	t.Parallel()
 	source := aescbc("key1")
 	m := standalone(t, source)
-	equal(t, "mode of a new file", modeOf(t, m.Published), 0o600)
-	equal(t, "mode of the socket", modeOf(t, filepath.Join(m.StateDir, "control.sock")), 0o600)
+	fx.Equal(t, "mode of a new file", modeOf(t, m.Published), 0o600)
+	fx.Equal(t, "mode of the socket", modeOf(t, filepath.Join(m.StateDir, "control.sock")), 0o600)
 	restored := func(warning string) {
 		t.Helper()
 		m.Await("the file to be restored", func(s status.Status) bool {
@@ -100,17 +100,17 @@ func TestThePublishedFileIsTended(t *testing.T) {
 	fx.Must(t, os.Rename(m.Published+".new", m.Published))
 	m.Await("both keys", func(status.Status) bool { return m.PublishedKeys("secrets") == "aescbc/theirs aescbc/key1" })
 	m.Deliver(source)
-	contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Message, "aescbc/theirs")
-	equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 aescbc/theirs")
-	equal(t, "mode of an existing file", modeOf(t, m.Published), 0o640)
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Message, "aescbc/theirs")
+	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 aescbc/theirs")
+	fx.Equal(t, "mode of an existing file", modeOf(t, m.Published), 0o640)
 
 	out := filepath.Join(t.TempDir(), "out.yaml")
-	contains(t, m.Expect(0, "history", config.Hash([]byte(foreign)), "--write", out), "foreign", "aescbc/theirs")
+	fx.Contains(t, m.Expect(0, "history", config.Hash([]byte(foreign)), "--write", out), "foreign", "aescbc/theirs")
 	written, err := os.ReadFile(out)
 	fx.Must(t, err)
-	equal(t, "exported file", string(written), foreign)
-	equal(t, "mode of the exported file", modeOf(t, out), 0o600)
-	contains(t, m.Expect(1, "history", config.Hash([]byte(source)), "--write", out), "not overwritten")
+	fx.Equal(t, "exported file", string(written), foreign)
+	fx.Equal(t, "mode of the exported file", modeOf(t, out), 0o600)
+	fx.Contains(t, m.Expect(1, "history", config.Hash([]byte(source)), "--write", out), "not overwritten")
 }
 
 func TestRestartsAndSignals(t *testing.T) {
@@ -122,13 +122,13 @@ func TestRestartsAndSignals(t *testing.T) {
 	other := rig.NewMachine(t, "cp2")
 	for flag, value := range map[string]string{"--state-dir": m.StateDir, "--publish": m.Published} {
 		_, stderr, exit := testenv.Run(t, append(other.RunArgs(), flag, value)...)
-		equal(t, "exit status of a second daemon on one "+flag, exit, 1)
-		contains(t, stderr, "another keyturn is using")
+		fx.Equal(t, "exit status of a second daemon on one "+flag, exit, 1)
+		fx.Contains(t, stderr, "another keyturn is using")
 	}
 
-	equal(t, "exit status on SIGTERM", m.Daemon.Stop(), 0)
+	fx.Equal(t, "exit status on SIGTERM", m.Daemon.Stop(), 0)
 	for line := range strings.Lines(m.Daemon.Output()) {
-		equal(t, "JSON in the log line "+line, json.Valid([]byte(line)), true)
+		fx.Equal(t, "JSON in the log line "+line, json.Valid([]byte(line)), true)
 	}
 	m.Expect(3, "status")
 	m.Expect(3, "wait", "--for=published", "--timeout=1s")
@@ -138,10 +138,10 @@ func TestRestartsAndSignals(t *testing.T) {
 	fx.Must(t, os.Remove(m.Published))
 	m.StartDaemon()
 	s := m.AwaitReason(status.Refused, status.SourceInvalid)
-	contains(t, strings.Join(s.Warnings, "\n"), "state.json was damaged")
-	equal(t, "published file", m.PublishedText(), aescbc("key1"))
+	fx.Contains(t, strings.Join(s.Warnings, "\n"), "state.json was damaged")
+	fx.Equal(t, "published file", m.PublishedText(), aescbc("key1"))
 	get(t, m, "/readyz", 200)
-	contains(t, m.Expect(1, "wait", "--for=published"), "refused", m.Source)
+	fx.Contains(t, m.Expect(1, "wait", "--for=published"), "refused", m.Source)
 }
 
 // kube-apiserver takes files that keyturn would refuse as an edit.
@@ -152,9 +152,9 @@ func TestAHazardousFileIsAdopted(t *testing.T) {
 	m.Seed(hazardous)
 	m.StartDaemon()
 	m.AwaitInSync()
-	equal(t, "published file", m.PublishedText(), hazardous)
+	fx.Equal(t, "published file", m.PublishedText(), hazardous)
 	m.Deliver(hazardous + "# edited\n")
-	contains(t, m.AwaitReason(status.Refused, status.SourceInvalid).Hint, "secrets")
+	fx.Contains(t, m.AwaitReason(status.Refused, status.SourceInvalid).Hint, "secrets")
 }
 
 func TestHooks(t *testing.T) {
@@ -172,7 +172,7 @@ func TestHooks(t *testing.T) {
 	fx.Must(t, os.WriteFile(filepath.Join(dir, "veto"), nil, 0o600))
 	hash := m.Deliver(aescbc("new"))
 	m.AwaitReason(status.Waiting, status.HookFailed)
-	equal(t, "published file", m.PublishedText(), aescbc("old"))
+	fx.Equal(t, "published file", m.PublishedText(), aescbc("old"))
 	fx.Must(t, os.Remove(filepath.Join(dir, "veto")))
 	m.Daemon.Signal(syscall.SIGHUP)
 	m.AwaitReason(status.Waiting, status.ApprovalNeeded)
@@ -183,7 +183,7 @@ func TestHooks(t *testing.T) {
 	log, err := os.ReadFile(filepath.Join(dir, "log"))
 	fx.Must(t, err)
 	ran := slices.DeleteFunc(strings.Split(string(log), "\n"), func(line string) bool { return !strings.HasSuffix(line, "retire") })
-	equal(t, "hooks of the last step", strings.Join(ran, ", "), "preRetire retire, preSwap retire, postSwap retire")
+	fx.Equal(t, "hooks of the last step", strings.Join(ran, ", "), "preRetire retire, preSwap retire, postSwap retire")
 }
 
 func TestTheListenerHasLimits(t *testing.T) {
@@ -196,7 +196,7 @@ func TestTheListenerHasLimits(t *testing.T) {
 		t.Cleanup(func() { _ = conn.Close() })
 		idle = append(idle, conn)
 	}
-	equal(t, "/healthz", get(t, m, "/healthz", 200), "ok")
+	fx.Equal(t, "/healthz", get(t, m, "/healthz", 200), "ok")
 	for _, conn := range []net.Conn{idle[0], idle[len(idle)-1]} { // one makes room, and one times out
 		fx.Must(t, conn.SetDeadline(time.Now().Add(testenv.Patience)))
 		if _, err := conn.Read(make([]byte, 1)); os.IsTimeout(err) {
@@ -212,7 +212,7 @@ func TestTheListenerHasLimits(t *testing.T) {
 		resp, err := http.DefaultClient.Do(req)
 		fx.Must(t, err)
 		fx.Must(t, resp.Body.Close())
-		equal(t, method, resp.StatusCode, want)
+		fx.Equal(t, method, resp.StatusCode, want)
 	}
 }
 
@@ -235,10 +235,10 @@ func TestSystemdIsTold(t *testing.T) {
 		}
 	}
 	await("READY=1")
-	equal(t, "published file when ready", m.PublishedText(), aescbc("key1"))
+	fx.Equal(t, "published file when ready", m.PublishedText(), aescbc("key1"))
 	await("WATCHDOG=1\nSTATUS=InSync")
-	contains(t, m.Expect(0, "status"), "InSync")
+	fx.Contains(t, m.Expect(0, "status"), "InSync")
 	m.Daemon.Signal(syscall.SIGTERM)
 	await("STOPPING=1")
-	equal(t, "exit status", m.Daemon.Wait(), 0)
+	fx.Equal(t, "exit status", m.Daemon.Wait(), 0)
 }

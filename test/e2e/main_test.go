@@ -20,22 +20,6 @@ func regenerated(config, name string) string {
 	return strings.ReplaceAll(config, fx.Secret(name), fx.Secret(name+"-again"))
 }
 
-func contains(t *testing.T, got string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(got, want) {
-			t.Fatalf("no %q in:\n%s", want, got)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 // running returns a machine whose API server and daemon are in sync on source.
 func running(t *testing.T, opts testenv.APIServerOptions, source string, flags ...string) *rig.Machine {
 	t.Helper()
@@ -63,14 +47,14 @@ func readable(t *testing.T, m *rig.Machine, name, want string) {
 	t.Helper()
 	got, err := m.API.GetSecret("default", name)
 	fx.Must(t, err)
-	equal(t, "Secret "+name, got, want)
+	fx.Equal(t, "Secret "+name, got, want)
 }
 
 func get(t *testing.T, m *rig.Machine, path string, wantCode int) string {
 	t.Helper()
 	code, body, err := m.Get(path)
 	fx.Must(t, err)
-	equal(t, "status of "+path+" with body "+body, code, wantCode)
+	fx.Equal(t, "status of "+path+" with body "+body, code, wantCode)
 	return body
 }
 

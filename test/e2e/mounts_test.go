@@ -52,17 +52,17 @@ func TestAFullOrReadOnlyDiskLeavesThePublishedFileWhole(t *testing.T) {
 		before := m.PublishedText()
 		c.spoil()
 		m.Deliver(c.source)
-		contains(t, m.AwaitReason(status.Waiting, status.PublishFailed).Message, c.says)
-		equal(t, "published file", m.PublishedText(), before)
+		fx.Contains(t, m.AwaitReason(status.Waiting, status.PublishFailed).Message, c.says)
+		fx.Equal(t, "published file", m.PublishedText(), before)
 		get(t, m, "/readyz", 200)
 		c.mend()
 		m.Daemon.Signal(syscall.SIGHUP)
 		m.AwaitInSync()
-		equal(t, "published file", m.PublishedText(), c.source)
+		fx.Equal(t, "published file", m.PublishedText(), c.source)
 	}
 	entries, err := os.ReadDir(filepath.Dir(m.Published))
 	fx.Must(t, err)
-	equal(t, "files beside the published one, its lock included", len(entries), 2)
+	fx.Equal(t, "files beside the published one, its lock included", len(entries), 2)
 }
 
 func TestASingleFileMountGetsAWarning(t *testing.T) {
@@ -71,5 +71,5 @@ func TestASingleFileMountGetsAWarning(t *testing.T) {
 	m.Deliver(aescbc("key1"))
 	startMounted(t, m, `mount --bind "$0" "$0"`, m.Source)
 	m.Await("the warning", func(status.Status) bool { return strings.Contains(m.Daemon.Output(), "single-file bind mount") })
-	contains(t, m.Daemon.Output(), "mount the directory")
+	fx.Contains(t, m.Daemon.Output(), "mount the directory")
 }

@@ -50,10 +50,10 @@ func TestDestructiveSourcesLoseNothing(t *testing.T) {
 		{"KMS moved", strings.Replace(base, plugin.Endpoint(), stranger.Endpoint(), 1), status.Refused, status.KeyMissing, "kms-v2/vault"},
 	} {
 		m.Deliver(c.source)
-		contains(t, m.AwaitReason(c.phase, c.reason).Message, c.says)
-		equal(t, "published file after "+c.name, m.PublishedText(), base)
+		fx.Contains(t, m.AwaitReason(c.phase, c.reason).Message, c.says)
+		fx.Equal(t, "published file after "+c.name, m.PublishedText(), base)
 	}
-	contains(t, m.Expect(1, "wait", "--for=published", "--timeout=10m"), "refused")
+	fx.Contains(t, m.Expect(1, "wait", "--for=published", "--timeout=10m"), "refused")
 
 	// These are taken as far as is safe.
 	for _, c := range []struct{ source, resource, keys, says string }{
@@ -66,9 +66,9 @@ func TestDestructiveSourcesLoseNothing(t *testing.T) {
 			s, _ := m.Status()
 			return s.SourceHash == m.SourceHash() && s.Reason == status.KeyInUse && s.LiveEvidence != ""
 		})
-		contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Message, c.says)
+		fx.Contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Message, c.says)
 		for _, want := range strings.Fields(c.keys) {
-			contains(t, m.PublishedKeys(c.resource), want)
+			fx.Contains(t, m.PublishedKeys(c.resource), want)
 		}
 		allReadable()
 	}
@@ -87,7 +87,7 @@ func TestTheDaemonUsesEtcd(t *testing.T) {
 	t.Log("a path that belongs to no resource is no evidence")
 	m.API.Etcd.Put("/registry/mysteries/x", []byte("k8s:enc:aescbc:v1:unused:0123456789abcdef0123456789abcdef"))
 	m.Deliver(aescbc("key1"))
-	contains(t, m.AwaitReason(status.Waiting, status.UnknownPath).Message, "/registry/mysteries/x")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.UnknownPath).Message, "/registry/mysteries/x")
 
 	t.Log("an unused key retires with no approval, and a corrupt object under another does not stop it")
 	m.API.Etcd.Put("/registry/secrets/other/corrupt", []byte("k8s:enc:aescbc:v1:key1:0123456789abcdef"))
@@ -100,7 +100,7 @@ func TestTheDaemonUsesEtcd(t *testing.T) {
 	m.API.Etcd.Kill()
 	m.Deliver(aescbc("key2", "key1"))
 	m.AwaitReason(status.Waiting, status.EtcdUnavailable)
-	equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 aescbc/key2")
+	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 aescbc/key2")
 	get(t, m, "/readyz", 200)
 	m.API.Etcd.Start()
 	m.Expect(0, "wait", "--for=published")
@@ -112,10 +112,10 @@ func TestAFirstPublishIsProved(t *testing.T) {
 	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("key1")), Count: 5, Size: 1})
 	m.Deliver(aescbc("key2"))
 	m.StartDaemon()
-	contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "5 objects (secrets) under aescbc/key1")
+	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "5 objects (secrets) under aescbc/key1")
 	m.Deliver(regenerated(aescbc("key1"), "key1"))
-	contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "do not decrypt 5 objects")
-	equal(t, "published file", m.PublishedText(), "")
+	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "do not decrypt 5 objects")
+	fx.Equal(t, "published file", m.PublishedText(), "")
 	get(t, m, "/livez", 200)
 	get(t, m, "/readyz", 500)
 
@@ -127,7 +127,7 @@ func TestAFirstPublishIsProved(t *testing.T) {
 	wrong.Flags = append(m.API.Flags(), "--etcd-prefix=/regsitry")
 	wrong.Deliver(aescbc("key3"))
 	wrong.StartDaemon()
-	contains(t, wrong.AwaitReason(status.Waiting, status.NoEvidence).Hint, "--etcd-prefix")
+	fx.Contains(t, wrong.AwaitReason(status.Waiting, status.NoEvidence).Hint, "--etcd-prefix")
 	if _, err := os.Stat(wrong.Published); err == nil {
 		t.Fatal("published on the word of an empty prefix")
 	}
@@ -142,6 +142,6 @@ func TestAnApprovalForTheFirstPublishRetiresNothing(t *testing.T) {
 	m.StartDaemon()
 	m.AwaitReason(status.Waiting, status.UnknownPath)
 	m.Expect(0, "approve", m.SourceHash(), "--allow=drop-key")
-	contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Message, "5 objects (secrets) under identity")
-	equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Message, "5 objects (secrets) under identity")
+	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
 }

@@ -48,8 +48,8 @@ func TestGoodEditsReachTheAPIServer(t *testing.T) {
 		{"cut after a key", aescbc("key2"), status.Waiting, status.ApprovalNeeded, "aescbc/key1"},
 	} {
 		m.Deliver(bad.source)
-		contains(t, m.AwaitReason(bad.phase, bad.reason).Message, bad.says)
-		equal(t, "published file after "+bad.name, m.PublishedText(), good)
+		fx.Contains(t, m.AwaitReason(bad.phase, bad.reason).Message, bad.says)
+		fx.Equal(t, "published file after "+bad.name, m.PublishedText(), good)
 		get(t, m, "/readyz", 200)
 		get(t, m, "/healthz", 200)
 	}
@@ -61,20 +61,20 @@ func TestGoodEditsReachTheAPIServer(t *testing.T) {
 func TestConfirmationWithoutAHash(t *testing.T) {
 	t.Parallel()
 	m := running(t, testenv.APIServerOptions{Version: "1.29"}, aescbc("key1"))
-	equal(t, "evidence", m.AwaitInSync().LiveEvidence, status.ByRestart)
+	fx.Equal(t, "evidence", m.AwaitInSync().LiveEvidence, status.ByRestart)
 	fx.Must(t, m.API.PutSecret("default", "s", "one"))
 
 	first := m.Deliver(aescbc("key2", "key1"))
 	m.AwaitReason(status.Converging, status.NotLive)
 	second := m.Deliver(aescbc("key2", "key1", "key3"))
-	equal(t, "published while the first is unconfirmed", m.AwaitReason(status.Converging, status.NotLive).PublishedHash, first)
+	fx.Equal(t, "published while the first is unconfirmed", m.AwaitReason(status.Converging, status.NotLive).PublishedHash, first)
 
 	s := m.Await("the server's own poll", func(s status.Status) bool { return s.PublishedHash == second })
-	equal(t, "live after the poll", s.LiveHash, first)
+	fx.Equal(t, "live after the poll", s.LiveHash, first)
 	time.Sleep(2 * time.Second) // the server gives its start time up to a second early
 	m.API.Restart()
-	contains(t, m.Expect(0, "wait", "--for=live"), "is live")
-	contains(t, m.Expect(0, "status"), "weaker evidence: restart")
+	fx.Contains(t, m.Expect(0, "wait", "--for=live"), "is live")
+	fx.Contains(t, m.Expect(0, "status"), "weaker evidence: restart")
 	readable(t, m, "s", "one")
 }
 
@@ -85,9 +85,9 @@ func TestARejectedFileIsReported(t *testing.T) {
 	good := m.AwaitInSync().LiveHash
 	m.Deliver(fx.File(fx.Static("aescbc", "key1"), fx.KMS("v1", "legacy", fx.Plugin(t), time.Second)))
 	s := m.AwaitReason(status.Waiting, status.APIServerRejects)
-	equal(t, "live hash", s.LiveHash, good)
-	contains(t, get(t, m, "/metrics", 200), "keyturn_publish_unconfirmed 1")
-	contains(t, m.Expect(1, "wait", "--for=live", "--timeout=2s"), "timed out", "rejects", "feature gate")
+	fx.Equal(t, "live hash", s.LiveHash, good)
+	fx.Contains(t, get(t, m, "/metrics", 200), "keyturn_publish_unconfirmed 1")
+	fx.Contains(t, m.Expect(1, "wait", "--for=live", "--timeout=2s"), "timed out", "rejects", "feature gate")
 
 	// The old bytes come back as a marked copy first, or their hash would prove nothing.
 	m.Deliver(aescbc("key1"))
@@ -96,14 +96,14 @@ func TestARejectedFileIsReported(t *testing.T) {
 		t.Fatal("published bytes that the server may still be running")
 	}
 	converge(nil, m)
-	equal(t, "published file", m.PublishedText(), aescbc("key1"))
+	fx.Equal(t, "published file", m.PublishedText(), aescbc("key1"))
 }
 
 func TestAServerThatNeverReloadsIsReported(t *testing.T) {
 	t.Parallel()
 	m := running(t, testenv.APIServerOptions{NoAutoReload: true}, aescbc("key1"))
 	m.Deliver(aescbc("key1", "key2"))
-	contains(t, m.AwaitReason(status.Waiting, status.ReloadOverdue).Hint, "automatic-reload")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.ReloadOverdue).Hint, "automatic-reload")
 	m.API.Restart()
-	equal(t, "evidence", m.AwaitInSync().LiveEvidence, status.ByHash)
+	fx.Equal(t, "evidence", m.AwaitInSync().LiveEvidence, status.ByHash)
 }

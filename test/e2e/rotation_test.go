@@ -19,7 +19,7 @@ import (
 func allUnder(t *testing.T, m *rig.Machine, key string) {
 	t.Helper()
 	stdout, stderr, exit := testenv.Run(t, slices.Concat([]string{"scan", "--config", m.Published, "--resource=secrets", "-o", "json"}, m.API.Etcd.Flags())...)
-	equal(t, "scan's exit status, with "+stderr, exit, 0)
+	fx.Equal(t, "scan's exit status, with "+stderr, exit, 0)
 	var result scan.Result
 	fx.Must(t, json.Unmarshal([]byte(stdout), &result))
 	used := slices.DeleteFunc(result.Usage, func(u scan.Usage) bool { return u.Objects == 0 })
@@ -44,7 +44,7 @@ func TestEndStatesAreReached(t *testing.T) {
 	m.Deliver(aescbc("key1"))
 	m.StartDaemon()
 	m.AwaitReason(status.Waiting, status.APIServerElsewhere)
-	equal(t, "first published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
+	fx.Equal(t, "first published keys", m.PublishedKeys("secrets"), "aescbc/key1 identity")
 	m.API.Args = encrypting
 	converge(traffic, m)
 	allUnder(t, m, "aescbc/key1")
@@ -56,7 +56,7 @@ func TestEndStatesAreReached(t *testing.T) {
 	} {
 		m.Deliver(end.source)
 		converge(traffic, m)
-		equal(t, "published file", m.PublishedText(), end.source)
+		fx.Equal(t, "published file", m.PublishedText(), end.source)
 		allUnder(t, m, end.key)
 	}
 
@@ -77,27 +77,27 @@ func TestRotate(t *testing.T) {
 	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("key1")), Count: 20, Size: 1})
 	traffic := rig.StartTraffic(t, m.API)
 
-	contains(t, m.Expect(0, "preflight"), "passed   PublishedFile", "passed   CanarySecret")
+	fx.Contains(t, m.Expect(0, "preflight"), "passed   PublishedFile", "passed   CanarySecret")
 	before := m.SourceHash()
-	contains(t, m.Expect(0, "rotate", "--dry-run"), "[ ] promote", "[ ] rewrite", "[ ] retire   drop aescbc/key1", "Nothing was changed")
-	equal(t, "source after a dry run", m.SourceHash(), before)
+	fx.Contains(t, m.Expect(0, "rotate", "--dry-run"), "[ ] promote", "[ ] rewrite", "[ ] retire   drop aescbc/key1", "Nothing was changed")
+	fx.Equal(t, "source after a dry run", m.SourceHash(), before)
 
 	first := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", m.StateDir)
 	rotated := m.Await("the promotion", func(s status.Status) bool { return s.SourceHash != before && s.PublishedHash != before })
 	first.Kill()
-	contains(t, first.Output(), "Preflight passed")
+	fx.Contains(t, first.Output(), "Preflight passed")
 	key := rotated.WriteKeys["secrets"]
 
 	second := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", m.StateDir)
 	m.Expect(0, "wait", "--for=rewritten")
 	m.Expect(0, "wait", "--for=published")
 	traffic.Paused(m.API.Restart) // for the last step only
-	equal(t, "exit status of rotate", second.Wait(), 0)
-	contains(t, second.Output(), "Resuming", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete", "Backups")
+	fx.Equal(t, "exit status of rotate", second.Wait(), 0)
+	fx.Contains(t, second.Output(), "Resuming", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete", "Backups")
 
-	equal(t, "source after resuming", m.SourceHash(), rotated.SourceHash)
-	equal(t, "published keys", m.PublishedKeys("secrets"), key+" aescbc/key2")
-	contains(t, m.PublishedText(), "# kept by the platform team")
+	fx.Equal(t, "source after resuming", m.SourceHash(), rotated.SourceHash)
+	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), key+" aescbc/key2")
+	fx.Contains(t, m.PublishedText(), "# kept by the platform team")
 	allUnder(t, m, key)
 	traffic.Finish()
 }
@@ -110,18 +110,18 @@ func TestRotateAKMSKey(t *testing.T) {
 	plugin.SetKeyID("turned")
 	m.API.Restart()
 	before := m.SourceHash()
-	contains(t, m.Expect(0, "rotate"), "turns in the KMS", "Rotation complete")
-	contains(t, string(m.API.Etcd.Get("/registry/secrets/default/s")), "turned")
-	equal(t, "source", m.SourceHash(), before)
+	fx.Contains(t, m.Expect(0, "rotate"), "turns in the KMS", "Rotation complete")
+	fx.Contains(t, string(m.API.Etcd.Get("/registry/secrets/default/s")), "turned")
+	fx.Equal(t, "source", m.SourceHash(), before)
 
 	t.Log("--output leaves the delivery to others, and makes one key however often it is run")
 	output := t.TempDir() + "/next.yaml"
 	args := []string{"rotate", "--provider=secretbox", "--keep=0", "--output", output}
-	contains(t, m.Expect(0, args...), "Deliver it")
+	fx.Contains(t, m.Expect(0, args...), "Deliver it")
 	next, err := os.ReadFile(output)
 	fx.Must(t, err)
-	contains(t, m.Expect(0, args...), "Resuming")
-	equal(t, "source", m.SourceHash(), before)
+	fx.Contains(t, m.Expect(0, args...), "Resuming")
+	fx.Equal(t, "source", m.SourceHash(), before)
 	m.Deliver(string(next))
 	converge(nil, m)
 	allUnder(t, m, m.PublishedKeys("secrets"))
@@ -137,11 +137,11 @@ func TestRotateDoesNotClaimToTurnKMSv1(t *testing.T) {
 	m.StartDaemon()
 	m.AwaitInSync()
 	rotate := []string{"rotate", m.Flags[0], "--ignore-preflight-errors=all"}
-	contains(t, m.Expect(1, rotate...), "carry no key ID", "a new name")
+	fx.Contains(t, m.Expect(1, rotate...), "carry no key ID", "a new name")
 
 	m.Deliver(source + fx.Block("configmaps", fx.Static("aescbc", "key1"), fx.Identity))
 	m.AwaitInSync()
-	contains(t, m.Expect(0, rotate...), "New key: aescbc/key2", "Not rotated: kms-v1/legacy")
+	fx.Contains(t, m.Expect(0, rotate...), "New key: aescbc/key2", "Not rotated: kms-v1/legacy")
 }
 
 func TestKillingTheDaemonAtEachStep(t *testing.T) {
@@ -176,10 +176,10 @@ func TestRewriteCommandUnblocksARetirement(t *testing.T) {
 	m.Deliver(aescbc("new"))
 	m.AwaitReason(status.Converging, status.NotLive)
 	m.API.Restart()
-	contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Hint, "keyturn rewrite")
-	contains(t, m.Expect(0, "status"), "[x] promote", "[ ] rewrite", "[ ] retire")
-	contains(t, m.Expect(1, "wait", "--for=rewritten", "--timeout=3s"), "1 stored object not under the write key")
-	contains(t, m.Expect(0, "rewrite"), "Nothing is stale")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Hint, "keyturn rewrite")
+	fx.Contains(t, m.Expect(0, "status"), "[x] promote", "[ ] rewrite", "[ ] retire")
+	fx.Contains(t, m.Expect(1, "wait", "--for=rewritten", "--timeout=3s"), "1 stored object not under the write key")
+	fx.Contains(t, m.Expect(0, "rewrite"), "Nothing is stale")
 	m.Expect(0, "wait", "--for=published")
 	storedAs(t, m, "s", "k8s:enc:aescbc:v1:new:")
 }

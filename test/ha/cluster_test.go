@@ -155,7 +155,7 @@ func (c *cluster) says(m *rig.Machine, exit int, command string, wants ...string
 	c.scenario.Helper()
 	output := m.Expect(exit, strings.Fields(command)...)
 	c.Logf("%s$ keyturn %s\n%s", m.Name, command, output)
-	contains(c.scenario, output, wants...)
+	fx.Contains(c.scenario, output, wants...)
 	return output
 }
 
@@ -163,7 +163,7 @@ func (c *cluster) says(m *rig.Machine, exit int, command string, wants ...string
 func (c *cluster) writes(key string, machines ...*rig.Machine) {
 	c.scenario.Helper()
 	for _, m := range machines {
-		equal(c.scenario, "write key of "+m.Name, writeKey(m), key)
+		fx.Equal(c.scenario, "write key of "+m.Name, writeKey(m), key)
 	}
 }
 
@@ -177,7 +177,7 @@ func (c *cluster) allUnder(resource, key string) scan.Usage {
 	t := c.scenario
 	t.Helper()
 	stdout, stderr, exit := testenv.Run(t, slices.Concat([]string{"scan", "--config", c.cp1.Published, "--resource", resource, "-o", "json"}, c.etcd.Flags())...)
-	equal(t, "scan's exit status, with "+stderr, exit, 0)
+	fx.Equal(t, "scan's exit status, with "+stderr, exit, 0)
 	var result scan.Result
 	fx.Must(t, json.Unmarshal([]byte(stdout), &result))
 	used := slices.DeleteFunc(result.Usage, func(u scan.Usage) bool { return u.Objects == 0 })
@@ -190,7 +190,7 @@ func (c *cluster) allUnder(resource, key string) scan.Usage {
 // members returns the names that "keyturn member list" gives on m.
 func (c *cluster) members(m *rig.Machine) string {
 	stdout, stderr, exit := m.Keyturn("member", "list", "-o", "json")
-	equal(c.scenario, "exit status of member list, with "+stderr, exit, 0)
+	fx.Equal(c.scenario, "exit status of member list, with "+stderr, exit, 0)
 	var list struct{ Members []status.Member }
 	fx.Must(c.scenario, json.Unmarshal([]byte(stdout), &list))
 	var names []string
@@ -213,22 +213,6 @@ func (c *cluster) prints(p *testenv.Process, want string) {
 		}
 		return fmt.Errorf("no %q in:\n%s", want, p.Output())
 	})
-}
-
-func contains(t *testing.T, got string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(got, want) {
-			t.Fatalf("no %q in:\n%s", want, got)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func sourceOf(t *testing.T, m *rig.Machine) string {

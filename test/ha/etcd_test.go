@@ -33,7 +33,7 @@ func loseQuorum(t *testing.T, c *cluster, backup string) {
 	c.deliver(aescbc("new"))
 	for _, m := range c.all {
 		c.waits(m, status.EtcdUnavailable, "quorum")
-		equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/old aescbc/new")
+		fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "aescbc/old aescbc/new")
 	}
 	c.says(c.cp1, 1, "wait --for=live --timeout=2s", "etcd")
 	c.says(c.cp1, 3, "member list", "etcd")
@@ -73,7 +73,7 @@ func restoreEarly(t *testing.T, c *cluster, backup string) {
 	c.startServers()
 	c.says(c.cp1, 1, "wait --for=rewritten --timeout=2s", "gone backwards")
 	for _, m := range c.all {
-		equal(t, "published keys of "+m.Name, m.PublishedKeys("secrets"), "aescbc/new aescbc/old")
+		fx.Equal(t, "published keys of "+m.Name, m.PublishedKeys("secrets"), "aescbc/new aescbc/old")
 	}
 
 	c.cp3.StartDaemon()
@@ -122,7 +122,7 @@ func restoreLate(t *testing.T, c *cluster, backup string) {
 	for _, m := range c.all {
 		got, err := m.API.GetSecret("default", "first")
 		fx.Must(t, err)
-		equal(t, "the restored Secret on "+m.Name, got, "one")
+		fx.Equal(t, "the restored Secret on "+m.Name, got, "one")
 	}
 	c.says(c.cp1, 0, "rewrite")
 	c.allUnder("secrets", "aescbc/new")

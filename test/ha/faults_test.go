@@ -74,7 +74,7 @@ func conflictingSources(t *testing.T, c *cluster) {
 	c.cp1.Deliver(right)
 	c.converge(traffic, c.all...)
 	for _, m := range c.all {
-		equal(t, "published file of "+m.Name, m.PublishedText(), right)
+		fx.Equal(t, "published file of "+m.Name, m.PublishedText(), right)
 	}
 	traffic.Finish()
 }
@@ -119,9 +119,9 @@ func joinAndLeave(t *testing.T, c *cluster) {
 		s := cp5.Await("a refusal", func(s status.Status) bool { return s.Reason == status.KeyMissing || s.Reason == status.PeerKeyMismatch })
 		c.says(cp5, 0, "status", says...)
 		if s.Reason == status.KeyMissing {
-			equal(t, "phase", s.Phase, status.Refused)
+			fx.Equal(t, "phase", s.Phase, status.Refused)
 		}
-		equal(t, "published file", cp5.PublishedText(), "")
+		fx.Equal(t, "published file", cp5.PublishedText(), "")
 	}
 	refused(aescbc("its-own"), "Refused (KeyMissing)", "aescbc/"+current)
 	refused(strings.ReplaceAll(source, fx.Secret(current), fx.Secret("another")), "different secret", "aescbc/"+current)
@@ -137,7 +137,7 @@ func joinAndLeave(t *testing.T, c *cluster) {
 	c.traffic(cp5, c.cp1).Finish()
 	got, err := cp5.API.GetSecret("default", "first")
 	fx.Must(t, err)
-	equal(t, "the oldest Secret", got, "one")
+	fx.Equal(t, "the oldest Secret", got, "one")
 
 	t.Log("a machine that has lost its state takes its name back")
 	cp5.Daemon.Stop()

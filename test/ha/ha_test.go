@@ -36,7 +36,7 @@ func enable(t *testing.T, c *cluster) {
 		m.Deliver(fx.File(fx.Static("aescbc", "key1"), fx.Identity))
 		m.StartDaemon()
 		m.Await("the first publish", func(s status.Status) bool { return s.PublishedHash != "" })
-		contains(t, c.waits(m, status.APIServerElsewhere, "no encryption config").Hint, "restart it")
+		fx.Contains(t, c.waits(m, status.APIServerElsewhere, "no encryption config").Hint, "restart it")
 		c.writes("identity", c.all[:i]...)
 		m.API.Args = encrypting[m]
 		c.hurry(traffic, []*rig.Machine{m}, isLive)
@@ -44,7 +44,7 @@ func enable(t *testing.T, c *cluster) {
 			m.Await("the machines that are left", func(s status.Status) bool {
 				return s.Reason == status.UnknownAPIServer && slices.Equal(slices.Sorted(slices.Values(s.WaitingFor)), rest)
 			})
-			equal(t, "published keys", m.PublishedKeys("secrets"), "identity aescbc/key1")
+			fx.Equal(t, "published keys", m.PublishedKeys("secrets"), "identity aescbc/key1")
 		}
 	}
 	c.converge(traffic, c.all...)
@@ -60,7 +60,7 @@ func rotate(t *testing.T, c *cluster) {
 	command := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", c.cp1.StateDir)
 	c.prints(command, "still need the new source: cp2, cp3\n")
 	s := c.waits(c.cp1, status.PeerPending, "has another source", "cp2", "cp3")
-	contains(t, s.Hint, "cp2, cp3")
+	fx.Contains(t, s.Hint, "cp2, cp3")
 	c.says(c.cp1, 1, "wait --for=live --timeout=2s", "timed out", "cp2, cp3")
 
 	t.Log("a machine that is waited for says so, and starts no rotation of its own")
@@ -69,7 +69,7 @@ func rotate(t *testing.T, c *cluster) {
 	})
 	before := c.cp2.SourceHash()
 	c.says(c.cp2, 1, "rotate", "no key was made", "another source", "cp1")
-	equal(t, "source of cp2", c.cp2.SourceHash(), before)
+	fx.Equal(t, "source of cp2", c.cp2.SourceHash(), before)
 
 	source := sourceOf(t, c.cp1)
 	c.cp2.Deliver(source)
@@ -80,9 +80,9 @@ func rotate(t *testing.T, c *cluster) {
 
 	c.cp3.Deliver(source)
 	c.converge(traffic, c.all...)
-	equal(t, "exit status of rotate", command.Wait(), 0)
+	fx.Equal(t, "exit status of rotate", command.Wait(), 0)
 	t.Logf("cp1$ keyturn rotate\n%s", command.Output())
-	contains(t, command.Output(), "[x] stage", "[x] promote", "[x] rewrite", "Rotation complete")
+	fx.Contains(t, command.Output(), "[x] stage", "[x] promote", "[x] rewrite", "Rotation complete")
 	key, hash := writeKey(c.cp1), c.cp1.SourceHash()
 	c.allUnder("secrets", key)
 	traffic.Finish()
@@ -103,9 +103,9 @@ func duplicateName(t *testing.T, c *cluster) {
 	twin.Flags = c.cp3.Flags
 	twin.Deliver(sourceOf(t, c.cp1))
 	twin.StartDaemon()
-	contains(t, c.waits(twin, status.DuplicateMember, `"cp2"`).Hint, "--member-name")
+	fx.Contains(t, c.waits(twin, status.DuplicateMember, `"cp2"`).Hint, "--member-name")
 	c.says(twin, 1, "wait --for=published --timeout=2s", "another daemon")
-	equal(t, "what the second cp2 published", twin.PublishedText(), "")
+	fx.Equal(t, "what the second cp2 published", twin.PublishedText(), "")
 	twin.Daemon.Stop()
 	c.says(c.cp2, 0, "wait --for=live")
 }
@@ -121,8 +121,8 @@ func namesake(t *testing.T, c *cluster) {
 	c.cp3.Deliver(strings.ReplaceAll(with("next"), fx.Secret("next"), fx.Secret("made on cp3")))
 	for _, m := range c.all {
 		s := m.AwaitReason(status.Waiting, status.PeerKeyMismatch)
-		contains(t, s.Message, "different secret", "secretbox/next")
-		contains(t, s.Hint, "new key name")
+		fx.Contains(t, s.Message, "different secret", "secretbox/next")
+		fx.Contains(t, s.Hint, "new key name")
 	}
 	c.hurry(traffic, c.all, isLive)
 	c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3")
@@ -140,7 +140,7 @@ func remove(t *testing.T, c *cluster) {
 	c.says(c.cp1, 1, "member remove cp9", "no member")
 	c.cp3.Daemon.Kill()
 	c.says(c.cp1, 1, "member remove cp3", "still renewing its Lease", "--force")
-	equal(t, "members", c.members(c.cp1), "cp1 cp2 cp3")
+	fx.Equal(t, "members", c.members(c.cp1), "cp1 cp2 cp3")
 
 	t.Log("a dead machine holds up a promotion until it is removed")
 	c.cp3.API.Kill()

@@ -38,7 +38,7 @@ func TestPeersKMSCannotDecrypt(t *testing.T) {
 	}
 	c.waits(c.cp3, status.PeerKeyMismatch, "kms-v2/vault", "cp1", "cp2")
 	c.hurry(traffic, c.all, isLive)
-	contains(t, c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3").Hint, "same key")
+	fx.Contains(t, c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3").Hint, "same key")
 	c.writes("aescbc/old", c.all...)
 
 	last.Stop()
@@ -84,7 +84,7 @@ func TestKeyTurnsInTheKMS(t *testing.T) {
 		fx.Must(t, m.API.PutSecret("default", "after-"+m.Name, "two"))
 	}
 	traffic.Finish()
-	equal(t, "key ID", c.allUnder("secrets", "kms-v2/vault").KeyID, "turned")
+	fx.Equal(t, "key ID", c.allUnder("secrets", "kms-v2/vault").KeyID, "turned")
 }
 
 // A KMS v1 provider needs a feature gate, which cp3's API server was not given.
@@ -98,7 +98,7 @@ func TestReloadKeepsFailing(t *testing.T) {
 	c.start(aescbc("old"), gate)
 	traffic := c.traffic(c.all...)
 	c.deliver(fx.File(fx.KMS("v1", "legacy", fx.Plugin(t), kmsTimeout), fx.Static("aescbc", "old")))
-	contains(t, c.waits(c.cp3, status.APIServerRejects, "rejects the published file").Hint, "feature gate")
+	fx.Contains(t, c.waits(c.cp3, status.APIServerRejects, "rejects the published file").Hint, "feature gate")
 	for _, m := range c.all[:2] {
 		c.waits(m, status.PeerPending, "rejects the published file", "cp3")
 	}

@@ -33,7 +33,7 @@ func TestLeases(t *testing.T) {
 		leases, err := c.etcd.Client.Get(t.Context(), leasePrefix, clientv3.WithPrefix())
 		fx.Must(t, err)
 		for _, kv := range leases.Kvs {
-			equal(t, "whether the Lease is encrypted", strings.HasPrefix(string(kv.Value), "k8s:enc:aescbc:v1:old:"), true)
+			fx.Equal(t, "whether the Lease is encrypted", strings.HasPrefix(string(kv.Value), "k8s:enc:aescbc:v1:old:"), true)
 		}
 		c.cp1.Deliver(everything("new"))
 		c.waits(c.cp1, status.UnknownAPIServer, "alone", "alone")

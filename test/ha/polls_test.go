@@ -7,6 +7,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
 
@@ -47,8 +48,8 @@ func rotateOnPolls(t *testing.T, c *cluster, name string, deliver func()) {
 	c.says(c.cp1, 0, "wait --for=live")
 	for _, m := range c.all {
 		m.AwaitInSync()
-		equal(t, "published file", m.PublishedText(), aescbc(name))
-		equal(t, "whether the API server has exited", servers[m].Exited(), false)
+		fx.Equal(t, "published file", m.PublishedText(), aescbc(name))
+		fx.Equal(t, "whether the API server has exited", servers[m].Exited(), false)
 	}
 	c.allUnder("secrets", "aescbc/"+name)
 	traffic.Finish()

@@ -58,7 +58,7 @@ func TestRewriteIsTakenOver(t *testing.T) {
 	second := rewriter(rest)
 	t.Logf("%s took over from %s", second.Name, first.Name)
 	c.says(second, 0, "wait --for=rewritten")
-	equal(t, "Secrets under the new key", c.allUnder("secrets", writeKey(second)).Objects, objects)
+	fx.Equal(t, "Secrets under the new key", c.allUnder("secrets", writeKey(second)).Objects, objects)
 
 	first.StartDaemon()
 	c.converge(nil, c.all...)

@@ -27,6 +27,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 const (
@@ -82,13 +83,6 @@ type cluster struct {
 	running                        map[string]*testenv.Process
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newCluster(t *testing.T) *cluster {
 	dir := testenv.SocketDir(t)
 	c := &cluster{
@@ -101,7 +95,7 @@ func newCluster(t *testing.T) *cluster {
 		"@DIR@", dir, "@API@", port(), "@CONTROLLERS@", port(), "@SCHEDULER@", port(),
 		"@ETCD@", etcd.Servers[0], "@ETCDCA@", etcd.CAFile, "@ETCDCERT@", etcd.CertFile, "@ETCDKEY@", etcd.KeyFile,
 	).Replace(settings))
-	must(t, os.Mkdir(dir+"/patches", 0o700))
+	fx.Must(t, os.Mkdir(dir+"/patches", 0o700))
 	c.kubeadm("", "certs", "all")
 	c.kubeadm("", "kubeconfig", "super-admin", "--kubeconfig-dir", dir)
 	c.render(filepath.Dir(c.manifest))
@@ -113,7 +107,7 @@ func newCluster(t *testing.T) *cluster {
 	}))
 	t.Cleanup(kubelet.Close)
 	address, err := url.Parse(kubelet.URL)
-	must(t, err)
+	fx.Must(t, err)
 	c.kubeletPort = address.Port()
 	return c
 }
@@ -129,14 +123,14 @@ func (c *cluster) kubeadm(dryRunDir string, phase ...string) {
 
 // render has kubeadm write the static Pods, patches applied, into dir.
 func (c *cluster) render(dir string) {
-	must(c.t, os.MkdirAll(dir, 0o700))
+	fx.Must(c.t, os.MkdirAll(dir, 0o700))
 	c.kubeadm(dir, "control-plane", "all", "--dry-run")
 }
 
 func (c *cluster) pod(component string) *corev1.Pod {
 	c.t.Helper()
 	m, err := staticpod.Load(filepath.Join(filepath.Dir(c.manifest), component+".yaml"), "")
-	must(c.t, err)
+	fx.Must(c.t, err)
 	return m.Pod
 }
 
@@ -160,13 +154,13 @@ func (c *cluster) start(container corev1.Container) {
 // mirror returns a static Pod as the kubelet sends it to the API server.
 func (c *cluster) mirror(pod *corev1.Pod) string {
 	data, err := json.Marshal(pod)
-	must(c.t, err)
+	fx.Must(c.t, err)
 	hash := config.Hash(data)[7:39]
 	pod.Name += "-" + node
 	pod.Spec.NodeName = node
 	pod.Annotations = map[string]string{"kubernetes.io/config.hash": hash, corev1.MirrorPodAnnotationKey: hash}
 	data, err = json.Marshal(pod)
-	must(c.t, err)
+	fx.Must(c.t, err)
 	return string(data)
 }
 
@@ -192,12 +186,12 @@ func (c *cluster) awaitAPIServer() {
 
 func (c *cluster) do(kubeconfig, method, path, body string) (string, error) {
 	rc, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	must(c.t, err)
+	fx.Must(c.t, err)
 	client, err := rest.HTTPClientFor(rc)
-	must(c.t, err)
+	fx.Must(c.t, err)
 	defer client.CloseIdleConnections()
 	req, err := http.NewRequestWithContext(c.t.Context(), method, rc.Host+path, strings.NewReader(body))
-	must(c.t, err)
+	fx.Must(c.t, err)
 	req.Header.Set("Content-Type", cmp.Or(map[string]string{http.MethodPatch: "application/merge-patch+json"}[method], "application/json"))
 	resp, err := client.Do(req)
 	if err != nil {
@@ -214,6 +208,6 @@ func (c *cluster) do(kubeconfig, method, path, body string) (string, error) {
 func (c *cluster) mustDo(method, path, body string) string {
 	c.t.Helper()
 	data, err := c.do(c.admin, method, path, body)
-	must(c.t, err)
+	fx.Must(c.t, err)
 	return data
 }

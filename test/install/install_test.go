@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var patience = "--timeout=" + testenv.Patience.String()
@@ -79,7 +80,7 @@ func (c *cluster) waitsForPods() {
 		OK         bool
 		Components []struct{ Name string }
 	}
-	must(c.t, json.Unmarshal([]byte(c.keyturn(0, append(args, patience, "-o=json"))), &report))
+	fx.Must(c.t, json.Unmarshal([]byte(c.keyturn(0, append(args, patience, "-o=json"))), &report))
 	if got := fmt.Sprint(report); got != "{true [{kube-apiserver} {kube-controller-manager} {kube-scheduler} {pods}]}" {
 		c.t.Errorf("report = %s", got)
 	}
@@ -102,7 +103,7 @@ func (c *cluster) installsAndWaits() {
 	t := c.t
 	c.mustDo(http.MethodPost, "/api/v1/namespaces/default/secrets", `{"metadata": {"name": "old"}, "stringData": {"a": "from before"}}`)
 	before, err := os.ReadFile(c.manifest)
-	must(t, err)
+	fx.Must(t, err)
 	unchanged := func() bool { now, _ := os.ReadFile(c.manifest); return bytes.Equal(before, now) }
 	args := []string{
 		"install", "kubeadm", "--apiserver-manifest=" + c.manifest, "--patches=" + c.dir + "/patches", "--dir=" + c.dir + "/keyturn",
@@ -141,7 +142,7 @@ func (c *cluster) acceptsWhatKubeadmRenders() {
 	dir := c.t.TempDir()
 	c.render(dir)
 	rendered, err := staticpod.Load(dir+"/kube-apiserver.yaml", "")
-	must(c.t, err)
+	fx.Must(c.t, err)
 	if c.mirror(rendered.Pod.DeepCopy()) != c.mirror(c.pod("kube-apiserver")) {
 		c.t.Error("kubeadm renders another Pod than the installed one")
 	}

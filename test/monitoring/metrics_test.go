@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 
@@ -108,14 +109,14 @@ resources:
 func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	dir := testenv.SocketDir(t)
 	plugin, err := kmstest.Start(kmstest.Config{Socket: dir + "/kms.sock"})
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(func() { plugin.Stop() })
 	content := fmt.Sprintf(source, plugin.Endpoint())
 	live, config := testenv.WriteFile(t, "live.yaml", content), testenv.WriteFile(t, "source.yaml", content)
 	server := testenv.StartAPIServer(t, testenv.APIServerOptions{EncryptionConfig: live})
-	must(t, server.PutSecret("default", "a", "b"))
+	fx.Must(t, server.PutSecret("default", "a", "b"))
 	server.Etcd.Put("/registry/podtemplates/default/damaged", []byte("k8s:enc:aescbc:v1:key1:damaged"))
-	must(t, os.WriteFile(config, []byte(content+"# an edit, for the hook to run\n"), 0o600))
+	fx.Must(t, os.WriteFile(config, []byte(content+"# an edit, for the hook to run\n"), 0o600))
 	hooks := testenv.WriteFile(t, "hooks.yaml", `{version: 1, postSwap: {exec: {command: ["false"]}}}`)
 	addr := testenv.Addr(t)
 	certFile, keyFile := server.CA.Issue("admin", "system:masters")
@@ -128,7 +129,7 @@ func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	queries := dashboardQueries(t)
 	for _, r := range alerts(t) {
 		annotations, err := json.Marshal(r.Annotations)
-		must(t, err)
+		fx.Must(t, err)
 		queries = append(queries, query{r.Expr, string(annotations)})
 	}
 	var metrics exported

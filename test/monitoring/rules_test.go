@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 const examples = "../../examples/monitoring/"
@@ -35,23 +36,16 @@ type ruleFile struct {
 // query is an expression, with the text that shows its labels to people.
 type query struct{ expr, text string }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	fx.Must(t, err)
 	return data
 }
 
 func alerts(t *testing.T) []rule {
 	var file ruleFile
-	must(t, yaml.Unmarshal(read(t, examples+"alerts.yaml"), &file))
+	fx.Must(t, yaml.Unmarshal(read(t, examples+"alerts.yaml"), &file))
 	return file.Groups[0].Rules
 }
 
@@ -64,7 +58,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 			List []struct{ Type, Query string }
 		}
 	}
-	must(t, json.Unmarshal(read(t, examples+"dashboard.json"), &dashboard))
+	fx.Must(t, json.Unmarshal(read(t, examples+"dashboard.json"), &dashboard))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			queries = append(queries, query{strings.ReplaceAll(target.Expr, "$__rate_interval", "5m"), target.LegendFormat})
@@ -117,6 +111,6 @@ func TestDashboardQueriesAreValid(t *testing.T) {
 		group.Rules = append(group.Rules, rule{Record: "panel", Expr: q.expr})
 	}
 	data, err := yaml.Marshal(ruleFile{[]ruleGroup{group}})
-	must(t, err)
+	fx.Must(t, err)
 	promtool(t, "check", "rules", "--lint=none", testenv.WriteFile(t, "rules.yaml", data))
 }

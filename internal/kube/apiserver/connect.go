@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Config says how to reach a server.
@@ -82,14 +84,14 @@ func loadKubeconfig(path string) (*rest.Config, error) {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	if err != nil { // its text can quote the file
-		return nil, fmt.Errorf("%s is not a kubeconfig\n  hint: \"kubectl config view --kubeconfig FILE\" says what is wrong with it", path)
+		return nil, fault.Errorf("%s is not a kubeconfig", path).WithHint(`"kubectl config view --kubeconfig FILE" says what is wrong with it`)
 	}
 	if err := clientcmd.ResolveLocalPaths(raw); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	rc, err := clientcmd.NewNonInteractiveClientConfig(*raw, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("%s names no cluster\n  hint: set its current-context", path)
+		return nil, fault.Errorf("%s names no cluster", path).WithHint("set its current-context")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -149,21 +151,21 @@ func acceptNames(cfg *tls.Config, names []string) {
 // RequireLocal fails unless the client's address is one of this machine's.
 // Only then is what Observe sees certain to be about the server beside it.
 func (c *Client) RequireLocal() error {
-	const hint = "\n  hint: name this machine's own API server with --apiserver-url or --apiserver-manifest"
+	const hint = "name this machine's own API server with --apiserver-url or --apiserver-manifest"
 	if c.transport.Proxy != nil {
 		if proxy, _ := c.transport.Proxy(&http.Request{URL: c.base}); proxy != nil {
-			return fmt.Errorf("the API server at %s is reached through a proxy"+hint, c.URL())
+			return fault.Errorf("the API server at %s is reached through a proxy", c.URL()).WithHint(hint)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	ips, err := net.DefaultResolver.LookupIP(ctx, "ip", c.base.Hostname())
 	if err != nil {
-		return fmt.Errorf("cannot tell whether the API server at %s is on this machine: %w"+hint, c.URL(), err)
+		return fault.Errorf("cannot tell whether the API server at %s is on this machine: %w", c.URL(), err).WithHint(hint)
 	}
 	for _, ip := range ips {
 		if !isOwn(ip) {
-			return fmt.Errorf("the API server at %s is not on this machine, and may be a load balancer"+hint, c.URL())
+			return fault.Errorf("the API server at %s is not on this machine, and may be a load balancer", c.URL()).WithHint(hint)
 		}
 	}
 	return nil

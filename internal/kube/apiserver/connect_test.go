@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 func writeKubeconfig(t *testing.T, cluster string) string {
@@ -25,9 +26,9 @@ func writeKubeconfig(t *testing.T, cluster string) string {
 // have a loopback name.
 func serve(t *testing.T, handler http.HandlerFunc) (url, caFile string) {
 	chain, key, err := cert.GenerateSelfSignedCertKey("192.0.2.10", nil, []string{"balancer.invalid"})
-	must(t, err)
+	fx.Must(t, err)
 	pair, err := tls.X509KeyPair(chain, key)
-	must(t, err)
+	fx.Must(t, err)
 	server := httptest.NewUnstartedServer(handler)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -80,7 +81,7 @@ func TestCertificateExpiry(t *testing.T) {
 	}
 	certFile, keyFile := testenv.NewCA(t).Issue("keyturn")
 	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
-	must(t, err)
+	fx.Must(t, err)
 	if got, ok := with(fmt.Sprintf("client-certificate: %q, client-key: %q", certFile, keyFile)).CertificateExpiry(); !ok || !got.Equal(pair.Leaf.NotAfter) {
 		t.Errorf("got %v, %v; want %v", got, ok, pair.Leaf.NotAfter)
 	}

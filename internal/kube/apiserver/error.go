@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -96,17 +97,20 @@ func (e *StatusError) Unauthorized() bool {
 	return e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden && authorizerDenial.MatchString(e.Message)
 }
 
-func (e *StatusError) Error() string {
-	head := fmt.Sprintf("the API server answered %s %s with %d %s", e.Method, text.Safe(e.Path), e.Code, http.StatusText(e.Code))
+func (e *StatusError) Error() string { return e.Unwrap().Error() }
+
+// Unwrap returns the answer in words, with a hint if the credentials are at fault.
+func (e *StatusError) Unwrap() error {
+	head := fault.Errorf("the API server answered %s %s with %d %s", e.Method, text.Safe(e.Path), e.Code, http.StatusText(e.Code))
 	switch {
 	case e.Code == http.StatusUnauthorized:
-		return head + "\n  hint: the kubeconfig's credentials have expired or are another cluster's; new ones need the RBAC rule " + e.Rule()
+		return head.WithHint("the kubeconfig's credentials have expired or are another cluster's; new ones need the RBAC rule %s", e.Rule())
 	case e.Unauthorized():
-		return head + "\n  hint: give the kubeconfig's user the RBAC rule " + e.Rule()
+		return head.WithHint("give the kubeconfig's user the RBAC rule %s", e.Rule())
 	case e.Message == "":
 		return head
 	}
-	return fmt.Sprintf("%s: %.500s", head, text.Safe(e.Message))
+	return fmt.Errorf("%w: %.500s", head, text.Safe(e.Message))
 }
 
 // Rule returns the RBAC rule that allows the request, read from its path the

@@ -14,26 +14,20 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func connect(t *testing.T, cfg Config) *Client {
 	t.Helper()
 	c, err := New(cfg)
-	must(t, err)
+	fx.Must(t, err)
 	t.Cleanup(c.Close)
 	return c
 }
 
 func newConfig(t *testing.T) *config.File {
 	file, err := config.Generate(config.AESCBC, []string{"secrets"})
-	must(t, err)
+	fx.Must(t, err)
 	return file
 }
 
@@ -68,7 +62,7 @@ func TestObserve(t *testing.T) {
 			// The server boots from a FIFO that is then replaced by a broken file.
 			// Its first poll fails, and its retries spare the test a minute's wait.
 			first, second := newConfig(t), newConfig(t)
-			must(t, syscall.Mkfifo(path, 0o600))
+			fx.Must(t, syscall.Mkfifo(path, 0o600))
 			launched := time.Now()
 			server.Launch()
 			var fifo *os.File
@@ -76,9 +70,9 @@ func TestObserve(t *testing.T) {
 				fifo, err = os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 				return err
 			})
-			must(t, os.Rename(testenv.WriteFile(t, "broken", "kind: Broken"), path))
+			fx.Must(t, os.Rename(testenv.WriteFile(t, "broken", "kind: Broken"), path))
 			_, err := fifo.Write(first.Bytes())
-			must(t, errors.Join(err, fifo.Close()))
+			fx.Must(t, errors.Join(err, fifo.Close()))
 
 			o := observeUntil(t, c, func(o Observation) bool { return o.Failures > 0 })
 			if !strings.HasPrefix(o.Version, "v"+version) || o.ReportsHash != reportsHash || o.Hash != hashOf(first) ||
@@ -86,18 +80,18 @@ func TestObserve(t *testing.T) {
 				o.Started.Before(launched.Add(-2*time.Second)) || o.Started.After(time.Now()) {
 				t.Errorf("after a failed reload: %+v", o)
 			}
-			must(t, os.Rename(testenv.WriteFile(t, "second", second.Bytes()), path))
+			fx.Must(t, os.Rename(testenv.WriteFile(t, "second", second.Bytes()), path))
 			if o = observeUntil(t, c, func(o Observation) bool { return o.Reloads == 1 && o.Hash != first.Hash() }); o.Hash != hashOf(second) {
 				t.Errorf("after a reload: %+v", o)
 			}
-			must(t, server.WaitReady())
-			must(t, c.Ready(t.Context()))
+			fx.Must(t, server.WaitReady())
+			fx.Must(t, c.Ready(t.Context()))
 			testDenials(t, server)
 
 			server.Kill()
 			server.Args = append(server.Args, "--encryption-provider-config-automatic-reload=false")
 			server.Start()
-			must(t, server.PutSecret("default", "s", "v"))
+			fx.Must(t, server.PutSecret("default", "s", "v"))
 			if o, err = c.Observe(t.Context()); err != nil || !o.Encrypts || o.AutoReload || o.Reloads != 0 || o.Hash != hashOf(second) {
 				t.Errorf("with no reload: %+v, %v", o, err)
 			}
@@ -106,7 +100,7 @@ func TestObserve(t *testing.T) {
 			server.Kill()
 			server.Args = append(server.Args, "--encryption-provider-config=")
 			server.Start()
-			must(t, server.PutSecret("default", "s", "v"))
+			fx.Must(t, server.PutSecret("default", "s", "v"))
 			server.Etcd.Kill()
 			if o, err = c.Observe(t.Context()); err != nil || o.Encrypts || o.AutoReload || o.Hash != "" || o.ReportsHash != reportsHash {
 				t.Errorf("with no config, and no etcd: %+v, %v", o, err)

@@ -9,6 +9,7 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 
@@ -98,8 +99,8 @@ func (o Options) Open() (*Cluster, error) {
 func (o *Options) fillFrom(m *staticpod.Manifest) error {
 	if len(o.EtcdServers) == 0 {
 		if o.EtcdServers = m.List("etcd-servers"); len(o.EtcdServers) == 0 {
-			return fmt.Errorf("%s: container %q has no --etcd-servers among its command and args\n"+
-				"  hint: name kube-apiserver's manifest; if that starts it from a shell, pass the --etcd-* flags", m.Path, m.Container.Name)
+			return fault.Errorf("%s: container %q has no --etcd-servers among its command and args", m.Path, m.Container.Name).
+				WithHint("name kube-apiserver's manifest; if that starts it from a shell, pass the --etcd-* flags")
 		}
 	}
 	if len(o.EtcdOverrides) == 0 {
@@ -120,12 +121,12 @@ func (o *Options) fillFrom(m *staticpod.Manifest) error {
 			continue
 		}
 		if *file.path, err = m.File(file.flag); err != nil {
-			return fmt.Errorf("%w\n  hint: pass --%s with the file's path on this machine", err, file.flag)
+			return fault.Wrap(err).WithHint("pass --%s with the file's path on this machine", file.flag)
 		}
 	}
 	if o.Kubeconfig != "" && o.APIServerURL == "" {
 		if o.APIServerURL, err = m.URL(); err != nil {
-			return fmt.Errorf("%w\n  hint: pass --apiserver-url", err)
+			return fault.Wrap(err).WithHint("pass --apiserver-url")
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
@@ -59,7 +60,7 @@ func (p MirrorPod) Hash(ctx context.Context) (string, error) {
 	var pod corev1.Pod
 	err := p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod)
 	if apiserver.Code(err) == http.StatusNotFound {
-		return "", fmt.Errorf("there is no Pod kube-system/%s\n  hint: if the Node has another name, pass --node-name", p.Name())
+		return "", fault.Errorf("there is no Pod kube-system/%s", p.Name()).WithHint("if the Node has another name, pass --node-name")
 	}
 	if err != nil {
 		return "", err

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -60,26 +62,19 @@ func Wait(ctx context.Context, checks []Check, done func(Result)) []Result {
 
 // poll returns the error of the last attempt that ran its course: that of an
 // attempt cut short by ctx says nothing about the component.
-func poll(ctx context.Context, probe func(context.Context) error) error {
-	var last error
-	for {
+func poll(ctx context.Context, probe func(context.Context) error) (last error) {
+	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
-		err := probe(attempt)
-		cancel()
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() == nil {
+		defer cancel()
+		switch err := probe(attempt); {
+		case err == nil || ctx.Err() == nil:
 			last = err
-		} else if last == nil {
+		case last == nil:
 			last = fmt.Errorf("no answer in time: %w", err)
 		}
-		select {
-		case <-ctx.Done():
-			return last
-		case <-time.After(pollInterval):
-		}
-	}
+		return last == nil, nil
+	})
+	return last
 }
 
 // inspect returns the commands that show what became of a container.

@@ -15,6 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // maxSize is far above any real manifest, and keeps a wrong path harmless.
@@ -41,7 +43,7 @@ func Load(path, root string) (*Manifest, error) {
 	}
 	m, err := parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w\n  hint: name a static Pod, such as /etc/kubernetes/manifests/kube-apiserver.yaml", path, err)
+		return nil, fault.Errorf("%s: %w", path, err).WithHint("name a static Pod, such as /etc/kubernetes/manifests/kube-apiserver.yaml")
 	}
 	m.Path, m.root = path, root
 	return m, nil
