@@ -4,17 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -29,7 +26,8 @@ steps that "keyturn run" would take instead. Nothing is changed.
 
 The file must be valid and its KMS plugins must work. With --current, it must keep
 what the API server is writing. With etcd, it must decrypt every stored object and
-suit what the other members read and write.
+suit what the other members read and write. With the daemon's state directory, it
+must not reuse the name of an archived key.
 
 Exit status: 0 yes, 1 no, 3 could not tell.`,
 		Example: "  keyturn check new.yaml --offline --current old.yaml\n" +
@@ -38,6 +36,7 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 	}
 	var opts check.Options
 	cluster, output, flags := addClusterFlags(cmd), addOutputFlag(cmd), cmd.Flags()
+	stateDir := addStateDirFlag(cmd)
 	current := flags.String("current", "", "the config that the API server has now (default: the manifest's)")
 	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
 	flags.StringVar(&opts.Member, "member-name", "", "the member that the file is for (default: the host name, or the only member)")
@@ -51,10 +50,18 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 			return err
 		}
 		defer c.Close()
-		if opts.Current, err = currentConfig(*current, args[0], c.Manifest); err != nil {
+		if *current != "" {
+			opts.Current, err = config.Open(*current)
+		} else {
+			opts.Current, err = c.Published(args[0])
+		}
+		if err != nil {
 			return fault.Unknown(fmt.Errorf("cannot read the current config: %w", err))
 		}
 		opts.Hostname, _ = os.Hostname()
+		if opts.Current != nil || cmd.Flags().Changed("state-dir") {
+			opts.StateDir = stateDir()
+		}
 		bar := progress.New(cmd.ErrOrStderr(), "checking")
 		opts.Path, opts.Etcd, opts.Progress = args[0], c.Etcd, bar.Set
 		result := check.Run(cmd.Context(), opts)
@@ -65,33 +72,6 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 		return exitWith(map[check.Verdict]int{check.Yes: exitYes, check.No: exitNo, check.Unknown: exitUnknown}[result.Verdict])
 	}
 	return cmd
-}
-
-// currentConfig returns nil if there is none. A manifest may name a file that
-// keyturn has yet to publish, or the one to check: edited in place, that says
-// nothing of what the API server has loaded.
-func currentConfig(path, checked string, m *staticpod.Manifest) (*config.File, error) {
-	if path != "" {
-		return config.Open(path)
-	}
-	if m == nil {
-		return nil, nil
-	}
-	path, err := m.EncryptionConfig()
-	if err != nil || path == "" {
-		return nil, err
-	}
-	f, err := config.Open(path)
-	if errors.Is(err, fs.ErrNotExist) || sameFile(path, checked) {
-		return nil, nil
-	}
-	return f, err
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 func printCheck(w io.Writer, r *check.Result) {
@@ -117,7 +97,7 @@ func printCheck(w io.Writer, r *check.Result) {
 		}
 	}
 	if len(r.Usage) > 0 {
-		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		table := newTable(w)
 		_, _ = fmt.Fprintln(table, "\nRESOURCE\tKEY\tOBJECTS\tUNREADABLE")
 		for _, u := range r.Usage {
 			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(u.Resource), text.Safe(u.Key), text.Number(u.Objects), text.Number(u.Unreadable))

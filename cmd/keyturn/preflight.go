@@ -48,6 +48,7 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 			return err
 		}
 		defer opts.Cluster.Close()
+		opts.StateDir = stateDir()
 		report, err := runPreflight(cmd, *opts)
 		if err != nil {
 			return err

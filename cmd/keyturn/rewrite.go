@@ -8,18 +8,17 @@ import (
 	"math"
 	"path"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -29,8 +28,6 @@ type rewriteFlags struct {
 	options         rewrite.Options
 	cluster         *clusterFlags
 	output          *format
-	// published is the file that the API server reads, if prepare has found it.
-	published *config.File
 }
 
 func newRewriteCommand() *cobra.Command {
@@ -74,11 +71,11 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			return err
 		}
 		defer c.Close()
-		opts, err := f.prepare(cmd, c)
+		opts, published, err := f.open(c)
 		if err != nil {
 			return err
 		}
-		result, err := runRewrite(cmd, opts, f.published)
+		result, err := runRewrite(cmd, opts, survey.Request{Published: published, StateDir: stateDir()})
 		if result != nil && !result.DryRun {
 			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}
@@ -104,60 +101,34 @@ func (f *rewriteFlags) validate() error {
 	return f.resources.validate()
 }
 
-// prepare completes the options, and refuses if the API server is known not to
-// write the config's keys.
-func (f *rewriteFlags) prepare(cmd *cobra.Command, c *connect.Cluster) (opts rewrite.Options, err error) {
+// open reads the files that the flags name.
+func (f *rewriteFlags) open(c *connect.Cluster) (opts rewrite.Options, published *config.File, err error) {
 	opts = f.options
-	opts.Etcd, opts.API = c.Etcd, c.API
-	if c.Etcd == nil || c.API == nil && !opts.DryRun {
-		return opts, usage(errors.New("a rewrite needs --kubeconfig, and --etcd-servers or --apiserver-manifest"))
+	opts.Etcd, opts.API, opts.Resources = c.Etcd, c.API, f.resources.filter()
+	if c.Etcd == nil || (c.API == nil && !opts.DryRun) {
+		return opts, nil, usage(errors.New("a rewrite needs --kubeconfig, and --etcd-servers or --apiserver-manifest"))
 	}
-	opts.Resources = f.resources.filter()
 	if opts.Config, err = config.Open(f.config); err != nil || opts.DryRun {
-		return opts, err
+		return opts, nil, err
 	}
 	if f.publish != "" {
-		if f.published, err = config.Open(f.publish); err != nil {
-			return opts, err
-		}
-	} else if c.Manifest != nil {
-		// This is only evidence, so a file out of our reach is no error.
-		name, _ := c.Manifest.EncryptionConfig()
-		if file, err := config.Open(name); err == nil {
-			f.published = file
-		}
+		published, err = config.Open(f.publish)
+	} else {
+		published, _ = c.Published("") // this is only evidence, so a file out of our reach is no error
 	}
-
-	const fallback = "the first write will show which key it uses"
-	observed, err := c.API.Observe(cmd.Context())
-	if err != nil {
-		// Narrow credentials, or a proxy, may hide the metrics of a usable server.
-		if _, err := c.API.Bytes(cmd.Context(), apiserver.Request{Path: "/api"}); err != nil {
-			return opts, fault.Unknown(err)
-		}
-		cmd.PrintErrf("The API server does not show which config it has loaded; %s.\n", fallback)
-		return opts, nil
-	}
-	known, err := rewrite.CheckLive(observed, opts.Config, opts.Resources, f.published)
-	if err != nil {
-		return opts, fmt.Errorf("refused: %w", err)
-	}
-	if !known && observed.Hash != "" {
-		cmd.PrintErrf("The API server has loaded %s, which is not %s; %s.\n", text.Safe(text.ShortHash(observed.Hash)), text.Safe(f.config), fallback)
-	}
-	return opts, nil
+	return opts, published, err
 }
 
 // runRewrite shows a rewrite's progress, and gives its error an exit status.
-func runRewrite(cmd *cobra.Command, opts rewrite.Options, published *config.File) (*rewrite.Result, error) {
+func runRewrite(cmd *cobra.Command, opts rewrite.Options, machine survey.Request) (*rewrite.Result, error) {
 	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
-	opts.Progress = func(done, total int64) { bar.Set(done, total) }
+	opts.Progress = func(done, total int64) { bar.Set(done, total) } // whichever bar is current
 	opts.Notice = func(message string) {
 		bar.Done()
 		cmd.PrintErrln(message)
 		bar = progress.New(cmd.ErrOrStderr(), "rewriting")
 	}
-	result, err := rewrite.RunInTurn(cmd.Context(), opts, published)
+	result, err := rewrite.RunInTurn(cmd.Context(), opts, machine)
 	bar.Done()
 	switch {
 	case fault.IsUnknown(err):
@@ -171,7 +142,7 @@ func runRewrite(cmd *cobra.Command, opts rewrite.Options, published *config.File
 
 func printRewrite(w io.Writer, r *rewrite.Result) {
 	if len(r.Resources) > 0 {
-		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		table := newTable(w)
 		fmt.Fprintln(table, "RESOURCE\tWRITE KEY\tSTALE\tREWRITTEN\tSKIPPED\tREMAINING")
 		for _, row := range r.Resources {
 			if row.KeyID != "" {

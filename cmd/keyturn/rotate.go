@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/preflight"
 	"github.com/keyturn-project/keyturn/internal/rotate"
@@ -64,10 +65,10 @@ With several machines, run it on one, and copy the new source to the others.`,
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
 		}
-		if result.Rotation, err = rotate.Prepare(cmd.Context(), opts); err != nil {
+		if result.Rotation, err = rotate.Prepare(cmd.Context(), control.NewClient(opts.StateDir), opts); err != nil {
 			return err
 		}
-		if checks.DryRun = result.DryRun; !result.Resumed {
+		if checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir; !result.Resumed {
 			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
 				return err
 			}

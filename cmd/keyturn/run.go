@@ -55,14 +55,9 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 		defer cfg.Cluster.Close()
 		var ports func(string) (int, bool)
 		if m := cfg.Cluster.Manifest; m != nil {
-			if ports = m.NamedPort; cfg.Publish == "" {
-				if cfg.Publish, err = m.EncryptionConfig(); err != nil {
-					return usage(err)
-				}
-			}
-			if value, ok := m.Flag("request-timeout"); ok && !flags.Changed("drain") {
-				timeout, _ := time.ParseDuration(value) // the API server would not have started
-				cfg.Drain = max(cfg.Drain, timeout)
+			ports = m.NamedPort
+			if err := cfg.FollowManifest(flags.Changed("drain")); err != nil {
+				return usage(err)
 			}
 		}
 		if cfg.Hooks, err = hooks.Load(*hooksFile, ports); err != nil {

@@ -45,7 +45,7 @@ A refused source fails at once. These two need no daemon, and take the cluster f
 		case "control-plane", "restart":
 			return controlPlane.run(ctx, cmd, *what, clusterFlags, *output)
 		case control.Published, control.Live, control.Rewritten:
-			s, err := control.NewClient(stateDir()).Wait(ctx, goal)
+			s, err := control.Wait(ctx, control.NewClient(stateDir()), goal)
 			if err != nil && (*output == formatText || s.Phase == "") {
 				return err
 			}

@@ -13,11 +13,13 @@ import (
 func (c *checker) admit() {
 	if c.Current != nil {
 		c.ask(c.in)
+	} else if cause := plan.ReusedName(c.in); cause != nil {
+		c.find(Finding{No, cause.Reason, cause.Message, cause.Hint})
 	}
 	// The ledger has no secrets to make a published file of. The rules for a
 	// first publish need none, and hold the file to all that any member writes.
 	published, isMember := c.in.Self.Published()
-	if c.Current == nil && (isMember || len(c.in.Peers) > 0) || c.Current != nil && isMember && published.Hash != c.Current.Hash() {
+	if (c.Current == nil && (isMember || len(c.in.Peers) > 0)) || (c.Current != nil && isMember && published.Hash != c.Current.Hash()) {
 		in := c.in
 		in.Published, in.Stored = nil, c.readable
 		c.ask(in)
@@ -27,10 +29,9 @@ func (c *checker) admit() {
 func (c *checker) ask(in plan.Input) {
 	cause := causeOf(in)
 	if cause != nil && cause.Reason == status.ApprovalNeeded {
-		// An approval to drop a key stands in for missing proof. Any other is for real harm.
-		in.Approved = []status.Allowance{status.AllowDropKey}
+		// It may be for want of proof, or for real harm.
 		unproved := cause
-		if cause = causeOf(in); cause == nil {
+		if cause = causeOf(in.Supposing(plan.Scan | plan.EndpointTrial)); cause == nil {
 			c.lacksProof(unproved)
 		}
 	}
@@ -38,7 +39,7 @@ func (c *checker) ask(in plan.Input) {
 		return
 	}
 	verdict := No
-	if slices.Contains([]status.Reason{status.UnknownAPIServer, status.APIServerElsewhere, status.LedgerRestored}, cause.Reason) {
+	if slices.Contains([]status.Reason{status.UnknownAPIServer, status.APIServerElsewhere, status.LedgerRestored, status.NoEvidence}, cause.Reason) {
 		verdict = Unknown
 	}
 	c.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
@@ -59,10 +60,10 @@ func causeOf(in plan.Input) *status.Cause {
 func (c *checker) lacksProof(cause *status.Cause) {
 	switch {
 	case c.Verdict != Yes: // the reason for the lack is among the findings
-	case c.readable != nil:
+	case c.readable != nil || c.Current == nil:
 		c.find(Finding{Unknown, status.NoEvidence, cause.Message, "check again with both plugins running"})
 	default:
-		changes := plan.Diff(c.in)
+		changes := plan.Compare(c.Current.Shape(), c.file.Shape())
 		dropped := slices.Concat(changes.Dropped, changes.Moved)
 		c.find(Finding{
 			Unknown, status.NoEvidence,

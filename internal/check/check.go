@@ -5,6 +5,8 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -12,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -25,6 +28,8 @@ type Options struct {
 	Offline bool
 	// Etcd may be nil.
 	Etcd *etcd.Client
+	// StateDir, if set, is where to look for the archive.
+	StateDir string
 	// Member names this machine in the ledger. If it is empty, that is the
 	// member named Hostname, or else the only one.
 	Member, Hostname string
@@ -37,8 +42,9 @@ type Options struct {
 type checker struct {
 	Options
 	*Result
-	file *config.File
-	in   plan.Input
+	file   *config.File
+	survey *survey.Survey
+	in     plan.Input
 	// readable is the part of in.Stored that the file reads.
 	readable *plan.Stored
 	// wrongKey means that a key of the file fails on objects that bear its name.
@@ -52,13 +58,15 @@ func Run(ctx context.Context, opts Options) *Result {
 		c.find(findingOf(No, status.SourceInvalid, err))
 		return c.Result
 	}
-	c.in = plan.Input{Source: c.file, Published: c.Current, Offline: true, Trials: map[plan.Trial]bool{}}
+	if c.Offline {
+		c.Etcd = nil
+	}
+	c.takeSurvey(ctx)
 	if !c.Offline {
-		healthy := c.checkPlugins(ctx)
-		if c.Etcd != nil && c.readLedger(ctx) && healthy {
+		if c.checkPlugins(ctx) && c.survey.Ledger != nil {
 			c.readObjects(ctx)
 		}
-		c.tryMovedEndpoints(ctx)
+		c.trySamples(ctx)
 	}
 	c.admit()
 	c.describe()
@@ -77,6 +85,31 @@ func (c *checker) open() (err error) {
 		return fmt.Errorf("%s: %w", text.Safe(c.Path), err)
 	}
 	return nil
+}
+
+// takeSurvey finds out what each API server may be running. The planner is told
+// that there is no etcd until that has been read in full.
+func (c *checker) takeSurvey(ctx context.Context) {
+	s := survey.Request{Etcd: c.Etcd, Source: c.file, Published: c.Current, StateDir: c.StateDir, Member: c.Member, Hostname: c.Hostname}.Take(ctx)
+	c.survey, c.in = s, s.Input
+	c.in.Offline, c.in.Approved = true, nil
+	if c.in.Trials == nil {
+		c.in.Trials = map[plan.Trial]bool{}
+	}
+	if s.Ledger == nil {
+		if c.in.Unsure = nil; s.Unsure != nil {
+			c.find(Finding{Unknown, s.Unsure.Reason, s.Unsure.Message, s.Unsure.Hint})
+		}
+		return
+	}
+	if names := s.Ledger.Names(); len(names) > 0 && !slices.Contains(names, s.Self.Name) {
+		c.warn("no member is named %q, so the file was checked for a further API server beside %s; --member-name chooses one of them",
+			s.Self.Name, strings.Join(names, ", "))
+	}
+	if published, ok := s.Self.Published(); ok && c.Current != nil && published.Hash != c.Current.Hash() {
+		c.warn("member %q has published %s, which is not the current config given here; the file was checked against both",
+			s.Self.Name, text.ShortHash(published.Hash))
+	}
 }
 
 // describe fills in all but the grounds for a no.

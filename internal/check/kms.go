@@ -3,12 +3,12 @@ package check
 import (
 	"context"
 	"fmt"
-	"sync"
 
 	"k8s.io/apiserver/pkg/features"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
@@ -29,19 +29,12 @@ func requireGates(file *config.File) error {
 
 // checkPlugins reports whether each of the file's KMS plugins encrypts and decrypts.
 func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
-	entries := c.file.KMSEntries()
-	errs := make([]error, len(entries))
-	var wg sync.WaitGroup
-	for i, e := range entries {
-		wg.Go(func() { errs[i] = probe(ctx, e) })
-	}
-	wg.Wait()
 	healthy = true
-	for i, err := range errs {
-		if err != nil {
+	for _, r := range kmsclient.Probe(ctx, c.file.KMSEntries()...) {
+		if r.Err != nil {
 			healthy = false
 			c.find(Finding{
-				Unknown, status.KMSUnhealthy, fmt.Sprintf("KMS provider %q is not working: %v", entries[i].Key, err),
+				Unknown, status.KMSUnhealthy, fmt.Sprintf("KMS provider %q is not working: %s", r.Key, fault.Message(r.Err)),
 				"mend the plugin or its endpoint; on a machine that has no plugin, pass --offline",
 			})
 		}
@@ -49,38 +42,36 @@ func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
 	return healthy
 }
 
-func probe(ctx context.Context, e config.Entry) error {
-	client, err := kmsclient.Dial(e)
-	if err != nil {
-		return err
+// trySamples has the file's plugins decrypt the members' samples, and each new
+// endpoint what the old one of its name encrypts.
+func (c *checker) trySamples(ctx context.Context) {
+	if l := c.survey.Ledger; l != nil {
+		for name, m := range l.Members {
+			for _, sample := range m.Samples {
+				c.try(ctx, name, sample)
+			}
+		}
 	}
-	defer client.Close()
-	_, err = client.Check(ctx)
-	return err
-}
-
-// tryMovedEndpoints has each new endpoint decrypt what the old one of its name encrypts.
-func (c *checker) tryMovedEndpoints(ctx context.Context) {
 	if c.Current == nil {
 		return
 	}
 	for _, old := range c.Current.KMSEntries() {
 		if e, ok := c.namesake(old.Key); ok && e.Key != old.Key {
-			if canary, err := (ledger.Plugins{}).Seal(ctx, old); err == nil {
-				c.try(ctx, c.in.Self.Name, canary)
+			if sample, err := (ledger.Plugins{}).Seal(ctx, old); err == nil {
+				c.try(ctx, c.in.Self.Name, sample)
 			}
 		}
 	}
 }
 
-// try records whether the file decrypts a member's canary. An outage records nothing.
-func (c *checker) try(ctx context.Context, writer string, canary ledger.Canary) {
-	e, ok := c.namesake(canary.Key)
+// try records whether the file decrypts a member's sample. An outage records nothing.
+func (c *checker) try(ctx context.Context, writer string, sample ledger.Sample) {
+	e, ok := c.namesake(sample.Key)
 	if !ok {
 		return
 	}
-	if passed, err := (ledger.Plugins{}).Open(ctx, e, canary); err == nil {
-		c.in.Trials[plan.Trial{Reader: c.in.Self.Name, Writer: writer, ReaderKey: e.Key, WriterKey: canary.Key}] = passed
+	if passed, err := (ledger.Plugins{}).Open(ctx, e, sample); err == nil {
+		c.in.Trials[plan.Trial{Reader: c.in.Self.Name, Writer: writer, ReaderKey: e.Key, WriterKey: sample.Key}] = passed
 	}
 }
 

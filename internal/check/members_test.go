@@ -24,8 +24,8 @@ func testMembers(t *testing.T, server *testenv.APIServer, with func(...string) c
 		return nil
 	})
 	member := func(f *config.File, lease string) ledger.Member {
-		canary := must(ledger.Plugins{}.Seal(t.Context(), f.KMSEntries()[0]))
-		return ledger.Member{Lease: lease, Server: plan.Server{Running: []config.Shape{f.Shape()}}, Canaries: []ledger.Canary{canary}}
+		sample := must(ledger.Plugins{}.Seal(t.Context(), f.KMSEntries()[0]))
+		return ledger.Member{Lease: lease, Server: plan.Server{Running: []config.Shape{f.Shape()}}, Samples: []ledger.Sample{sample}}
 	}
 	register := func(members map[string]ledger.Member) {
 		l := must(store.Load(t.Context()))

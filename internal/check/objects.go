@@ -3,42 +3,29 @@ package check
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/survey"
 )
 
 const crdResource = "customresourcedefinitions.apiextensions.k8s.io"
 
-// row is the objects of one resource under one key.
-type row struct {
-	resource string
-	key      config.Key
-}
-
 // readObjects decrypts all that etcd holds with the file.
 func (c *checker) readObjects(ctx context.Context) {
-	var known []config.Shape
-	if c.Current != nil {
-		known = append(known, c.Current.Shape())
+	q := plan.Question{Reader: c.file}
+	// A copy of the file shows nothing to be lost already: the edit that lost it may be in both.
+	if c.Current != nil && c.Current.Hash() != c.file.Hash() {
+		q.Held = []*config.File{c.Current}
 	}
-	for _, m := range append([]plan.Member{c.in.Self}, c.in.Peers...) {
-		known = slices.Concat(known, m.Running, m.Draining)
-	}
-	unreadable, crds := map[string]row{}, []string{}
-	result, err := scan.Run(ctx, scan.Etcd(c.Etcd), scan.Options{
-		Config: c.file, Known: known, Progress: c.Progress, Timeout: c.Timeout,
+	var crds []string
+	stored, result, err := survey.Read(ctx, c.Etcd, q, scan.Options{
+		Known: c.survey.Known(), Progress: c.Progress, Timeout: c.Timeout,
 		Visit: func(o scan.Object) error {
-			if o.Err != nil {
-				unreadable[o.Path] = row{o.Resource, o.Key}
-			}
 			if o.Resource == crdResource {
 				crds = append(crds, o.Name)
 			}
@@ -61,110 +48,56 @@ func (c *checker) readObjects(ctx context.Context) {
 			`upgrade keyturn; "keyturn scan" shows the key that it is under`,
 		})
 	}
-	lost := c.reportLost(c.withoutLostAlready(ctx, unreadable))
-	c.tally(result, lost)
+	c.Revision = result.Revision
+	c.account(stored.Usage)
 	c.warnOfMissingCRDs(crds)
 }
 
-// withoutLostAlready takes out the objects that the current config is shown not to read either.
-// A copy of the file shows nothing: the edit that lost them may be in both.
-func (c *checker) withoutLostAlready(ctx context.Context, unreadable map[string]row) map[string]row {
-	if c.Current == nil || c.Current.Hash() == c.file.Hash() || len(unreadable) == 0 {
-		return unreadable
-	}
-	resources := map[string]bool{}
-	for _, r := range unreadable {
-		resources[r.resource] = true
-	}
-	var already []string
-	_, err := scan.Run(ctx, scan.Etcd(c.Etcd), scan.Options{
-		Config: c.Current, Known: []config.Shape{c.file.Shape()}, Resources: func(name string) bool { return resources[name] },
-		Timeout: c.Timeout,
-		Visit: func(o scan.Object) error {
-			if _, ok := unreadable[o.Path]; ok && o.Err != nil {
-				delete(unreadable, o.Path)
-				already = append(already, o.Path)
-			}
-			return nil
-		},
-	})
-	if err != nil {
-		c.warn("cannot tell whether the current config reads the objects that the file does not: %s", fault.Message(err))
-	}
-	if len(already) > 0 {
-		c.warn(`neither the file nor the current config can read %s, such as %q; "keyturn scan" names them`, text.Count(len(already), "object"), already[0])
-	}
-	return unreadable
-}
-
-// reportLost makes a finding for each key whose objects would become unreadable.
-func (c *checker) reportLost(paths map[string]row) map[row]int64 {
-	type loss struct {
-		key config.Key
-		// listed is whether the file has a key of that name for the resource.
-		listed bool
-	}
-	var losses []loss
-	lost, objects, resources := map[row]int64{}, map[loss]int{}, map[loss][]string{}
-	for _, path := range slices.Sorted(maps.Keys(paths)) {
-		r := paths[path]
-		_, listed := c.file.Shape().Find(r.resource, r.key)
-		l := loss{r.key, listed}
-		if objects[l]++; objects[l] == 1 {
-			losses = append(losses, l)
-		}
-		if lost[r]++; lost[r] == 1 {
-			resources[l] = append(resources[l], r.resource)
-		}
-	}
-	for _, l := range losses {
-		what := fmt.Sprintf("%s (%s)", text.Count(objects[l], "object"), plan.Abridge(resources[l]))
-		f := Finding{Verdict: No, Reason: status.KeyMissing}
-		switch {
-		case l.listed && l.key == config.Plaintext:
-			f.Message, f.Hint = what+" are stored unencrypted, and do not decode", `"keyturn scan" names them; pass --current to leave out what is unreadable already`
-		case l.listed:
-			c.wrongKey = true
-			f.Message = fmt.Sprintf("the file's %s does not decrypt %s stored under that name", l.key, what)
-			f.Hint = "restore the secret or the KMS endpoint that wrote them, and give the new one a new name"
-		case l.key == config.Plaintext:
-			f.Message = fmt.Sprintf("%s stored unencrypted would become unreadable", what)
-			f.Hint = `keep "identity: {}" as their last provider until "keyturn rewrite" has encrypted them`
-		default:
-			f.Message = fmt.Sprintf("%s stored under %s would become unreadable", what, l.key)
-			f.Hint = `keep that key as a reader of them until "keyturn rewrite" has moved them to the write key`
-		}
-		c.find(f)
-	}
-	return lost
-}
-
-// tally fills in Usage, and gives the planner the objects that no finding has
-// covered. Those that no config reads still hold up their key's retirement.
-func (c *checker) tally(result *scan.Result, lost map[row]int64) {
-	var rows []plan.Usage
-	for _, u := range result.Usage {
-		if u.Resource == "" {
-			continue
-		}
-		if n := len(rows); n == 0 || rows[n-1].Resource != u.Resource || rows[n-1].Key != u.Key { // else another KMS key ID
-			rows = append(rows, plan.Usage{Resource: u.Resource, Key: u.Key})
-		}
-		rows[len(rows)-1].Objects += u.Objects
-		rows[len(rows)-1].Unreadable += u.Unreadable
-	}
-	c.Revision, c.in.Offline, c.in.Stored, c.readable = result.Revision, false, &plan.Stored{}, &plan.Stored{}
+// account makes a finding for each key whose objects would become unreadable,
+// and gives the planner the rest. Those that are lost already still hold up
+// their key's retirement.
+func (c *checker) account(rows []plan.Usage) {
+	c.in.Offline, c.in.Stored, c.readable = false, &plan.Stored{}, &plan.Stored{}
+	var undecrypted, missing, lost []plan.Usage
 	for _, u := range rows {
+		add := func(to *[]plan.Usage, objects, unreadable int64) {
+			if objects > 0 {
+				*to = append(*to, plan.Usage{Resource: u.Resource, Key: u.Key, Objects: objects, Unreadable: unreadable})
+			}
+		}
 		if u.Key != config.Plaintext || u.Unreadable > 0 || hasRule(c.file, u.Resource) || hasRule(c.Current, u.Resource) {
 			c.Usage = append(c.Usage, Usage{u.Resource, u.Key.String(), u.Objects, u.Unreadable})
 		}
-		n := min(lost[row{u.Resource, u.Key}], u.Unreadable)
-		if u.Objects, u.Unreadable = u.Objects-n, u.Unreadable-n; u.Objects > 0 {
-			c.in.Stored.Usage = append(c.in.Stored.Usage, u)
+		if _, listed := c.file.Shape().Find(u.Resource, u.Key); listed {
+			add(&undecrypted, u.Unreadable-u.Lost, 0)
+		} else {
+			add(&missing, u.Unreadable-u.Lost, 0)
 		}
-		if u.Objects, u.Unreadable = u.Objects-u.Unreadable, 0; u.Objects > 0 {
-			c.readable.Usage = append(c.readable.Usage, u)
+		add(&lost, u.Lost, 0)
+		add(&c.readable.Usage, u.Objects-u.Unreadable, 0)
+		add(&c.in.Stored.Usage, u.Objects-u.Unreadable+u.Lost, u.Lost)
+	}
+
+	no := func(hint, format string, args ...any) {
+		c.find(Finding{No, status.KeyMissing, fmt.Sprintf(format, args...), hint})
+	}
+	for _, l := range plan.Losses(undecrypted) {
+		if l.Key == config.Plaintext {
+			no(`"keyturn scan" names them; pass --current to leave out what is unreadable already`, "%s are stored unencrypted, and do not decode", l.What())
+			continue
 		}
+		c.wrongKey = true
+		no("restore the secret or the KMS endpoint that wrote them, and give the new one a new name", "the file's %s does not decrypt %s stored under that name", l.Key, l.What())
+	}
+	for _, l := range plan.Losses(missing) {
+		if l.Key == config.Plaintext {
+			no(`keep "identity: {}" as their last provider until "keyturn rewrite" has encrypted them`, "%s stored unencrypted would become unreadable", l.What())
+			continue
+		}
+		no(`keep that key as a reader of them until "keyturn rewrite" has moved them to the write key`, "%s stored under %s would become unreadable", l.What(), l.Key)
+	}
+	if len(lost) > 0 {
+		c.warn(`neither the file nor the current config can read %s; "keyturn scan" names them`, plan.DescribeLosses(lost))
 	}
 }
 

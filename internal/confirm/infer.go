@@ -50,7 +50,7 @@ func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 		t.confirm(status.ByRestart)
 	case t.Origin == Sole && reloads > 0:
 		t.confirm(status.ByReload)
-	case o.AutoReload && t.stirred() && now.Sub(t.quietSince) >= PollLimit:
+	case o.AutoReload && t.mayHaveLoaded() && now.Sub(t.quietSince) >= PollLimit:
 		// The reload or restart may have been onto an earlier file. But a server
 		// whose file differs from what it runs counts a reload or a failure at
 		// every poll, and this one has counted neither.
@@ -61,10 +61,10 @@ func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 	}
 }
 
-// stirred reports whether the server may have loaded the published file. It has
+// mayHaveLoaded reports whether the server may have loaded the published file. It has
 // no reload to show for one that it was running already, and the reload of a
 // foreign file may have been counted before keyturn noticed the file.
-func (t *Tracker) stirred() bool {
+func (t *Tracker) mayHaveLoaded() bool {
 	reloads, _, restarted := t.Before.since(t.last)
 	return reloads > 0 || restarted || t.Origin == Foreign || t.Index(plan.Unknown.Hash) >= 0
 }

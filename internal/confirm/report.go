@@ -52,7 +52,7 @@ func (t *Tracker) Hold() *status.Cause {
 // Awaiting explains why the published file is not confirmed: with usual, unless
 // the server may well be running it and cannot show that.
 func (t *Tracker) Awaiting(usual string) *status.Cause {
-	if t.Answered() && !t.last.ReportsHash && t.last.AutoReload && t.stirred() {
+	if t.Answered() && !t.last.ReportsHash && t.last.AutoReload && t.mayHaveLoaded() {
 		return status.Converging.Because(status.NotLive,
 			"the API server (%s) does not say which file it has loaded, so it is watched for %.0f seconds in which it finds nothing to reload", t.last.Version, PollLimit.Seconds())
 	}
@@ -84,7 +84,7 @@ func (t *Tracker) Trouble(now time.Time) *status.Cause {
 	case !t.last.AutoReload:
 		return status.Waiting.Because(status.ReloadOverdue, "the API server does not reload its encryption config").
 			WithHint("restart it, with --encryption-provider-config-automatic-reload=true or from a postSwap hook")
-	case now.Sub(t.PublishedAt) < PollLimit || now.Sub(t.last.Started) < PollLimit || !t.last.ReportsHash && t.stirred():
+	case now.Sub(t.PublishedAt) < PollLimit || now.Sub(t.last.Started) < PollLimit || !t.last.ReportsHash && t.mayHaveLoaded():
 		return nil
 	case t.last.Hash != "" && t.Running[0].Hash == plan.Unknown.Hash:
 		return status.Waiting.Because(status.APIServerElsewhere, "the API server runs a config that keyturn has not seen (%s)", text.ShortHash(t.last.Hash)).

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/status"
 )
 
-// How long a call may take. One that changes something waits for the pass under way.
+// How long a call may take: one that the daemon answers from memory or its disk,
+// one that asks etcd, and one that may scan it.
 const (
 	quick   = 10 * time.Second
 	patient = 2 * time.Minute
@@ -36,34 +38,39 @@ func NewClient(stateDir string) *Client {
 
 // Report is Daemon.Report.
 func (c *Client) Report(ctx context.Context) (Report, error) {
-	return call[Report](ctx, c, quick, "report", None{})
+	return call[Report](ctx, c, quick, "report", none{})
 }
 
-// Approve is Daemon.Approve. The result has the source's whole hash.
+// Approve is Daemon.Approve.
 func (c *Client) Approve(ctx context.Context, a Approval) (Approval, error) {
-	return call[Approval](ctx, c, patient, "approve", a)
+	return call[Approval](ctx, c, quick, "approve", a)
 }
 
 // AskRewrite is Daemon.AskRewrite.
 func (c *Client) AskRewrite(ctx context.Context, sourceHash string) error {
-	_, err := call[None](ctx, c, patient, "ask-rewrite", sourceHash)
+	_, err := call[none](ctx, c, quick, "ask-rewrite", sourceHash)
 	return err
+}
+
+// Route is Daemon.Route.
+func (c *Client) Route(ctx context.Context, source []byte) ([]status.Step, error) {
+	return call[[]status.Step](ctx, c, patient, "route", source)
 }
 
 // Stale is Daemon.Stale.
 func (c *Client) Stale(ctx context.Context) (Staleness, error) {
-	return call[Staleness](ctx, c, scan, "stale", None{})
+	return call[Staleness](ctx, c, scan, "stale", none{})
 }
 
 // Rescan is Daemon.Rescan.
 func (c *Client) Rescan(ctx context.Context) error {
-	_, err := call[None](ctx, c, quick, "rescan", None{})
+	_, err := call[none](ctx, c, quick, "rescan", none{})
 	return err
 }
 
 // RemoveMember is Daemon.RemoveMember.
 func (c *Client) RemoveMember(ctx context.Context, r Removal) error {
-	_, err := call[None](ctx, c, patient, "remove-member", r)
+	_, err := call[none](ctx, c, patient, "remove-member", r)
 	return err
 }
 
@@ -92,10 +99,11 @@ func call[Out, In any](ctx context.Context, c *Client, limit time.Duration, name
 		return out, nil
 	case dec.Decode(&f) != nil:
 		return out, fault.Unknown(fault.Errorf("the daemon answered %s", resp.Status).WithHint("it may be older than this command"))
-	case f.Unknown:
-		return out, fault.Unknown(errors.New(f.Message))
 	}
-	return out, errors.New(f.Message)
+	if err = fault.Errorf("%s", f.Message).WithHint("%s", f.Hint); f.Unknown {
+		err = fault.Unknown(err)
+	}
+	return out, err
 }
 
 func (c *Client) unreachable(err error) error {

@@ -10,22 +10,25 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
-// Daemon is what the socket offers.
+// Daemon is what the socket offers. Client is the same from outside the process.
 type Daemon interface {
 	// Report reads the source afresh, and otherwise answers from memory.
-	Report(context.Context, None) (Report, error)
+	Report(context.Context) (Report, error)
+	// Approve returns the approval with the source's whole hash.
 	Approve(context.Context, Approval) (Approval, error)
+	// Route returns the steps that the daemon would take towards a source.
+	Route(ctx context.Context, source []byte) ([]status.Step, error)
 	// AskRewrite asks for a rewrite once the source with this hash is written everywhere.
-	AskRewrite(ctx context.Context, sourceHash string) (None, error)
+	AskRewrite(ctx context.Context, sourceHash string) error
 	// Stale scans for objects that are not under the source's write keys.
-	Stale(context.Context, None) (Staleness, error)
+	Stale(context.Context) (Staleness, error)
 	// Rescan has the daemon look at etcd again now.
-	Rescan(context.Context, None) (None, error)
-	RemoveMember(context.Context, Removal) (None, error)
+	Rescan(context.Context) error
+	RemoveMember(context.Context, Removal) error
 }
 
-// None is the argument or result of a call that has none.
-type None struct{}
+// none is the argument or result of a call that has none.
+type none struct{}
 
 // Report is the daemon's status, and how it was started.
 type Report struct {
@@ -64,6 +67,6 @@ type Removal struct {
 // failure is the body of an answer other than 200.
 type failure struct {
 	Message string `json:"message"`
-	// Unknown means that the daemon could not reach what had the answer.
-	Unknown bool `json:"unknown"`
+	Hint    string `json:"hint,omitempty"`
+	Unknown bool   `json:"unknown"`
 }

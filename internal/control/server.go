@@ -3,21 +3,24 @@ package control
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 
-	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
+
+// maxRequest has room for the largest config, in base64.
+const maxRequest = 2 << 20
 
 // Handler serves d.
 func Handler(d Daemon) http.Handler {
 	mux := http.NewServeMux()
-	handle(mux, "report", d.Report)
+	handle(mux, "report", func(ctx context.Context, _ none) (Report, error) { return d.Report(ctx) })
 	handle(mux, "approve", d.Approve)
-	handle(mux, "ask-rewrite", d.AskRewrite)
-	handle(mux, "stale", d.Stale)
-	handle(mux, "rescan", d.Rescan)
-	handle(mux, "remove-member", d.RemoveMember)
+	handle(mux, "route", d.Route)
+	handle(mux, "ask-rewrite", func(ctx context.Context, hash string) (none, error) { return none{}, d.AskRewrite(ctx, hash) })
+	handle(mux, "stale", func(ctx context.Context, _ none) (Staleness, error) { return d.Stale(ctx) })
+	handle(mux, "rescan", func(ctx context.Context, _ none) (none, error) { return none{}, d.Rescan(ctx) })
+	handle(mux, "remove-member", func(ctx context.Context, r Removal) (none, error) { return none{}, d.RemoveMember(ctx, r) })
 	return mux
 }
 
@@ -25,7 +28,7 @@ func handle[In, Out any](mux *http.ServeMux, name string, serve func(context.Con
 	mux.HandleFunc("POST /v1/"+name, func(w http.ResponseWriter, r *http.Request) {
 		var in In
 		var out Out
-		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<16)).Decode(&in)
+		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&in)
 		if err == nil {
 			out, err = serve(r.Context(), in)
 		}
@@ -34,8 +37,8 @@ func handle[In, Out any](mux *http.ServeMux, name string, serve func(context.Con
 			_ = json.NewEncoder(w).Encode(out)
 			return
 		}
-		cause, isCause := errors.AsType[*status.Cause](err)
+		message, hint := fault.Split(err)
 		w.WriteHeader(http.StatusConflict)
-		_ = json.NewEncoder(w).Encode(failure{err.Error(), isCause && cause.Reason == status.EtcdUnavailable})
+		_ = json.NewEncoder(w).Encode(failure{message, hint, fault.IsUnknown(err)})
 	})
 }

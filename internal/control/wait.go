@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
@@ -26,10 +28,10 @@ const pollInterval = 100 * time.Millisecond
 
 // Wait returns the daemon's status once the source that is on disk has reached
 // goal. It fails at once if that source is refused, and otherwise when ctx ends.
-func (c *Client) Wait(ctx context.Context, goal Goal) (status.Status, error) {
+func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 	var pending error
 	var nextScan time.Time
-	return c.Follow(ctx, func(r Report) (error, error) {
+	return Follow(ctx, d, func(r Report) (error, error) {
 		switch {
 		case goal == Live && !r.HasServer:
 			return nil, fault.Unknown(fault.Errorf("the daemon cannot tell what is live").WithHint("give it --kubeconfig, or use --for=published"))
@@ -41,7 +43,7 @@ func (c *Client) Wait(ctx context.Context, goal Goal) (status.Status, error) {
 			return pending, nil
 		}
 		began := time.Now()
-		stale, err := c.Stale(ctx)
+		stale, err := d.Stale(ctx)
 		nextScan = time.Now().Add(max(time.Second, 10*time.Since(began)))
 		switch {
 		case err != nil:
@@ -64,44 +66,38 @@ var errUnread = errors.New("the daemon has not finished looking at the source")
 // Follow polls until check finds nothing pending, or fails. check sees only
 // reports about the source that is on disk. When ctx ends, the error has the
 // last thing that was pending. A daemon that is away may be restarting, and is waited for.
-func (c *Client) Follow(ctx context.Context, check func(Report) (pending, failure error)) (status.Status, error) {
-	var last status.Status
-	pending := error(fault.Unknown(errors.New("the daemon did not answer")))
-	for {
-		r, now := c.Report(ctx)
+func Follow(ctx context.Context, d Daemon, check func(Report) (pending, failure error)) (last status.Status, failure error) {
+	pending := fault.Unknown(errors.New("the daemon did not answer"))
+	ended := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		r, now := d.Report(ctx)
 		if now == nil {
 			switch last = r.Status; {
-			case r.Status.SourceHash != r.OnDisk || r.Status.Phase == status.Starting:
+			case last.SourceHash != r.OnDisk || last.Phase == status.Starting:
 				now = errUnread
-			case r.Status.Phase == status.Refused:
-				return last, fmt.Errorf("refused: %w", &r.Status.Cause)
+			case last.Phase == status.Refused:
+				failure = fmt.Errorf("refused: %w", &r.Status.Cause)
 			default:
-				var err error
-				if now, err = check(r); err != nil || now == nil {
-					return last, err
-				}
+				now, failure = check(r)
 			}
 		}
 		if ctx.Err() == nil { // or else now is only about the deadline
 			pending = now
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return last, fmt.Errorf("timed out: %w", pending)
-			}
-			return last, fmt.Errorf("interrupted: %w", pending)
-		}
+		return now == nil || failure != nil, nil
+	})
+	switch {
+	case ended == nil:
+		return last, failure
+	case errors.Is(ended, context.DeadlineExceeded):
+		return last, fmt.Errorf("timed out: %w", pending)
 	}
+	return last, fmt.Errorf("interrupted: %w", pending)
 }
 
 // Short says how the cluster falls short of Published or Live, or returns nil.
 func (r Report) Short(goal Goal) error {
 	s := r.Status
-	// In these states the members' records are not to be believed.
-	doubted := []status.Reason{status.DuplicateMember, status.LedgerRestored, status.LedgerUnreadable}
-	if s.PublishedHash != s.SourceHash || goal == Live && s.LiveEvidence == "" || slices.Contains(doubted, s.Reason) {
+	if s.PublishedHash != s.SourceHash || (goal == Live && s.LiveEvidence == "") || slices.Contains(status.LedgerInDoubt, s.Reason) {
 		return &s.Cause
 	}
 	if r.HasEtcd && len(s.Members) == 0 {

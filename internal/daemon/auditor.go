@@ -2,16 +2,18 @@ package daemon
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/scan"
-	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -20,89 +22,61 @@ const auditRetry = time.Minute
 // auditor decrypts all that is stored, now and then. No step depends on it: it
 // finds what went wrong outside keyturn.
 type auditor struct {
+	clock    clock.Clock
+	interval time.Duration
+	snapshot func() *gate.Snapshot
+	scan     func(context.Context, *config.File) (*scan.Result, error)
+	// onDue is called when the interval has passed.
+	onDue func()
+
 	wake   signal
 	again  atomic.Bool
-	latest atomic.Pointer[audit]
+	latest atomic.Pointer[report.Audit]
 }
 
-type audit struct {
-	*scan.Result
-	at time.Time
-	// hash is that of the config that the objects were read with.
-	hash string
-}
-
-func (d *daemon) runAudits(ctx context.Context) {
-	a := &d.auditor
-	var last gate.View
-	var timer *time.Timer
-	for d.ScanInterval > 0 && a.wake.await(ctx) {
-		view := d.gate.View()
-		changed := view.Status.PublishedHash != last.Status.PublishedHash || view.Restores != last.Restores
-		if view.Published == nil || !a.again.Swap(false) && !changed {
+// run audits at the start, after each publish or restore, on request, and when the interval has passed.
+func (a *auditor) run(ctx context.Context) {
+	last := new(gate.Snapshot)
+	var due <-chan time.Time
+	for a.interval > 0 {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.wake:
+		case <-due:
+			a.again.Store(true)
+			a.onDue()
+		}
+		s := a.snapshot()
+		if s.Published == nil {
 			continue
 		}
-		last = *view
-		next := d.ScanInterval
-		if err := d.audit(ctx, view); err != nil && ctx.Err() == nil {
+		changed := last.Published == nil || s.Published.Hash() != last.Published.Hash() || s.Restores != last.Restores
+		if !a.again.Swap(false) && !changed {
+			continue
+		}
+		next := a.interval
+		if err := a.audit(ctx, s.Published); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "The periodic scan failed")
 			next = min(next, auditRetry)
 		}
-		if timer != nil {
-			timer.Stop()
-		}
-		timer = time.AfterFunc(next, func() {
-			a.again.Store(true)
-			a.wake.send()
-			d.rewriter.again.Store(true)
-		})
+		last, due = s, a.clock.After(next)
 	}
 }
 
-func (d *daemon) audit(ctx context.Context, view *gate.View) error {
+func (a *auditor) audit(ctx context.Context, published *config.File) error {
 	defer debug.FreeOSMemory() // the daemon is about to be idle for long
-	result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: view.Published, Spares: d.dir.Files()})
+	result, err := a.scan(ctx, published)
 	if err != nil {
 		return err
 	}
 	if result.Empty {
-		return fmt.Errorf("etcd holds nothing under %s", d.Cluster.Etcd.Prefix())
+		return errors.New("etcd holds nothing under the API server's prefix")
 	}
-	latest := &audit{result, time.Now(), view.Published.Hash()}
-	d.auditor.latest.Store(latest)
-	if cause := latest.finding(); cause != nil {
+	latest := &report.Audit{Result: result, At: a.clock.Now(), Hash: published.Hash()}
+	a.latest.Store(latest)
+	if cause := latest.Finding(); cause != nil {
 		klog.FromContext(ctx).Error(nil, "Stored objects are unreadable", "detail", text.SafeLines(cause.Error()))
 	}
 	return nil
-}
-
-func (a *audit) finding() *status.Cause {
-	var unreadable int64
-	for _, u := range a.Usage {
-		unreadable += u.Unreadable
-	}
-	if unreadable == 0 {
-		return nil
-	}
-	cause := status.Waiting.Because(status.KeyMissing, "the published config cannot read %s", text.Count(unreadable, "stored object"))
-	if len(a.Rescues) == 0 {
-		return cause.WithHint(`"keyturn scan" names them`)
-	}
-	hash := text.ShortHash(a.Rescues[0].Hash)
-	cause.Message += fmt.Sprintf("; archived config %s has their key %s", hash, a.Rescues[0].Key)
-	return cause.WithHint(`get it with "keyturn history %s --write FILE", and add the key to the source`, hash)
-}
-
-func (a *auditor) amend(s *status.Status, view *gate.View) {
-	latest := a.latest.Load()
-	if latest == nil || latest.hash != s.PublishedHash {
-		return
-	}
-	switch cause := latest.finding(); {
-	case cause == nil:
-	case s.Phase == status.InSync && view.Restores > 0 && len(latest.Rescues) > 0:
-		s.Cause = *cause // a restore has brought back objects under a retired key
-	default:
-		s.Warnings = append(s.Warnings, cause.Message)
-	}
 }

@@ -61,20 +61,15 @@ func (c Config) validatePaths() error {
 	if published == "" {
 		published = filepath.Join(c.StateDir, statedir.OwnPublished)
 	}
-	source, err := statedir.Resolve(c.Source)
+	published, err := statedir.Resolve(published)
 	if err != nil {
-		return nil //nolint:nilerr // the reloader reports a source that it cannot read
-	}
-	if published, err = statedir.Resolve(published); err != nil {
 		return fmt.Errorf("--publish: %w", err)
 	}
-	a, _ := os.Stat(source)
-	b, _ := os.Stat(published)
-	if source == published || a != nil && b != nil && os.SameFile(a, b) {
+	if statedir.SameFile(c.Source, published) {
 		return fault.Errorf("the source and the published file are both %s, so every edit would reach the API server unchecked", published).
 			WithHint("copy the file, and give --config the copy")
 	}
-	if b != nil && !b.Mode().IsRegular() {
+	if info, err := os.Stat(published); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("--publish: %s is not a regular file", published)
 	}
 	return nil
@@ -98,4 +93,17 @@ func (c Config) validateCluster() error {
 		}
 	}
 	return api.RequireLocal()
+}
+
+// FollowManifest takes from the API server's manifest what the flags left out.
+func (c *Config) FollowManifest(drainGiven bool) (err error) {
+	m := c.Cluster.Manifest
+	if value, ok := m.Flag("request-timeout"); ok && !drainGiven {
+		timeout, _ := time.ParseDuration(value) // the API server would not have started
+		c.Drain = max(c.Drain, timeout)
+	}
+	if c.Publish == "" {
+		c.Publish, err = m.EncryptionConfig()
+	}
+	return err
 }

@@ -2,10 +2,10 @@ package daemon
 
 import (
 	"context"
-	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -13,25 +13,9 @@ import (
 
 var _ control.Daemon = (*daemon)(nil)
 
-// status is the gate's, with what the work outside the loop has found.
-func (d *daemon) status() status.Status {
-	view := d.gate.View()
-	s := view.Status
-	s.Warnings = slices.Concat(s.Warnings, d.dir.Damage)
-	d.rewriter.amend(&s, view.Rewrite)
-	d.auditor.amend(&s, view)
-	d.notifier.amend(&s)
-	for _, h := range d.reloader.Health() {
-		if h.Err != nil {
-			s.Warnings = append(s.Warnings, h.Provider+" is unhealthy: "+h.Err.Error())
-		}
-	}
-	return s
-}
-
-func (d *daemon) Report(context.Context, control.None) (control.Report, error) {
+func (d *daemon) Report(context.Context) (control.Report, error) {
 	r := control.Report{
-		RewriteFor: d.gate.View().Rewrite.AskedFor, Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
+		RewriteFor: d.gate.RewriteFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
 		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil,
 	}
 	if data, err := config.ReadFile(d.Source); err == nil {
@@ -46,23 +30,35 @@ func (d *daemon) Approve(ctx context.Context, a control.Approval) (_ control.App
 	return a, err
 }
 
-func (d *daemon) AskRewrite(_ context.Context, sourceHash string) (control.None, error) {
+func (d *daemon) AskRewrite(_ context.Context, sourceHash string) error {
 	defer d.reloader.Reload()
-	return control.None{}, d.gate.AskRewrite(sourceHash)
+	return d.gate.AskRewrite(sourceHash)
 }
 
-func (d *daemon) Rescan(context.Context, control.None) (control.None, error) {
+func (d *daemon) Rescan(context.Context) error {
 	d.rescan()
-	return control.None{}, nil
+	return nil
 }
 
-func (d *daemon) RemoveMember(ctx context.Context, r control.Removal) (control.None, error) {
+func (d *daemon) RemoveMember(ctx context.Context, r control.Removal) error {
 	defer d.reloader.Reload()
-	return control.None{}, d.gate.RemoveMember(ctx, r.Name, r.Force)
+	return d.gate.RemoveMember(ctx, r.Name, r.Force)
 }
 
-func (d *daemon) Stale(ctx context.Context, _ control.None) (control.Staleness, error) {
-	order := d.gate.View().Rewrite
+func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error) {
+	f, err := config.Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	steps, obstacle := plan.Route(d.gate.SurveyFor(ctx, f).Input)
+	if obstacle != nil {
+		return nil, obstacle
+	}
+	return steps, nil
+}
+
+func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
+	order := d.gate.Snapshot().Rewrite
 	stale := control.Staleness{SourceHash: order.SourceHash, Cause: order.Blocked}
 	if stale.Cause != nil || d.store == nil || order.Config == nil {
 		return stale, nil //nolint:nilerr // the cause is the answer
@@ -70,7 +66,7 @@ func (d *daemon) Stale(ctx context.Context, _ control.None) (control.Staleness, 
 	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
 	switch {
 	case err != nil:
-		return stale, status.Waiting.Because(status.EtcdUnavailable, "%w", err)
+		return stale, err
 	case !result.Complete:
 		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale, "stored object"))
 		if !order.Wanted {

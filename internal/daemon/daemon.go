@@ -6,27 +6,26 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/watch"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 
 type daemon struct {
 	Config
+	clock    clock.Clock
 	dir      *statedir.Dir
 	store    *ledger.Store // nil without etcd
 	gate     *gate.Gate
@@ -36,12 +35,14 @@ type daemon struct {
 	rewriter rewriter
 	auditor  auditor
 	notifier notifier
+	// logged is the last status that was logged.
+	logged status.Status
 }
 
 // Run runs the daemon until ctx ends. Only a failure to start is an error. The
 // Config must have passed Validate.
 func Run(ctx context.Context, cfg Config) (err error) {
-	d := &daemon{Config: cfg, registry: prometheus.NewRegistry()}
+	d := &daemon{Config: cfg, clock: clock.RealClock{}, registry: prometheus.NewRegistry()}
 	if d.Source, err = filepath.Abs(d.Source); err != nil {
 		return err
 	}
@@ -77,42 +78,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	wg.Go(func() { d.reloadOnSignal(ctx) })
 	if d.store != nil {
 		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
-		wg.Go(func() { d.runRewrites(ctx) })
-		wg.Go(func() { d.runAudits(ctx) })
+		wg.Go(func() { d.rewriter.run(ctx) })
+		wg.Go(func() { d.auditor.run(ctx) })
 	}
 	return d.reloader.Run(ctx)
-}
-
-func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
-	d.rewriter.wake, d.auditor.wake, d.notifier.events = newSignal(), newSignal(), make(chan hooks.Event, 64)
-	hostname, _ := os.Hostname() // then the server's own word names its Lease
-	cfg := gate.Config{
-		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk,
-		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: time.Now,
-		OnPublish: d.notifier.add,
-		OnView:    func() { d.rewriter.wake.send(); d.auditor.wake.send() },
-	}
-	if d.Cluster.API != nil {
-		cfg.Server = d.Cluster.API
-	}
-	if d.Cluster.Etcd != nil {
-		if d.store, err = ledger.NewStore(d.Cluster.Etcd); err != nil {
-			return err
-		}
-		cfg.Cluster = gate.Etcd{Store: d.store, Client: d.Cluster.Etcd, Keys: func() value.ResourceTransformers {
-			if d.reloader.Current() == nil {
-				return nil
-			}
-			return d.reloader
-		}}
-	}
-	d.gate = gate.New(cfg)
-	d.registerMetrics()
-	d.reloader, err = reloader.New(reloader.Config{
-		Path: d.Source, Gate: d.gate, Registerer: d.registry,
-		OnPass: func(result reloader.Result) { d.gate.Done(ctx, result) },
-	})
-	return err
 }
 
 func (d *daemon) announce(ctx context.Context, addr net.Addr) {

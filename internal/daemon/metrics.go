@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -53,7 +54,8 @@ func flag(b bool) float64 {
 }
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
-	out, view, s := sink(ch), c.d.gate.View(), c.d.status()
+	out, view := sink(ch), c.d.snapshot()
+	s := report.Status(view)
 	out.gauge("build_info", "The version of keyturn.", 1, "version", c.d.Version)
 	for which, hash := range map[string]string{"source": s.SourceHash, "published": s.PublishedHash, "live": s.LiveHash} {
 		if hash != "" {
@@ -66,14 +68,14 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	if s.Reason != "" {
 		out.gauge("reason_info", "Why the phase is not InSync.", 1, "reason", string(s.Reason))
 	}
-	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed))
-	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.ForeignChanges))
+	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed()))
+	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.Tamperings))
 	out.send(prometheus.CounterValue, "rewritten_objects_total", "Objects that this daemon has moved to the write key.", float64(c.d.rewriter.moved.Load()))
 
 	if len(s.Members) > 0 {
 		var disagreeing float64
 		for _, m := range s.Members {
-			disagreeing += flag(m.Name != s.Member && (!m.SameKeys || m.SourceHash != s.SourceHash && m.SourceHash != m.PublishedHash))
+			disagreeing += flag(m.Name != s.Member && (!m.SameKeys || (m.SourceHash != s.SourceHash && m.SourceHash != m.PublishedHash)))
 		}
 		out.gauge("members", "Members in the ledger.", float64(len(s.Members)))
 		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
@@ -89,13 +91,13 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			out.gauge("client_certificate_expiration_timestamp_seconds", "When the kubeconfig's client certificate expires.", float64(expiry.Unix()))
 		}
 	}
-	if latest := c.d.auditor.latest.Load(); latest != nil {
-		collectAudit(out, latest)
+	if view.Audit != nil {
+		collectAudit(out, view.Audit)
 	}
 }
 
-func collectAudit(out sink, latest *audit) {
-	out.gauge("last_scan_timestamp_seconds", "When the last periodic scan ended.", float64(latest.at.Unix()))
+func collectAudit(out sink, latest *report.Audit) {
+	out.gauge("last_scan_timestamp_seconds", "When the last periodic scan ended.", float64(latest.At.Unix()))
 	type series struct{ resource, key string }
 	objects, unreadable := map[series]int64{}, map[series]int64{}
 	for _, u := range latest.Usage { // which has a row for each KMS key ID

@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/hooks"
-	"github.com/keyturn-project/keyturn/internal/status"
 )
 
 // notifier runs the postSwap hooks in order, outside the loop: one that restarts
@@ -42,14 +42,8 @@ func (n *notifier) run(ctx context.Context, h *hooks.Hooks) {
 				n.failure.Store(nil)
 			} else if ctx.Err() == nil {
 				klog.FromContext(ctx).Error(err, "A hook failed after the step was published")
-				n.failure.Store(new(err.Error()))
+				n.failure.Store(new(fault.Message(err)))
 			}
 		}
-	}
-}
-
-func (n *notifier) amend(s *status.Status) {
-	if failure := n.failure.Load(); failure != nil {
-		s.Warnings = append(s.Warnings, *failure)
 	}
 }

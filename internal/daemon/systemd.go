@@ -40,7 +40,7 @@ func (d *daemon) tellSystemd(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+		case <-d.clock.After(pause):
 		}
 	}
 }

@@ -5,16 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/kms"
+	"github.com/keyturn-project/keyturn/reloader"
 )
 
 // errOvertaken ends a step that is no longer the next one. Another pass follows.
@@ -35,12 +40,10 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 		}
 	}
 
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	if err := g.cfg.Disk.Put(step.File.Bytes()); err != nil {
 		return fmt.Errorf("cannot archive the next config: %w", err)
 	}
-	if step.Reserve && g.cfg.Server != nil {
+	if step.Reserve && g.HasServer {
 		if err := g.reserve(ctx, step); err != nil {
 			return err
 		}
@@ -59,16 +62,14 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 // record, without waiting for a KMS, a hook or the ledger. A step that has failed
 // before may not get that far.
 func (g *Gate) publishesAtOnce(step *plan.Step) bool {
-	return step != nil && g.report.failure.hash != step.File.Hash() && len(step.File.KMSEntries()) == 0 &&
-		!g.cfg.Hooks.Has(hooks.PreSwap) && !g.cfg.Hooks.Has(hooks.PreRetire) && (!step.Reserve || g.cfg.Server == nil)
+	return step != nil && g.failure.hash != step.File.Hash() && len(step.File.KMSEntries()) == 0 &&
+		!g.cfg.Hooks.Has(hooks.PreSwap) && !g.cfg.Hooks.Has(hooks.PreRetire) && (!step.Reserve || !g.HasServer)
 }
 
 func (g *Gate) event(step *plan.Step) hooks.Event {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	return hooks.Event{
 		Step: string(step.Kind), Member: g.cfg.Name,
-		SourceHash: g.sourceHash, PreviousHash: g.record.Published, NextHash: step.File.Hash(),
+		SourceHash: g.SourceHash, PreviousHash: g.record.Published, NextHash: step.File.Hash(),
 		Added: step.Added, Promoted: step.Promoted, Retired: step.Dropped,
 	}
 }
@@ -78,24 +79,24 @@ func (g *Gate) event(step *plan.Step) hooks.Event {
 // the record from the tracker.
 func (g *Gate) reserve(ctx context.Context, step *plan.Step) error {
 	g.observe(ctx, true)
-	for range swapAttempts {
-		_, d := g.decide(ctx)
-		if d.Step == nil || d.Step.File.Hash() != step.File.Hash() {
+	err := retryOnConflict(func() error {
+		if _, d := g.decide(ctx); d.Step == nil || d.Step.File.Hash() != step.File.Hash() {
 			return errOvertaken
 		}
-		if g.cfg.Cluster == nil {
+		if !g.HasEtcd {
 			return nil
 		}
 		m := g.member()
 		m.Running = append(slices.Clip(m.Running), step.File.Shape())
-		if err := g.register(ctx, m); !errors.Is(err, ledger.ErrConflict) {
-			if err != nil {
-				return ledgerCause(err)
-			}
-			return nil
-		}
+		return g.register(ctx, m)
+	})
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errOvertaken), errors.Is(err, ledger.ErrConflict):
+		return errOvertaken
 	}
-	return errOvertaken
+	return ledger.CauseOf(err)
 }
 
 // publish replaces the published file, leaving enough behind for tend to tell
@@ -110,38 +111,76 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 	case len(content.Data) > 0 && config.Hash(content.Data) != g.record.Published:
 		return errOvertaken
 	}
-	approved := g.record.Approved
-	if g.published == nil || len(step.Moved) > 0 {
-		// Given to get past this step, it must not waive the scan of a retirement that follows.
-		g.record.Approved = slices.DeleteFunc(slices.Clone(approved), func(a status.Allowance) bool { return a == status.AllowDropKey })
-	}
+	var approved []status.Allowance
+	g.amend(func(r *requests) { approved, r.approved = r.approved, step.Outlasting(r.approved) })
+	giveBack := func() { g.amend(func(r *requests) { r.approved = union(r.approved, approved) }) }
 	g.record.Pending = &statedir.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
 	if err := g.save(); err != nil {
-		g.record.Approved = approved
+		giveBack()
 		return fmt.Errorf("cannot write the state: %w", err)
 	}
 	if err := g.cfg.Disk.Publish(step.File); err != nil {
 		if after, err := g.cfg.Disk.ReadPublished(); err == nil && config.Hash(after.Data) != step.File.Hash() {
-			g.record.Approved = approved // it failed before the rename
+			giveBack() // it failed before the rename
 		}
 		return fmt.Errorf("cannot write the published file: %w", err)
 	}
 	g.recordPublish(step.File, g.cfg.Now(), step.Summary)
-	g.record.Steps = append(g.record.Steps, status.Step{Kind: step.Kind, Summary: step.Summary, Done: true})
-	g.report.failure = failure{}
-	g.report.saveErr = g.save() // Pending stands in for it
+	g.amend(func(r *requests) {
+		r.done = append(slices.Clip(r.done), status.Step{Kind: step.Kind, Summary: step.Summary, Done: true})
+	})
+	g.failure = failure{}
+	g.SaveErr = g.save() // Pending stands in for it
 	return nil
 }
 
 func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
-	g.published, g.record.Published, g.record.Pending, g.record.Displaced = f, f.Hash(), nil, nil
-	if g.cfg.Server != nil {
-		g.tracker.Publish(f.Shape(), at)
+	g.Published, g.record.Published, g.record.Pending, g.record.Overwritten = f, f.Hash(), nil, nil
+	if g.HasServer {
+		g.Tracker.Publish(f.Shape(), at)
 		g.observed = time.Time{}
 	}
 	_ = g.cfg.Disk.Log(statedir.Event{Time: at, Kind: statedir.Published, Hash: f.Hash(), Detail: summary}) // the archive is what counts
 }
 
-func publishFailed(err error) *status.Cause {
-	return status.Waiting.Because(status.PublishFailed, "%w", err)
+// hookRetry keeps a veto from running the hooks on every pass.
+const hookRetry = 10 * time.Second
+
+// failure is why the last attempt at a step failed. It stands while the step is tried again.
+type failure struct {
+	hash    string
+	cause   *status.Cause
+	retryAt time.Time
+}
+
+// Done is told how each pass ended. It is a reloader.Config.OnPass.
+func (g *Gate) Done(ctx context.Context, result reloader.Result) {
+	err := result.Err
+	if g.attempt == nil || result.Swapped || err == nil || errors.Is(err, errOvertaken) || errors.Is(err, g.SourceErr) {
+		return
+	}
+	cause, isCause := errors.AsType[*status.Cause](err)
+	if unhealthy, ok := errors.AsType[*reloader.UnhealthyError](err); ok {
+		cause = status.Waiting.Because(status.KMSUnhealthy, "%s", strings.Join(Unhealthy(unhealthy.Providers), "; ")).
+			WithHint("mend the plugin or its endpoint; or, to publish regardless, run %s", plan.Approval(g.SourceHash, status.AllowUnhealthyKMS))
+	} else if invalid, ok := errors.AsType[*config.Error](err); ok {
+		cause = status.Refused.Because(status.SourceInvalid, "%w", invalid)
+	} else if !isCause {
+		cause = status.Waiting.Because(status.PublishFailed, "%w", err)
+	}
+	g.Failure, g.failure = cause, failure{hash: g.attempt.Hash(), cause: cause}
+	if cause.Reason == status.HookFailed {
+		g.failure.retryAt = g.cfg.Now().Add(hookRetry)
+	}
+	g.takeSnapshot(ctx)
+}
+
+// Unhealthy has a line for each KMS provider that failed its check.
+func Unhealthy(checks []kms.Health) (lines []string) {
+	for _, h := range checks {
+		if h.Err != nil {
+			lines = append(lines, fmt.Sprintf("KMS provider %s is not healthy: %s", text.Safe(h.Provider), fault.Message(h.Err)))
+		}
+	}
+	return lines
 }

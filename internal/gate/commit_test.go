@@ -113,7 +113,7 @@ func TestAnApprovalDoesNotOutliveTheFirstPublish(t *testing.T) {
 	fx.Must(t, err)
 
 	fx.Must(t, step.Commit(t.Context()))
-	if want := []status.Allowance{status.AllowPlaintext}; !slices.Equal(g.record.Approved, want) {
-		t.Errorf("still approved: %v, want %v", g.record.Approved, want)
+	if want := []status.Allowance{status.AllowPlaintext}; !slices.Equal(g.requests.Load().approved, want) {
+		t.Errorf("still approved: %v, want %v", g.requests.Load().approved, want)
 	}
 }

@@ -27,7 +27,7 @@ func (s steadyServer) Observe(context.Context) (apiserver.Observation, error) {
 // Whatever the record and the history hold, the gate starts, serves the
 // published file and leaves it alone.
 func FuzzStateDirectory(f *testing.F) {
-	const sample = "../state/testdata/format1"
+	const sample = "../statedir/testdata/format1"
 	read := func(name string) []byte {
 		data, err := os.ReadFile(filepath.Join(sample, name))
 		fx.Must(f, err)
@@ -61,7 +61,7 @@ func FuzzStateDirectory(f *testing.F) {
 			fx.Must(t, err)
 			pass.Current = pass.Source
 		}
-		fx.Contains(t, g.View().Status.PublishedHash, published.Hash())
+		fx.Contains(t, g.Snapshot().Published.Hash(), published.Hash())
 		content, err := disk.ReadPublished()
 		fx.Must(t, err)
 		fx.Contains(t, config.Hash(content.Data), published.Hash())

@@ -1,5 +1,4 @@
-// Package gate is the protocol around the plan: it gathers the evidence, asks
-// for the next step, reserves it in the ledger, publishes it and follows it
+// Package gate reserves the next step in the ledger, publishes it and follows it
 // until it is live. It reaches the world only through the interfaces below, so
 // that a simulation can run it unchanged.
 package gate
@@ -7,32 +6,31 @@ package gate
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/confirm"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 
-// Disk is the state directory and the published file. See state.Dir.
+// Disk is the state directory and the published file. See statedir.Dir.
 type Disk interface {
-	ReadPublished() (statedir.Content, error)
-	Publish(*config.File) error
-	PublishedPath() string
+	survey.Archive
 	Put(data []byte) error
-	Get(hash string) (*config.File, bool)
-	Files() []*config.File
 	Log(statedir.Event) error
 	Record() statedir.Record
 	Save(statedir.Record) error
+	PublishedPath() string
+	ReadPublished() (statedir.Content, error)
+	Publish(*config.File) error
 }
 
 // Server is the API server beside this daemon.
@@ -40,17 +38,17 @@ type Server interface {
 	Observe(context.Context) (apiserver.Observation, error)
 }
 
-// Cluster is etcd and the KMS plugins. See ledger.Store and ledger.Plugins.
-type Cluster interface {
+// Etcd is what a survey reads, and the ledger. See survey.Store.
+type Etcd interface {
+	survey.Etcd
 	Load(context.Context) (*ledger.Ledger, error)
 	Swap(context.Context, *ledger.Ledger) error
-	Others(context.Context) (bool, error)
-	// Leases also reports whether the API server's prefix is empty.
-	Leases(context.Context) (leases []ledger.Lease, empty bool, err error)
-	// Scan answers q from all that was stored when it was called, or fails.
-	Scan(ctx context.Context, q plan.Question, known []config.Shape) (stored plan.Stored, empty bool, err error)
-	Seal(context.Context, config.Entry) (ledger.Canary, error)
-	Open(context.Context, config.Entry, ledger.Canary) (bool, error)
+}
+
+// Plugins makes and tries samples. See ledger.Plugins.
+type Plugins interface {
+	Seal(context.Context, config.Entry) (ledger.Sample, error)
+	Open(context.Context, config.Entry, ledger.Sample) (bool, error)
 }
 
 // Config describes one member.
@@ -61,9 +59,10 @@ type Config struct {
 	Disk  Disk
 	// Server may be nil: then nothing is ever confirmed.
 	Server Server
-	// Cluster may be nil: then one API server is assumed, and dropping a key
-	// takes an approval. Otherwise Server is required.
-	Cluster Cluster
+	// Etcd may be nil: then one API server is assumed, and dropping a key takes
+	// an approval. Otherwise Server and Plugins are required.
+	Etcd    Etcd
+	Plugins Plugins
 	// Drain is how long a write may be in flight.
 	Drain       time.Duration
 	AutoRewrite bool
@@ -71,52 +70,58 @@ type Config struct {
 	Hooks *hooks.Hooks
 	// OnPublish, if set, is told of each step that has been published.
 	OnPublish func(hooks.Event)
-	// OnView, if set, is told that View has changed.
-	OnView func()
-	Now    func() time.Time
+	// OnSnapshot, if set, is given each new Snapshot, and returns what the other
+	// members are to be told of it.
+	OnSnapshot func(context.Context, *Snapshot) ledger.Summary
+	Now        func() time.Time
 }
 
-// Gate is a reloader.Gate. Its methods are safe for concurrent use.
+// Gate is a reloader.Gate. Next, a step's Commit and Done make up a pass, and
+// are called one at a time. The other methods may be called at any time, and
+// never wait for a pass.
 type Gate struct {
 	cfg Config
 	// run tells this process from an earlier one, or a twin, with the same ID.
 	run string
 
-	view atomic.Pointer[View]
+	snapshot atomic.Pointer[Snapshot]
+	requests atomic.Pointer[requests]
 	// rescan is set when what is stored, or a hook's mind, may have changed.
 	rescan atomic.Bool
+	// saving is held to change requests or to write the record, of which saved
+	// is the passes' part as it last stood.
+	saving sync.Mutex
+	saved  statedir.Record
 
-	mu      sync.Mutex
-	record  statedir.Record // but for Live, which tracker holds
-	tracker confirm.Tracker
-	// source is nil while sourceErr is set, and published before the first publish.
-	source, published *config.File
-	sourceHash        string
-	sourceErr         error
-	observed          time.Time
-	members           membership
-	canaries          canaries
-	evidence          evidence
-	report            report
+	// The rest belongs to the passes. Facts becomes the next snapshot.
+	Facts
+	record   statedir.Record
+	observed time.Time
+	scans    survey.Scans
+	samples  samples
+	summary  ledger.Summary
+	// registered is whether this process has written its record in the ledger.
+	registered bool
+	// attempt is the config that this pass handed to the reloader.
+	attempt *config.File
+	failure failure
+	// upsets counts the times that a rewrite became impossible.
+	upsets int64
+	// routeFor is what Facts.Ahead was planned for.
+	routeFor string
 }
 
 var _ reloader.Gate = (*Gate)(nil)
 
 // New returns a gate that does nothing until it is asked.
 func New(cfg Config) *Gate {
-	g := &Gate{cfg: cfg, run: rand.Text(), record: cfg.Disk.Record()}
-	g.tracker.Drain = cfg.Drain
-	if cfg.Server != nil {
-		g.tracker.Record = g.record.Live
+	r := cfg.Disk.Record()
+	g := &Gate{cfg: cfg, run: rand.Text(), record: r, saved: r, summary: ledger.Summary{Phase: status.Starting}}
+	g.Member, g.HasServer, g.HasEtcd, g.Tracker.Drain = cfg.Name, cfg.Server != nil, cfg.Etcd != nil, cfg.Drain
+	if g.HasServer {
+		g.Tracker.Record = r.Tracked
 	}
-	g.view.Store(&View{Status: status.Status{
-		Cause:  status.Cause{Phase: status.Starting, Message: "the first pass has not ended"},
-		Member: cfg.Name,
-	}})
+	g.requests.Store(&requests{source: r.Source, sourceErr: errors.New("it has not been read yet"), approved: r.Approved, done: r.Steps, rewriteFor: r.RewriteFor})
+	g.snapshot.Store(&Snapshot{Facts: g.Facts})
 	return g
-}
-
-func (g *Gate) save() error {
-	g.record.Live = g.tracker.Record
-	return g.cfg.Disk.Save(g.record)
 }

@@ -3,211 +3,157 @@ package gate
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )
 
+// retryInterval is the pause before looking again at something that failed or waits.
+const retryInterval = 5 * time.Second
+
 // Next implements reloader.Gate.
 func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.setSource(pass)
-	g.report.attempt = nil
+	g.attempt, g.Failure = nil, nil
 	if g.rescan.Swap(false) {
-		g.evidence, g.report.failure.retryAt = evidence{}, time.Time{}
+		g.scans, g.failure.retryAt = survey.Scans{}, time.Time{}
 	}
-	g.evidence.fresh = false
+	g.scans.Age()
 
+	// 1. Square the record with the published file, and serve that whatever its
+	// KMS and the source are like.
 	if err := g.tend(ctx); err != nil {
-		g.show(ctx, publishFailed(err))
+		g.Failure = status.Waiting.Because(status.PublishFailed, "%w", err)
+		g.takeSnapshot(ctx)
 		return reloader.Step{}, err
 	}
-	if g.published != nil && (pass.Current == nil || pass.Current.Hash() != g.published.Hash()) {
-		// What is published is served, whatever its KMS and the source are like.
-		g.report.attempt = g.published
-		return reloader.Step{Config: (*kms.Config)(g.published), SkipHealth: true}, nil
+	if g.Published != nil && (pass.Current == nil || pass.Current.Hash() != g.Published.Hash()) {
+		g.attempt = g.Published
+		return reloader.Step{Config: (*kms.Config)(g.Published), SkipHealth: true}, nil
 	}
 
+	// 2. Look, decide, and tell the others.
 	g.observe(ctx, false)
-	in, d := g.decide(ctx)
+	s, d := g.decide(ctx)
 	if err := ctx.Err(); err != nil {
 		return reloader.Step{}, err
 	}
-	if d.Step == nil && d.Wait == nil && g.source != nil {
-		g.record.Displaced = nil
-	}
-	g.conclude(ctx, in, d)
+	g.Survey, g.Decision = s, d
+	g.conclude(ctx)
 
+	// 3. Have the reloader prove the step's KMS plugins, and then call commit.
 	next := reloader.Step{RequeueAfter: g.nextLook(d)}
-	if d.Step != nil && !g.resting(d.Step.File) {
-		g.report.attempt = d.Step.File
+	if d.Step != nil && (g.Failure == nil || !g.cfg.Now().Before(g.failure.retryAt)) {
+		g.attempt = d.Step.File
 		next.Config = (*kms.Config)(d.Step.File)
-		next.SkipHealth = slices.Contains(in.Approved, status.AllowUnhealthyKMS)
+		next.SkipHealth = s.Waives(plan.KMSHealth)
 		next.Commit = func(ctx context.Context) error { return g.commit(ctx, d.Step) }
 	}
 	return next, nil
 }
 
-// Done is told how each pass ended. It is a reloader.Config.OnPass.
-func (g *Gate) Done(ctx context.Context, result reloader.Result) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	attempt, err := g.report.attempt, result.Err
-	if attempt == nil || result.Swapped || err == nil || errors.Is(err, errOvertaken) || errors.Is(err, g.sourceErr) {
-		return
-	}
-	cause, isCause := errors.AsType[*status.Cause](err)
-	if _, unhealthy := errors.AsType[*reloader.UnhealthyError](err); unhealthy {
-		cause = status.Waiting.Because(status.KMSUnhealthy, "%w", err).
-			WithHint("mend the plugin or its endpoint; or, to publish regardless, run %s", plan.Approval(g.sourceHash, status.AllowUnhealthyKMS))
-	} else if invalid, ok := errors.AsType[*config.Error](err); ok {
-		cause = invalidSource(invalid)
-	} else if !isCause {
-		cause = publishFailed(err)
-	}
-	g.report.failure = failure{hash: attempt.Hash(), cause: cause}
-	if cause.Reason == status.HookFailed {
-		g.report.failure.retryAt = g.cfg.Now().Add(hookRetry)
-	}
-	g.show(ctx, cause)
-}
-
 // setSource takes in the source. An approval lasts only while its source does:
 // the same bytes may come back later, when they would drop another key.
 func (g *Gate) setSource(pass reloader.Pass) {
-	g.source, g.sourceHash, g.sourceErr = (*config.File)(pass.Source), pass.SourceHash, pass.SourceErr
-	if g.source == nil || g.record.Source == g.sourceHash {
-		return
-	}
-	if g.record.RewriteFor == g.record.Source {
-		g.record.RewriteFor = ""
-	}
-	g.record.Source, g.record.Approved, g.record.Steps = g.sourceHash, nil, nil
-	g.canaries.due, g.report.failure = time.Time{}, failure{}
-}
-
-// decide reads the ledger, and plans on it with whatever evidence the plan asks for.
-func (g *Gate) decide(ctx context.Context) (plan.Input, plan.Decision) {
-	in := plan.Input{
-		Source:    g.source,
-		Published: g.published,
-		Self:      plan.Member{Name: g.cfg.Name, Server: g.tracker.Server},
-		Offline:   g.cfg.Cluster == nil,
-		Hold:      g.tracker.Hold(),
-	}
-	if g.source != nil {
-		in.Approved = g.record.Approved
-	}
-	for _, hash := range g.record.Displaced {
-		if f, ok := g.cfg.Disk.Get(hash); ok && !slices.Contains(in.Approved, status.AllowDropKey) {
-			in.Displaced = append(in.Displaced, f)
-		}
-	}
-	if in.Source == nil && len(in.Displaced) > 0 {
-		in.Source = g.published // to put back the readers that someone took out
-	}
-	moving := in.Source != nil && (g.published == nil || in.Source.Hash() != g.published.Hash() || len(in.Displaced) > 0)
-	if g.cfg.Cluster != nil {
-		g.consult(ctx, &in, moving)
-	}
-	if in.Source == nil {
-		return in, plan.Decision{}
-	}
-	if moving {
-		for _, f := range g.cfg.Disk.Files() {
-			in.Archived = append(in.Archived, f.Shape())
-		}
-	}
-	if g.published == nil && g.cfg.Server != nil && !g.tracker.Answered() && !g.tracker.Down() {
-		// It may be running anything.
-		in.Frozen = cmp.Or(g.tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
-	}
-	d := plan.Next(in)
-	if d.Ask != nil {
-		d = g.answer(ctx, in, *d.Ask)
-	}
-	return in, d
-}
-
-// How often to ask the API server. Its answer is over a megabyte.
-const (
-	watchInterval = time.Second
-	slowInterval  = 10 * time.Second
-	idleInterval  = time.Minute
-	eagerFor      = 3 * time.Minute
-	observeLimit  = 5 * time.Second
-)
-
-var errStale = errors.New("its answer came too late to go by")
-
-func (g *Gate) observeInterval() time.Duration {
-	switch {
-	case g.tracker.Evidence != "" && g.tracker.Answered():
-		return idleInterval
-	case g.tracker.Down() || g.cfg.Now().Sub(g.tracker.PublishedAt) < eagerFor:
-		return watchInterval
-	case g.published == nil:
-		return watchInterval * 2
-	}
-	return slowInterval
-}
-
-// observe asks the API server what it runs, if that is due, and ends drains.
-func (g *Gate) observe(ctx context.Context, now bool) {
-	if g.cfg.Server == nil {
-		return
-	}
-	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval() {
-		limited, cancel := context.WithTimeout(ctx, observeLimit)
-		defer cancel()
-		asked := g.cfg.Now()
-		o, err := g.cfg.Server.Observe(limited)
-		if ctx.Err() != nil {
+	g.Source, g.SourceHash, g.SourceErr = (*config.File)(pass.Source), pass.SourceHash, pass.SourceErr
+	g.amend(func(r *requests) {
+		if r.sourceErr = g.SourceErr; g.Source == nil || r.source == g.SourceHash {
 			return
 		}
-		answered := g.cfg.Now()
-		if err == nil && answered.Sub(asked) > 2*observeLimit {
-			err = errStale // this process was held up, and the time that passed would count as quiet
+		if r.rewriteFor == r.source {
+			r.rewriteFor = ""
 		}
-		g.observed = asked
-		g.tracker.Observe(o, err, answered, g.shapeOf)
-	}
-	g.tracker.Tick(g.cfg.Now())
+		r.source, r.approved, r.done = g.SourceHash, nil, nil
+		g.samples.due, g.failure = time.Time{}, failure{}
+	})
 }
 
-// shapeOf finds a config that the API server may be running.
-func (g *Gate) shapeOf(hash string) (config.Shape, bool) {
-	if i := g.tracker.Index(hash); i >= 0 {
-		return g.tracker.Running[i], true
+// machine is what a survey needs to know of this one. It shares nothing that a pass changes.
+func (g *Gate) machine() survey.Machine {
+	record, lease, idHash := g.requests.Load().in(g.record), g.lease(), g.Tracker.IDHash()
+	record.Tracked = g.Tracker.Record
+	return survey.Machine{
+		Name: g.cfg.Name, Source: g.Source, Published: g.Published, Record: record, Archive: g.cfg.Disk, ServerDown: g.Tracker.Down(),
+		OwnLease: func(leases []ledger.Lease) string {
+			if i := slices.IndexFunc(leases, func(l ledger.Lease) bool { return idHash != "" && l.IDHash() == idHash }); i >= 0 {
+				return leases[i].Name
+			}
+			return lease
+		},
 	}
-	if g.source != nil && g.source.Hash() == hash {
-		return g.source.Shape(), true
-	}
-	if f, ok := g.cfg.Disk.Get(hash); ok {
-		return f.Shape(), true
-	}
-	return config.Shape{}, false
 }
 
-// nextLook returns how soon there may be something new that sends no event.
-func (g *Gate) nextLook(d plan.Decision) time.Duration {
-	if g.cfg.Server == nil {
-		return 0
+// decide brings this member's record in the ledger up to date, and plans on that ledger.
+func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
+	var s *survey.Survey
+	if g.HasEtcd {
+		g.LedgerErr = retryOnConflict(func() error { return g.sync(ctx) })
+		s = survey.Take(ctx, g.machine(), g.cfg.Etcd, g.Ledger, g.LedgerErr, g.cfg.Now())
+	} else {
+		s = survey.Alone(g.machine())
 	}
-	now := g.cfg.Now()
-	wait := min(heartbeat, g.observed.Add(g.observeInterval()).Sub(now))
-	if left := g.tracker.Tick(now); left > 0 {
-		wait = min(wait, left)
+	if s.Lease != nil && g.Tracker.IDHash() != "" && s.Lease.IDHash() == g.Tracker.IDHash() {
+		g.record.Lease = s.Lease.Name
 	}
-	if d.Wait != nil && d.Wait.Phase != status.Refused {
-		wait = min(wait, retryInterval)
+	if s.Source == nil {
+		return s, plan.Decision{}
 	}
-	return max(wait, 10*time.Millisecond)
+	s.Hold = g.Tracker.Hold()
+	if g.Published == nil && g.HasServer && !g.Tracker.Answered() && !g.Tracker.Down() {
+		// It may be running anything.
+		s.Unsure = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
+	}
+	return s, s.Next(ctx, &g.scans, g.cfg.Now)
+}
+
+// conclude records a decision.
+func (g *Gate) conclude(ctx context.Context) {
+	d := g.Decision
+	published := g.Source != nil && d.Step == nil && d.Wait == nil
+	if published {
+		g.record.Overwritten = nil
+	}
+	if d.Step != nil && g.failure.hash == d.Step.File.Hash() {
+		g.Failure = g.failure.cause
+	}
+	g.amend(func(r *requests) {
+		g.orderRewrite(r)
+		if published && !g.Unconfirmed() && !g.Rewrite.Awaited { // what was asked for this source is used up
+			if r.approved = nil; r.rewriteFor == g.SourceHash {
+				r.rewriteFor = ""
+				g.orderRewrite(r)
+			}
+		}
+	})
+	g.planRoute()
+	g.takeSnapshot(ctx)
+	if g.registered && g.LedgerErr == nil && d.Step == nil {
+		_ = g.announce(ctx) // only words have changed, and the next pass tries again
+		g.takeSnapshot(ctx)
+	}
+	if !g.publishesAtOnce(d.Step) {
+		g.SaveErr = g.save()
+	}
+}
+
+func (g *Gate) planRoute() {
+	in := g.Survey.Input
+	key := fmt.Sprint(g.SourceHash, g.record.Published, len(in.Overwritten), len(in.Peers)+len(in.Strangers) > 0, g.Rewrite.Awaited)
+	if key == g.routeFor {
+		return
+	}
+	if g.Ahead, g.routeFor = nil, key; g.Source != nil {
+		var obstacle *status.Cause
+		if g.Ahead, obstacle = plan.Route(in); obstacle == nil && g.Rewrite.Awaited {
+			g.Ahead = plan.WithRewrite(g.Ahead)
+		}
+	}
 }

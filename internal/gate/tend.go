@@ -24,8 +24,8 @@ func (g *Gate) tend(ctx context.Context) error {
 	if err := g.settle(content, hash); err != nil {
 		return err
 	}
-	if g.published == nil || g.published.Hash() != g.record.Published {
-		g.published, _ = g.cfg.Disk.Get(g.record.Published)
+	if g.Published == nil || g.Published.Hash() != g.record.Published {
+		g.Published, _ = g.cfg.Disk.Get(g.record.Published)
 	}
 	if len(content.Data) == 0 {
 		return g.restore(ctx, "was deleted or emptied")
@@ -33,15 +33,15 @@ func (g *Gate) tend(ctx context.Context) error {
 	if err := g.cfg.Disk.Put(content.Data); err != nil {
 		return fmt.Errorf("cannot archive the published file: %w", err)
 	}
-	if g.published == nil || g.published.Hash() != hash {
+	if g.Published == nil || g.Published.Hash() != hash {
 		f, err := config.Parse(content.Data)
 		if err != nil {
 			return g.replaceDamaged(ctx, content, err)
 		}
 		g.accept(ctx, f, content)
 	}
-	if last, _ := g.tracker.Published(); g.cfg.Server != nil && (!g.tracker.Given || last.Hash != hash) {
-		g.tracker.Adopt(g.published.Shape(), content.Changed)
+	if last, _ := g.Tracker.Published(); g.HasServer && (!g.Tracker.Given || last.Hash != hash) {
+		g.Tracker.Adopt(g.Published.Shape(), content.Changed)
 	}
 	return nil
 }
@@ -55,11 +55,11 @@ func (g *Gate) settle(content statedir.Content, hash string) error {
 	f, archived := g.cfg.Disk.Get(pending.Hash)
 	switch {
 	case !archived:
-		g.record.Pending, g.tracker.Given = nil, false // start over from what is there
+		g.record.Pending, g.Tracker.Given = nil, false // start over from what is there
 		return nil
 	case content.Stamp == pending.Stamp && hash != pending.Hash:
-		if g.record.Pending = nil; g.cfg.Server != nil {
-			g.tracker.Withdraw(f.Shape())
+		if g.record.Pending = nil; g.HasServer {
+			g.Tracker.Withdraw(f.Shape())
 		}
 	default:
 		g.recordPublish(f, content.Changed, "")
@@ -72,18 +72,18 @@ func (g *Gate) settle(content statedir.Content, hash string) error {
 func (g *Gate) accept(ctx context.Context, f *config.File, content statedir.Content) {
 	log := klog.FromContext(ctx).WithValues("path", g.cfg.Disk.PublishedPath(), "hash", f.Hash())
 	previous := g.record.Published
-	g.published, g.record.Published = f, f.Hash()
+	g.Published, g.record.Published = f, f.Hash()
 	switch previous {
 	case f.Hash(): // only its archived copy was lost
 	case "":
 		log.Info("Starting from the file at the published path")
 		g.log(ctx, statedir.Adopted, f.Hash(), "")
 	default:
-		if !slices.Contains(g.record.Displaced, previous) {
-			g.record.Displaced = append(g.record.Displaced, previous)
+		if !slices.Contains(g.record.Overwritten, previous) {
+			g.record.Overwritten = append(slices.Clip(g.record.Overwritten), previous)
 		}
-		if g.tracker.Given {
-			g.tracker.Overwrite(f.Shape(), content.Changed)
+		if g.Tracker.Given {
+			g.Tracker.Overwrite(f.Shape(), content.Changed)
 		}
 		g.foreign(ctx, "was changed by someone else; that version is archived as "+text.ShortHash(f.Hash())+", and its keys count as possibly in use")
 		g.log(ctx, statedir.Foreign, f.Hash(), "")
@@ -92,17 +92,17 @@ func (g *Gate) accept(ctx context.Context, f *config.File, content statedir.Cont
 
 // replaceDamaged deals with a published file that is not a config.
 func (g *Gate) replaceDamaged(ctx context.Context, content statedir.Content, cause error) error {
-	if g.published == nil {
+	if g.Published == nil {
 		return fmt.Errorf("the published file %s is not a config that keyturn can start from, and may hold keys; mend it or delete it: %w",
 			g.cfg.Disk.PublishedPath(), cause)
 	}
-	if latest := g.tracker.Latest; g.tracker.Given && (latest == nil || !latest.ReportsHash) {
+	if latest := g.Tracker.Latest; g.Tracker.Given && (latest == nil || !latest.ReportsHash) {
 		// Older servers pass over fields that they do not know, so this one may have loaded it.
-		g.tracker.Overwrite(plan.Unknown, content.Changed)
+		g.Tracker.Overwrite(plan.Unknown, content.Changed)
 		if err := g.save(); err != nil {
 			return err
 		}
-		defer func() { g.tracker.Overwrite(g.published.Shape(), g.cfg.Now()) }()
+		defer func() { g.Tracker.Overwrite(g.Published.Shape(), g.cfg.Now()) }()
 	}
 	hash := config.Hash(content.Data)
 	g.log(ctx, statedir.Foreign, hash, "not a valid config")
@@ -111,25 +111,25 @@ func (g *Gate) replaceDamaged(ctx context.Context, content statedir.Content, cau
 
 // restore puts back the file that was published last, if there was one.
 func (g *Gate) restore(ctx context.Context, what string) error {
-	if g.published == nil {
-		g.record.Published, g.tracker.Given, g.tracker.Evidence, g.tracker.Origin = "", false, "", ""
+	if g.Published == nil {
+		g.record.Published, g.Tracker.Given, g.Tracker.Evidence, g.Tracker.Origin = "", false, "", ""
 		return nil
 	}
-	if err := g.cfg.Disk.Publish(g.published); err != nil {
+	if err := g.cfg.Disk.Publish(g.Published); err != nil {
 		return fmt.Errorf("cannot restore the published file, which %s: %w", what, err)
 	}
 	g.foreign(ctx, what+", and has been restored")
-	g.log(ctx, statedir.Restored, g.published.Hash(), "")
-	if g.cfg.Server != nil && !g.tracker.Given {
-		g.tracker.Adopt(g.published.Shape(), g.cfg.Now())
+	g.log(ctx, statedir.Restored, g.Published.Hash(), "")
+	if g.HasServer && !g.Tracker.Given {
+		g.Tracker.Adopt(g.Published.Shape(), g.cfg.Now())
 	}
 	return nil
 }
 
 // foreign reports that someone else has touched the published file.
 func (g *Gate) foreign(ctx context.Context, what string) {
-	g.report.foreignChanges++
-	g.report.foreignAt, g.report.foreign = g.cfg.Now(), "the published file "+what
+	g.Tamperings++
+	g.TamperedAt, g.Tampering = g.cfg.Now(), "the published file "+what
 	klog.FromContext(ctx).Error(nil, "The published file "+what, "path", g.cfg.Disk.PublishedPath())
 }
 

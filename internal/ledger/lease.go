@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,14 +17,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/storage/value"
-
-	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/kms"
 )
 
 // renewalLimit is the time from one of kube-apiserver's renewals to the next,
 // and then its default request timeout, after which its last write has landed.
 const renewalLimit = 70 * time.Second
+
+// LeaseResource is the name that a config has for Leases.
+const LeaseResource = "leases.coordination.k8s.io"
 
 // Lease is an API server's identity Lease. Only Name and Revision are known of
 // one that could not be decrypted, and it then counts as alive.
@@ -68,15 +67,14 @@ var leaseDecoder = func() runtime.Decoder {
 func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (leases []Lease, empty bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resource := coordinationv1.Resource("leases")
-	resp, err := s.etcd.For(resource.String()).Get(ctx, s.etcd.Prefix()+"leases/kube-system/apiserver-", clientv3.WithPrefix())
+	resp, err := s.etcd.For(LeaseResource).Get(ctx, s.etcd.Prefix()+"leases/kube-system/apiserver-", clientv3.WithPrefix())
 	if err != nil {
 		return nil, false, s.explain(err)
 	}
 	for _, kv := range resp.Kvs {
 		data := kv.Value
 		if keys != nil && strings.HasPrefix(string(data), "k8s:enc:") {
-			data = decrypt(ctx, keys.TransformerForResource(resource), kv.Key, data)
+			data = decrypt(ctx, keys.TransformerForResource(coordinationv1.Resource("leases")), kv.Key, data)
 		}
 		lease := Lease{Name: path.Base(string(kv.Key)), Revision: kv.ModRevision}
 		var object coordinationv1.Lease
@@ -100,19 +98,6 @@ func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (le
 		return nil, false, s.explain(err)
 	}
 	return nil, len(first.Kvs) == 0, nil
-}
-
-// LeasesUnder is Leases for a caller with a config that it has not loaded.
-func (s *Store) LeasesUnder(ctx context.Context, f *config.File) ([]Lease, error) {
-	var keys value.ResourceTransformers
-	if slices.ContainsFunc(f.Shape().Keys("leases.coordination.k8s.io"), func(k config.Key) bool { return k != config.Plaintext }) {
-		if set, err := kms.Load(ctx, (*kms.Config)(f)); err == nil {
-			defer set.Close()
-			keys = set
-		}
-	}
-	leases, _, err := s.Leases(ctx, keys)
-	return leases, err
 }
 
 // decrypt returns nil for a value that the transformer fails or panics on.

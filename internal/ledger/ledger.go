@@ -7,7 +7,9 @@
 package ledger
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,19 +55,36 @@ type Member struct {
 	// Serial goes up whenever Server changes.
 	Serial int64 `json:"serial"`
 	plan.Server
-	Canaries []Canary `json:"canaries,omitempty"`
-	Trials   []Trial  `json:"trials,omitempty"`
+	Samples []Sample `json:"canaries,omitempty"`
+	Trials  []Trial  `json:"trials,omitempty"`
 	// Rewrite asks any member with the same source to rewrite.
 	Rewrite bool `json:"rewrite,omitempty"`
 
 	// The rest is for people, and no step depends on it.
-	SourceHash string        `json:"sourceHash,omitempty"`
-	LiveHash   string        `json:"liveHash,omitempty"`
+	SourceHash string `json:"sourceHash,omitempty"`
+	LiveHash   string `json:"liveHash,omitempty"`
+	Summary
+	LastSeen time.Time `json:"lastSeen"`
+}
+
+// Summary is as much of a member's status as the others show.
+type Summary struct {
 	Phase      status.Phase  `json:"phase,omitempty"`
 	Reason     status.Reason `json:"reason,omitempty"`
 	WaitingFor []string      `json:"waitingFor,omitempty"`
 	Trouble    string        `json:"trouble,omitempty"`
-	LastSeen   time.Time     `json:"lastSeen"`
+}
+
+// Heartbeat is how often a member with no news renews its record. Only messages
+// depend on it, never a step.
+const Heartbeat = 20 * time.Second
+
+// TroubleAt returns what is wrong on the member's machine, its silence included.
+func (m Member) TroubleAt(now time.Time) string {
+	if !m.LastSeen.IsZero() && now.Sub(m.LastSeen) > 3*Heartbeat {
+		return "its keyturn has not been seen since " + m.LastSeen.Format(time.RFC3339)
+	}
+	return m.Trouble
 }
 
 // New returns the ledger of a cluster that has none.
@@ -120,4 +139,17 @@ func (l *Ledger) Serials() Serials {
 		serials[name] = m.Serial
 	}
 	return serials
+}
+
+// CauseOf explains a failure to read or write the ledger.
+func CauseOf(err error) *status.Cause {
+	if cause, ok := errors.AsType[*status.Cause](err); ok {
+		return cause
+	}
+	if _, ok := errors.AsType[*FormatError](err); ok {
+		return status.Waiting.Because(status.LedgerUnreadable, "%w", err)
+	}
+	cause := status.Waiting.Because(status.EtcdUnavailable, "%w", err)
+	cause.Hint = cmp.Or(cause.Hint, "until it is back, keys can be added but not promoted or retired")
+	return cause
 }

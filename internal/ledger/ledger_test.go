@@ -31,7 +31,7 @@ func TestFormat1IsReadAndWritten(t *testing.T) {
 	vault := config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "0f1e2d3c4b5a69788796a5b4c3d2e1f0"}
 	moved := config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "ffeeddccbbaa99887766554433221100"}
 	static := config.Key{Provider: config.AESCBC, Name: "key1", Fingerprint: "00112233445566778899aabbccddeeff"}
-	sealed := kmsclient.Sealed{Ciphertext: []byte("canary"), KeyID: "key-1", Annotations: map[string][]byte{"kms.example.com/nonce": {1, 2, 3}}}
+	sealed := kmsclient.Sealed{Ciphertext: []byte("sample"), KeyID: "key-1", Annotations: map[string][]byte{"kms.example.com/nonce": {1, 2, 3}}}
 	want := &Ledger{
 		Version: 1,
 		Members: map[string]Member{"cp-1": {
@@ -40,10 +40,10 @@ func TestFormat1IsReadAndWritten(t *testing.T) {
 				Running:  []config.Shape{{Hash: hash("2"), Rules: map[string][]config.Key{"secrets": {vault, static, config.Plaintext}}}},
 				Draining: []config.Shape{plan.Unencrypted, plan.Unknown},
 			},
-			Canaries: []Canary{{Key: vault, Sealed: sealed, Digest: strings.Repeat("3", 64)}},
-			Trials:   []Trial{{Key: moved, Digest: strings.Repeat("3", 64), Passed: true}},
-			Rewrite:  true, SourceHash: hash("1"), LiveHash: hash("2"),
-			Phase: status.Waiting, Reason: status.LedgerRestored, WaitingFor: []string{"cp-2"}, Trouble: "the API server is not running",
+			Samples: []Sample{{Key: vault, Sealed: sealed, Digest: strings.Repeat("3", 64)}},
+			Trials:  []Trial{{Key: moved, Digest: strings.Repeat("3", 64), Passed: true}},
+			Rewrite: true, SourceHash: hash("1"), LiveHash: hash("2"),
+			Summary: Summary{Phase: status.Waiting, Reason: status.LedgerRestored, WaitingFor: []string{"cp-2"}, Trouble: "the API server is not running"},
 			LastSeen: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
 		}},
 		Removed: Serials{"cp-0": 4}, Dismissed: map[string]int64{"apiserver-3s5ogxbvqzfcnkqhrjtdewl6ia": 812}, Awaited: []string{"cp-2"},

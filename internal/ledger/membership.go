@@ -27,18 +27,24 @@ func (l *Ledger) Behind(seen Serials) bool {
 	return false
 }
 
-// Register sets a member's record. If the ledger has gone backwards, all the
-// other records may be out of date too, and their members are awaited.
-func (l *Ledger) Register(name string, m Member, seen Serials) {
-	if l.Behind(seen) {
-		awaited := l.Names()
-		for other, serial := range seen {
-			if l.Removed[other] <= serial {
-				awaited = append(awaited, other)
-			}
-		}
-		l.Awaited = slices.Compact(slices.Sorted(slices.Values(append(l.Awaited, awaited...))))
+// Awaiting returns the members whose records may be out of date, because the
+// ledger has gone backwards: now, by what seen remembers, or before.
+func (l *Ledger) Awaiting(seen Serials) []string {
+	if !l.Behind(seen) {
+		return l.Awaited
 	}
+	awaited := append(l.Names(), l.Awaited...)
+	for name, serial := range seen {
+		if l.Removed[name] <= serial {
+			awaited = append(awaited, name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(awaited)))
+}
+
+// Register sets a member's record.
+func (l *Ledger) Register(name string, m Member, seen Serials) {
+	l.Awaited = l.Awaiting(seen)
 	old, known := l.Members[name]
 	m.Serial = max(l.Serials()[name], seen[name])
 	if !known || !old.Equal(m.Server) || slices.Contains(l.Awaited, name) {

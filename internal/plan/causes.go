@@ -35,26 +35,27 @@ func (p planner) pending(m Member, onItsWay bool, format string, args ...any) *s
 		return cause.WithHint(`mend %s; if that machine is gone for good, run "keyturn member remove" with its name`, m.Name)
 	case !onItsWay && m.SourceHash != p.Source.Hash():
 		cause.Phase, cause.Message = status.Waiting, cause.Message+", and has another source"
+		cause.NeedsSource = true
 		return cause.WithHint("deliver the same source to %s", m.Name)
 	}
 	return cause
 }
 
 // readerCause explains why peer m, which may be running shape, holds up a write key.
-func (p planner) readerCause(m Member, shape config.Shape, s slot, v verdict) *status.Cause {
+func (p planner) readerCause(m Member, shape config.Shape, s keyUse, v verdict) *status.Cause {
 	published, _ := m.Published()
 	switch {
 	case shape.Hash != published.Hash:
-		return p.pending(m, true, "has not confirmed a config that reads %s", describe([]slot{s}))
+		return p.pending(m, true, "has not confirmed a config that reads %s", describe([]keyUse{s}))
 	case v == mismatched:
 		return mismatchCause(m, s, "cannot decrypt what this member would write")
 	case v == untried:
 		return p.pending(m, true, "has not yet shown that it can decrypt %s", label(s.key))
 	}
-	return p.pending(m, false, "cannot read %s yet", describe([]slot{s}))
+	return p.pending(m, false, "cannot read %s yet", describe([]keyUse{s}))
 }
 
-func mismatchCause(m Member, s slot, consequence string) *status.Cause {
+func mismatchCause(m Member, s keyUse, consequence string) *status.Cause {
 	cause := status.Waiting.Because(status.PeerKeyMismatch, "member %q has a different secret under the name %s, and %s", m.Name, label(s.key), consequence).
 		WithHint("put one secret under a new key name in the source of every machine")
 	if s.key.Provider.IsKMS() {
@@ -66,10 +67,10 @@ func mismatchCause(m Member, s slot, consequence string) *status.Cause {
 }
 
 // writerCause explains why a key that m may write holds up a config that does not read it.
-func (p planner) writerCause(m Member, s slot, v verdict) *status.Cause {
+func (p planner) writerCause(m Member, s keyUse, v verdict) *status.Cause {
 	self := m.Name == p.Self.Name
 	published, watched := m.Published()
-	current := !watched || published.WriteKey(s.class) == s.key
+	current := !watched || published.WriteKey(s.pattern) == s.key
 	switch {
 	case v == mismatched && self && s.key.Provider.IsKMS():
 		return status.Refused.Because(status.KeyMissing, "the new endpoint of %s cannot decrypt what the old one encrypts", label(s.key)).
@@ -85,14 +86,14 @@ func (p planner) writerCause(m Member, s slot, v verdict) *status.Cause {
 	case v == untried:
 		return p.pending(m, true, "writes %s, and this machine's plugin has yet to decrypt a sample of that", label(s.key))
 	case current && (self || p.Published == nil):
-		return status.Refused.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
+		return status.Refused.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]keyUse{s}), p.serverOf(m)).
 			WithHint("keep that key as a reader until the new write key is live")
 	case !self:
-		return p.pending(m, !current, "may still write %s", describe([]slot{s}))
-	case slices.ContainsFunc(m.Running, func(r config.Shape) bool { return r.WriteKey(s.class) == s.key }):
-		return status.Converging.Because(status.NotLive, "the API server may still be writing %s", describe([]slot{s}))
+		return p.pending(m, !current, "may still write %s", describe([]keyUse{s}))
+	case slices.ContainsFunc(m.Running, func(r config.Shape) bool { return r.WriteKey(s.pattern) == s.key }):
+		return status.Converging.Because(status.NotLive, "the API server may still be writing %s", describe([]keyUse{s}))
 	}
-	return status.Converging.Because(status.Draining, "writes under %s may still be in flight", describe([]slot{s}))
+	return status.Converging.Because(status.Draining, "writes under %s may still be in flight", describe([]keyUse{s}))
 }
 
 func (p planner) unknownWriterCause(m Member) *status.Cause {
@@ -123,27 +124,19 @@ func (p planner) strangerCause() *status.Cause {
 	return cause
 }
 
-// approval returns the command that grants a, quoted.
-func (p planner) approval(a status.Allowance) string { return Approval(p.Source.Hash(), a) }
-
-// Approval returns the command that grants a for a source, quoted.
-func Approval(sourceHash string, a status.Allowance) string {
-	return fmt.Sprintf(`"keyturn approve %s --allow=%s"`, text.ShortHash(sourceHash), a)
-}
-
 // label is a key's name as it may be shown.
 func label(key config.Key) string { return text.Safe(key.String()) }
 
 // describe writes "aescbc/key1 (secrets, configmaps), identity (secrets)".
-func describe(slots []slot) string {
+func describe(uses []keyUse) string {
 	var names []string
-	classes := map[string][]string{}
-	for _, s := range slots {
+	patterns := map[string][]string{}
+	for _, s := range uses {
 		names = appendNew(names, label(s.key))
-		classes[label(s.key)] = appendNew(classes[label(s.key)], s.class)
+		patterns[label(s.key)] = appendNew(patterns[label(s.key)], s.pattern)
 	}
 	for i, name := range names {
-		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(classes[name]))
+		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(patterns[name]))
 	}
 	return strings.Join(names, ", ")
 }

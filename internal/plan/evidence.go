@@ -1,13 +1,10 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // evidence returns a Blocked Decision unless Stored answers q in full.
@@ -23,13 +20,17 @@ func (p planner) evidence(q Question) Decision {
 
 // decrypted reports whether reader has decrypted an object that is stored under key's name.
 func (p planner) decrypted(key config.Key, reader *config.File) bool {
-	return !p.evidence(Question{Classes: p.classes, Reader: reader}).Blocked() &&
+	return !p.evidence(Question{Patterns: p.patterns, Reader: reader}).Blocked() && p.scanDecrypted(key)
+}
+
+func (p planner) scanDecrypted(key config.Key) bool {
+	return p.Stored != nil && p.Stored.Question.Reader != nil &&
 		slices.ContainsFunc(p.Stored.Usage, func(u Usage) bool { return u.Key == key.Named() && u.Objects > u.Unreadable })
 }
 
 // unused checks that no stored object needs a dropped key.
-func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) Decision {
-	if len(dropped) == 0 || p.approved(status.AllowDropKey) {
+func (p planner) unused(next config.Shape, dropped []keyUse, reader *config.File) Decision {
+	if len(dropped) == 0 || p.Waives(Scan) {
 		return Decision{}
 	}
 	if p.Offline {
@@ -37,12 +38,12 @@ func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) 
 			"the source drops %s, and without etcd there is no proof that nothing is stored under it", describe(dropped)).
 			WithHint("give keyturn the etcd flags; or rewrite every object yourself, then run %s", p.approval(status.AllowDropKey)))
 	}
-	q := Question{Classes: p.classes}
+	q := Question{Patterns: p.patterns}
 	for _, s := range dropped {
-		if !slices.Contains(q.Wanted, s.class) {
-			q.Wanted = append(q.Wanted, s.class)
+		if !slices.Contains(q.Wanted, s.pattern) {
+			q.Wanted = append(q.Wanted, s.pattern)
 		}
-		if _, namesake := next.Find(s.class, s.key); namesake {
+		if _, namesake := next.Find(s.pattern, s.key); namesake {
 			q.Reader = reader
 		}
 	}
@@ -51,7 +52,7 @@ func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) 
 	}
 	var inUse, undecrypted []Usage
 	for _, s := range dropped {
-		if _, namesake := next.Find(s.class, s.key); namesake {
+		if _, namesake := next.Find(s.pattern, s.key); namesake {
 			undecrypted = append(undecrypted, p.stranded(next, s)...)
 		} else {
 			inUse = append(inUse, p.stranded(next, s)...)
@@ -61,7 +62,7 @@ func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) 
 	case len(undecrypted) > 0:
 		return wait(p.undecryptedCause(undecrypted))
 	case len(inUse) > 0:
-		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", describeUsage(inUse)).
+		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", DescribeLosses(inUse)).
 			WithHint(`run "keyturn rewrite" to move them to the write key (it names any that it cannot move), or put the key back in the source`))
 	}
 	return p.allMapped()
@@ -70,14 +71,14 @@ func (p planner) unused(next config.Shape, dropped []slot, reader *config.File) 
 // stranded returns the stored objects that would be unreadable without s. A
 // value shows only its key's name, so where next has another key of that name
 // they are the ones that it did not decrypt.
-func (p planner) stranded(next config.Shape, s slot) []Usage {
-	_, namesake := next.Find(s.class, s.key)
+func (p planner) stranded(next config.Shape, s keyUse) []Usage {
+	_, namesake := next.Find(s.pattern, s.key)
 	var rows []Usage
 	for _, u := range p.Stored.Usage {
 		if namesake {
 			u.Objects = u.Unreadable
 		}
-		if u.Objects > 0 && u.Key == s.key.Named() && classOf(p.classes, u.Resource) == s.class {
+		if u.Objects > 0 && u.Key == s.key.Named() && patternOf(p.patterns, u.Resource) == s.pattern {
 			rows = append(rows, u)
 		}
 	}
@@ -86,7 +87,7 @@ func (p planner) stranded(next config.Shape, s slot) []Usage {
 
 // everything is the Question that a first publish asks.
 func (p planner) everything(reader *config.File) Question {
-	return Question{Classes: p.classes, Wanted: p.classes, Reader: reader}
+	return Question{Patterns: p.patterns, Wanted: p.patterns, Reader: reader}
 }
 
 // readsStored checks a first publish, which nothing earlier vouches for.
@@ -100,12 +101,12 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	if len(p.Strangers) > 0 {
 		// All that is known of a stranger is that it reads what it already has to.
 		for _, s := range p.promoted(next) {
-			if !slices.Contains(p.established(s.class), s.key.Named()) {
+			if !slices.Contains(p.established(s.pattern), s.key.Named()) {
 				return wait(p.strangerCause())
 			}
 		}
 	}
-	if p.approved(status.AllowDropKey) {
+	if p.Waives(Scan) {
 		return Decision{}
 	}
 	var missing, undecrypted []Usage
@@ -122,7 +123,7 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	}
 	switch {
 	case len(missing) > 0:
-		return wait(status.Refused.Because(status.KeyMissing, "the config lacks keys that are in use: %s", describeUsage(missing)).
+		return wait(status.Refused.Because(status.KeyMissing, "the config lacks keys that are in use: %s", DescribeLosses(missing)).
 			WithHint("add those keys as readers; if the objects are lost already, run %s", p.approval(status.AllowDropKey)))
 	case len(undecrypted) > 0:
 		return wait(p.undecryptedCause(undecrypted))
@@ -137,7 +138,7 @@ func (p planner) noWorse(next config.Shape, u Usage) bool {
 	for _, m := range p.members() {
 		for _, shape := range m.Running {
 			key, found := shape.Find(u.Resource, u.Key)
-			if found && p.verdict(p.Self.Name, next, m.Name, slot{u.Resource, key}) != reads {
+			if found && p.verdict(p.Self.Name, next, m.Name, keyUse{u.Resource, key}) != reads {
 				return false
 			}
 			compared = compared || shape.Hash != Unencrypted.Hash
@@ -146,17 +147,17 @@ func (p planner) noWorse(next config.Shape, u Usage) bool {
 	return compared && len(p.Strangers) == 0
 }
 
-// established returns the names of the keys that a class is already stored or written under.
-func (p planner) established(class string) []config.Key {
+// established returns the names of the keys that a pattern is already stored or written under.
+func (p planner) established(pattern string) []config.Key {
 	var keys []config.Key
 	for _, m := range p.members() {
-		for _, key := range m.writers(class) {
+		for _, key := range m.writers(pattern) {
 			keys = append(keys, key.Named())
 		}
 	}
 	if p.Stored != nil {
 		for _, u := range p.Stored.Usage {
-			if classOf(p.classes, u.Resource) == class {
+			if patternOf(p.patterns, u.Resource) == pattern {
 				keys = append(keys, u.Key)
 			}
 		}
@@ -174,23 +175,7 @@ func (p planner) allMapped() Decision {
 }
 
 func (p planner) undecryptedCause(rows []Usage) *status.Cause {
-	return status.Refused.Because(status.KeyMissing, "the config has keys of these names, but they do not decrypt %s", describeUsage(rows)).
+	return status.Refused.Because(status.KeyMissing, "the config has keys of these names, but they do not decrypt %s", DescribeLosses(rows)).
 		WithHint(`restore the secret or the KMS endpoint that they were written with ("keyturn scan" names them); if they are lost already, run %s`,
 			p.approval(status.AllowDropKey))
-}
-
-// describeUsage writes "41 objects (secrets) under aescbc/key1; ...".
-func describeUsage(rows []Usage) string {
-	var keys []config.Key
-	objects, resources := map[config.Key]int64{}, map[config.Key][]string{}
-	for _, u := range rows {
-		keys = appendNew(keys, u.Key)
-		objects[u.Key] += u.Objects
-		resources[u.Key] = appendNew(resources[u.Key], u.Resource)
-	}
-	parts := make([]string, len(keys))
-	for i, key := range keys {
-		parts[i] = fmt.Sprintf("%s (%s) under %s", text.Count(objects[key], "object"), Abridge(resources[key]), label(key))
-	}
-	return strings.Join(parts, "; ")
 }

@@ -10,8 +10,8 @@ import (
 
 // group is one block of a derived file.
 type group struct {
-	classes []string
-	keys    []config.Key
+	patterns []string
+	keys     []config.Key
 }
 
 // express returns a file that serves want: the source's own bytes if they say
@@ -58,44 +58,44 @@ func repeatsKMS(blocks []config.Block) bool {
 // confuses reports whether a reader that want lacks shares its name with
 // another. aescbc sometimes takes the wrong key for the right one.
 func (p planner) confuses(have config.Shape, want layout) bool {
-	return slices.ContainsFunc(p.classes, func(class string) bool {
-		keys := have.Keys(class)
+	return slices.ContainsFunc(p.patterns, func(pattern string) bool {
+		keys := have.Keys(pattern)
 		return slices.ContainsFunc(keys, func(a config.Key) bool {
-			return !slices.Contains(want[class], a) && slices.ContainsFunc(keys, func(b config.Key) bool { return a != b && a.Named() == b.Named() })
+			return !slices.Contains(want[pattern], a) && slices.ContainsFunc(keys, func(b config.Key) bool { return a != b && a.Named() == b.Named() })
 		})
 	})
 }
 
-// needed returns the classes that want treats unlike the wildcard above them.
+// needed returns the patterns that want treats unlike the wildcard above them.
 // A file with no rule is invalid, so the source's rules stand in for none.
 func (p planner) needed(want layout) []string {
 	rest := maps.Clone(want)
-	for _, class := range p.classes {
-		delete(rest, class)
-		if !sameRole(rest.shape().Keys(class), want[class]) {
-			rest[class] = want[class]
+	for _, pattern := range p.patterns {
+		delete(rest, pattern)
+		if !sameRole(rest.shape().Keys(pattern), want[pattern]) {
+			rest[pattern] = want[pattern]
 		}
 	}
 	if len(rest) == 0 {
-		return p.classes[:1]
+		return p.patterns[:1]
 	}
-	return slices.DeleteFunc(slices.Clone(p.classes), func(class string) bool { return rest[class] == nil })
+	return slices.DeleteFunc(slices.Clone(p.patterns), func(pattern string) bool { return rest[pattern] == nil })
 }
 
-// grouped makes a block of each run of classes with the same keys. Names come
+// grouped makes a block of each run of patterns with the same keys. Names come
 // before wildcards, which would mask them, so only the last block of names can
 // take in a group's wildcard.
 func (p planner) grouped(want layout) []group {
 	var groups []group
-	for _, class := range p.needed(want) {
-		i := slices.IndexFunc(groups, func(g group) bool { return sameRole(g.keys, want[class]) })
-		if i < 0 || class == config.Everything {
-			groups = append(groups, group{[]string{class}, want[class]})
+	for _, pattern := range p.needed(want) {
+		i := slices.IndexFunc(groups, func(g group) bool { return sameRole(g.keys, want[pattern]) })
+		if i < 0 || pattern == config.Everything {
+			groups = append(groups, group{[]string{pattern}, want[pattern]})
 			continue
 		}
 		g := groups[i]
-		g.classes = append(g.classes, class)
-		if groups[i] = g; config.IsWildcard(class) {
+		g.patterns = append(g.patterns, pattern)
+		if groups[i] = g; config.IsWildcard(pattern) {
 			groups = append(slices.Delete(groups, i, i+1), g)
 		}
 	}
@@ -107,7 +107,7 @@ func (p planner) blocks(groups []group) []config.Block {
 	files := append([]*config.File{p.Source}, p.held()...)
 	blocks := make([]config.Block, len(groups))
 	for i, g := range groups {
-		blocks[i].Resources = g.classes
+		blocks[i].Resources = g.patterns
 		for _, key := range g.keys {
 			entry := config.Entry{Key: key} // identity needs no definition
 			for _, f := range files {

@@ -13,8 +13,8 @@ func (p planner) first() Decision {
 	if cause := p.reusedName(); cause != nil {
 		return wait(cause)
 	}
-	if p.Frozen != nil {
-		return wait(p.Frozen)
+	if p.Unsure != nil {
+		return wait(p.Unsure)
 	}
 	if !p.Offline {
 		if d := p.evidence(p.everything(p.Source)); d.Blocked() {
@@ -24,18 +24,18 @@ func (p planner) first() Decision {
 	if cause := p.forbidden(); cause != nil {
 		return wait(cause)
 	}
-	return p.try(p.layoutOf(func(class string) []config.Key {
-		keys, established := slices.Clone(p.Source.Shape().Keys(class)), p.established(class)
+	return p.try(p.layoutOf(func(pattern string) []config.Key {
+		keys, established := slices.Clone(p.Source.Shape().Keys(pattern)), p.established(pattern)
 		if slices.Contains(established, config.Plaintext) {
 			keys = appendNew(keys, config.Plaintext)
 		}
-		if p.writable(slot{class, keys[0]}, established) {
+		if p.writable(keyUse{pattern, keys[0]}, established) {
 			return keys
 		}
 		// Write as the others do, until they can read the source's write key.
 		for _, name := range established {
-			key, found := layout{class: keys}.shape().Find(class, name)
-			if found && (key != config.Plaintext || !p.encrypted(class)) && p.writable(slot{class, key}, established) {
+			key, found := layout{pattern: keys}.shape().Find(pattern, name)
+			if found && (key != config.Plaintext || !p.encrypted(pattern)) && p.writable(keyUse{pattern, key}, established) {
 				return led(key, keys)
 			}
 		}
@@ -43,6 +43,6 @@ func (p planner) first() Decision {
 	}))
 }
 
-func (p planner) writable(s slot, established []config.Key) bool {
-	return p.peersRead([]slot{s}) == nil && (len(p.Strangers) == 0 || slices.Contains(established, s.key.Named()))
+func (p planner) writable(s keyUse, established []config.Key) bool {
+	return p.peersRead([]keyUse{s}) == nil && (len(p.Strangers) == 0 || slices.Contains(established, s.key.Named()))
 }

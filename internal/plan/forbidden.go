@@ -14,7 +14,7 @@ func (p planner) forbidden() *status.Cause {
 	if cause := p.reusedName(); cause != nil {
 		return cause
 	}
-	if exposed := p.exposed(); len(exposed) > 0 && !p.approved(status.AllowPlaintext) {
+	if exposed := p.exposed(); len(exposed) > 0 && !p.Waives(Encryption) {
 		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", Abridge(exposed)).
 			WithHint("list them with a key before identity; or, to decrypt them, run %s", p.approval(status.AllowPlaintext))
 	}
@@ -30,10 +30,10 @@ func (p planner) reusedName() *status.Cause {
 		held = append(held, f.Shape())
 	}
 	known := slices.Concat(held, p.Archived)
-	for _, class := range config.Patterns(append(known, source)...) {
-		for _, key := range source.Keys(class) {
-			hasName := func(s config.Shape) bool { _, found := s.Find(class, key); return found }
-			hasKey := func(s config.Shape) bool { return s.Reads(class, key) }
+	for _, pattern := range config.Patterns(append(known, source)...) {
+		for _, key := range source.Keys(pattern) {
+			hasName := func(s config.Shape) bool { _, found := s.Find(pattern, key); return found }
+			hasKey := func(s config.Shape) bool { return s.Reads(pattern, key) }
 			// The archive may have both secrets, after someone else's edit. That
 			// does not free the name while the other secret is in use.
 			which, cost, among := "an archived", "backups made under that name would become unreadable", known
@@ -44,42 +44,45 @@ func (p planner) reusedName() *status.Cause {
 				continue
 			}
 			return status.Refused.Because(status.KeyNameReused, "key %q (%s, %s) has a different secret than %s key of that name; %s",
-				key.Name, key.Provider, text.Safe(class), which, cost).
+				key.Name, key.Provider, text.Safe(pattern), which, cost).
 				WithHint(`give the new secret a new name, or run "keyturn rotate"`)
 		}
 	}
 	return nil
 }
 
-// exposed returns the classes that are encrypted now, and that the source writes in the clear.
+// exposed returns the patterns that are encrypted now, and that the source writes in the clear.
 func (p planner) exposed() []string {
-	var classes []string
-	for _, class := range p.classes {
+	var patterns []string
+	for _, pattern := range p.patterns {
 		// An adopted file may list "secret" or "deployments", which protects nothing.
-		_, group := resource.Split(class)
-		misspelt := group == "" && !config.IsWildcard(class) && !resource.IsBuiltin(class)
-		if !misspelt && p.Source.Shape().WriteKey(class) == config.Plaintext && p.encrypted(class) {
-			classes = append(classes, class)
+		_, group := resource.Split(pattern)
+		misspelt := group == "" && !config.IsWildcard(pattern) && !resource.IsBuiltin(pattern)
+		if !misspelt && p.Source.Shape().WriteKey(pattern) == config.Plaintext && p.encrypted(pattern) {
+			patterns = append(patterns, pattern)
 		}
 	}
-	return classes
+	return patterns
 }
 
-func (p planner) encrypted(class string) bool {
+func (p planner) encrypted(pattern string) bool {
 	if p.Published != nil {
-		return slices.ContainsFunc(p.held(), func(f *config.File) bool { return f.Shape().WriteKey(class) != config.Plaintext })
+		return slices.ContainsFunc(p.files(), func(f *config.File) bool { return f.Shape().WriteKey(pattern) != config.Plaintext })
 	}
 	// A first publish goes by what the servers write or, failing that, by what is stored.
 	var keys []config.Key
 	for _, m := range p.members() {
-		keys = append(keys, m.writers(class)...)
+		keys = append(keys, m.writers(pattern)...)
 	}
 	if len(keys) > 0 {
 		return !slices.Contains(keys, config.Plaintext)
 	}
-	return slices.ContainsFunc(p.established(class), func(k config.Key) bool {
-		_, readable := p.Source.Shape().Find(class, k)
+	return slices.ContainsFunc(p.established(pattern), func(k config.Key) bool {
+		_, readable := p.Source.Shape().Find(pattern, k)
 		// A key that the source lacks has a better message, unless that has been waived.
-		return k != config.Plaintext && (readable || p.approved(status.AllowDropKey))
+		return k != config.Plaintext && (readable || p.Waives(Scan))
 	})
 }
+
+// ReusedName is the part of Admit that needs no published file.
+func ReusedName(in Input) *status.Cause { return newPlanner(in).reusedName() }

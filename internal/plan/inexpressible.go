@@ -16,24 +16,24 @@ const (
 
 // inexpressibleCause names the KMS provider that would have to appear twice.
 func (p planner) inexpressibleCause(want layout) *status.Cause {
-	var slots []slot
-	for _, class := range slices.Backward(p.classes) { // wildcards are the likelier culprits
-		for _, key := range want[class] {
+	var uses []keyUse
+	for _, pattern := range slices.Backward(p.patterns) { // wildcards are the likelier culprits
+		for _, key := range want[pattern] {
 			if key.Provider.IsKMS() {
-				slots = append(slots, slot{class, key})
+				uses = append(uses, keyUse{pattern, key})
 			}
 		}
 	}
 	var split *status.Cause
-	for i, a := range slots {
-		for _, b := range slots[:i] {
+	for i, a := range uses {
+		for _, b := range uses[:i] {
 			switch {
 			case a.key.Name != b.key.Name:
 			case a.key != b.key:
 				return status.Waiting.Because(status.NoSafeStep, "the next step needs both %s and %s, and %s", label(b.key), label(a.key), onlyOnce).
 					WithHint("give the source's provider a name that the published file lacks")
-			case split == nil && want[a.class][0] != want[b.class][0]:
-				split = p.splitCause(a.key, slot{a.class, want[a.class][0]}, slot{b.class, want[b.class][0]})
+			case split == nil && want[a.pattern][0] != want[b.pattern][0]:
+				split = p.splitCause(a.key, keyUse{a.pattern, want[a.pattern][0]}, keyUse{b.pattern, want[b.pattern][0]})
 			}
 		}
 	}
@@ -41,11 +41,11 @@ func (p planner) inexpressibleCause(want layout) *status.Cause {
 		WithHint(detour, "all the resources that have or get a KMS"))
 }
 
-// splitCause is for a KMS that two classes with these write keys both have to read.
-func (p planner) splitCause(kms config.Key, a, b slot) *status.Cause {
+// splitCause is for a KMS that two patterns with these write keys both have to read.
+func (p planner) splitCause(kms config.Key, a, b keyUse) *status.Cause {
 	cause := status.Waiting.Because(status.NoSafeStep, "the next step needs %s both where it writes %s and where it writes %s, and %s",
-		label(kms), describe([]slot{a}), describe([]slot{b}), onlyOnce)
-	if held := p.heldLayout().shape(); held.Reads(a.class, kms) || held.Reads(b.class, kms) {
+		label(kms), describe([]keyUse{a}), describe([]keyUse{b}), onlyOnce)
+	if held := p.heldLayout().shape(); held.Reads(a.pattern, kms) || held.Reads(b.pattern, kms) {
 		return cause.WithHint(detour, "both")
 	}
 	return cause.WithHint("give each of the two a KMS provider with a name of its own (they may share an endpoint), " +

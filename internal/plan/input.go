@@ -1,16 +1,3 @@
-// Package plan decides which config an API server may be given next. It does
-// no I/O and reads no clock.
-//
-// For each resource and each server i, let S(i) be every config that it may be
-// running, R(i) the keys that all of those read, and W(i) the keys that any of
-// them writes or may still have a write in flight under. At every instant:
-//
-//   - every key in another server's W is in R(i);
-//   - every key on a stored object is in R(i), unless only i has begun to write it;
-//   - the published file reads every stored key and all of W(i).
-//
-// Admit is the one place that decides whether a file keeps this true. Next
-// only proposes files to it.
 package plan
 
 import (
@@ -25,9 +12,9 @@ type Input struct {
 	Source *config.File
 	// Published is nil before the first publish.
 	Published *config.File
-	// Displaced are published files that someone else overwrote. Their keys
+	// Overwritten are published files that someone else overwrote. Their keys
 	// count as if Published still had them.
-	Displaced []*config.File
+	Overwritten []*config.File
 	// Archived are the configs that have ever been published here.
 	Archived []config.Shape
 	Approved []status.Allowance
@@ -40,14 +27,16 @@ type Input struct {
 
 	// Offline means that there is no etcd to ask, and one API server is assumed.
 	Offline bool
-	// Frozen, if set, is why the view of the peers cannot be trusted. Only
-	// steps that add readers go through.
-	Frozen *status.Cause
+	// Unsure, if set, is why Peers and Strangers may be wrong. Only steps that
+	// add readers go through.
+	Unsure *status.Cause
 	// Hold, if set, is why no step at all can be taken yet.
 	Hold *status.Cause
 	// Stored answers an earlier Decision's Question. The scan must have begun
 	// with every member's Server as it is in this Input.
 	Stored *Stored
+
+	supposed Waiver
 }
 
 // Member is an API server and the daemon beside it.
@@ -67,15 +56,17 @@ type Trial struct {
 
 // Question asks which keys some stored objects are under.
 type Question struct {
-	// Classes are all the patterns in play, and Wanted those to read.
-	Classes, Wanted []string
+	// Patterns are all the patterns in play, and Wanted those to read.
+	Patterns, Wanted []string
 	// Reader, if set, must also try to decrypt the objects.
 	Reader *config.File
+	// Held are to be tried on the objects that Reader cannot read.
+	Held []*config.File
 }
 
 // Wants reports whether the objects of a resource have to be read.
 func (q Question) Wants(resource string) bool {
-	return slices.Contains(q.Wanted, classOf(q.Classes, resource))
+	return slices.Contains(q.Wanted, patternOf(q.Patterns, resource))
 }
 
 // Covers reports whether an answer to q also answers other.
@@ -83,17 +74,17 @@ func (q Question) Covers(other Question) bool {
 	if other.Reader != nil && (q.Reader == nil || q.Reader.Hash() != other.Reader.Hash()) {
 		return false
 	}
-	return slices.Equal(q.Classes, other.Classes) &&
-		!slices.ContainsFunc(other.Wanted, func(class string) bool { return !slices.Contains(q.Wanted, class) })
+	return slices.Equal(q.Patterns, other.Patterns) &&
+		!slices.ContainsFunc(other.Wanted, func(pattern string) bool { return !slices.Contains(q.Wanted, pattern) })
 }
 
-func classOf(classes []string, resource string) string {
-	set := make(map[string]struct{}, len(classes))
-	for _, class := range classes {
-		set[class] = struct{}{}
+func patternOf(patterns []string, resource string) string {
+	set := make(map[string]struct{}, len(patterns))
+	for _, pattern := range patterns {
+		set[pattern] = struct{}{}
 	}
-	class, _ := config.Match(set, resource)
-	return class
+	pattern, _ := config.Match(set, resource)
+	return pattern
 }
 
 // Stored is the answer to a Question.
@@ -108,9 +99,11 @@ type Stored struct {
 
 // Usage counts the objects of one resource under one key, which has no fingerprint.
 type Usage struct {
-	Resource            string
-	Key                 config.Key
-	Objects, Unreadable int64
+	Resource string
+	Key      config.Key
+	// Of the Objects, the Question's Reader cannot read Unreadable, and of
+	// those, none of its Held can read Lost.
+	Objects, Unreadable, Lost int64
 }
 
 // Decision has at most one field set. With none, the source is published.
@@ -126,23 +119,21 @@ func wait(cause *status.Cause) Decision { return Decision{Wait: cause} }
 // Blocked reports whether the decision is to wait or to ask.
 func (d Decision) Blocked() bool { return d.Wait != nil || d.Ask != nil }
 
-func (in Input) approved(a status.Allowance) bool { return slices.Contains(in.Approved, a) }
-
 // members returns the peers and, first, this member.
 func (in Input) members() []Member { return append([]Member{in.Self}, in.Peers...) }
 
-// held returns the files whose keys may be in use here.
-func (in Input) held() []*config.File {
+// files returns the published file and those that it overwrote.
+func (in Input) files() []*config.File {
 	if in.Published == nil {
-		return in.Displaced
+		return in.Overwritten
 	}
-	return append([]*config.File{in.Published}, in.Displaced...)
+	return append([]*config.File{in.Published}, in.Overwritten...)
 }
 
-// classes splits the resources as finely as any config in play does.
-func (in Input) classes() []string {
+// patterns splits the resources as finely as any config in play does.
+func (in Input) patterns() []string {
 	shapes := []config.Shape{in.Source.Shape()}
-	for _, f := range in.held() {
+	for _, f := range in.files() {
 		shapes = append(shapes, f.Shape())
 	}
 	for _, m := range in.members() {

@@ -6,25 +6,33 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 )
 
-// layout is a config in the making: the keys of every class, write key first.
+// layout is a config in the making: the keys of every pattern, write key first.
 type layout map[string][]config.Key
 
 func (l layout) shape() config.Shape { return config.Shape{Rules: l} }
 
-func (p planner) layoutOf(keys func(class string) []config.Key) layout {
-	l := make(layout, len(p.classes))
-	for _, class := range p.classes {
-		l[class] = keys(class)
+func (p planner) layoutOf(keys func(pattern string) []config.Key) layout {
+	l := make(layout, len(p.patterns))
+	for _, pattern := range p.patterns {
+		l[pattern] = keys(pattern)
 	}
 	return l
 }
 
-// heldLayout is the published file, with the readers of any that it displaced.
+// held returns the files whose keys may be in use here.
+func (p planner) held() []*config.File {
+	if p.Published != nil && p.Waives(OverwrittenKeys) {
+		return []*config.File{p.Published}
+	}
+	return p.files()
+}
+
+// heldLayout writes as the published file does, and reads every held key.
 func (p planner) heldLayout() layout {
-	return p.layoutOf(func(class string) []config.Key {
+	return p.layoutOf(func(pattern string) []config.Key {
 		var keys []config.Key
 		for _, f := range p.held() {
-			for _, key := range f.Shape().Keys(class) {
+			for _, key := range f.Shape().Keys(pattern) {
 				// A file has room for one endpoint per KMS name.
 				keys = appendNew(keys, withEndpointOf(key, p.held()...))
 			}
@@ -50,16 +58,16 @@ func withEndpointOf(key config.Key, files ...*config.File) config.Key {
 
 // serves reports whether have writes as want does, and reads at least as much.
 func (p planner) serves(have, want config.Shape) bool {
-	return !slices.ContainsFunc(p.classes, func(class string) bool {
-		return have.WriteKey(class) != want.WriteKey(class) ||
-			slices.ContainsFunc(want.Keys(class), func(key config.Key) bool { return !have.Reads(class, key) })
+	return !slices.ContainsFunc(p.patterns, func(pattern string) bool {
+		return have.WriteKey(pattern) != want.WriteKey(pattern) ||
+			slices.ContainsFunc(want.Keys(pattern), func(key config.Key) bool { return !have.Reads(pattern, key) })
 	})
 }
 
 // alike reports whether two configs differ at most in the order of their readers.
 func (p planner) alike(a, b config.Shape) bool { return p.serves(a, b) && p.serves(b, a) }
 
-// sameRole is alike for the keys of one class.
+// sameRole is alike for the keys of one pattern.
 func sameRole(a, b []config.Key) bool {
 	return a[0] == b[0] && within(a, b) && within(b, a)
 }

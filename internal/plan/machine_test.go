@@ -11,23 +11,23 @@ import (
 // machine is what a daemon remembers between decisions.
 type machine struct {
 	plan.Member
-	source, published   *config.File
-	displaced, archived []*config.File
-	approved            []status.Allowance
+	source, published     *config.File
+	overwritten, archived []*config.File
+	approved              []status.Allowance
 }
 
 func (m *machine) setSource(f *config.File) { m.source, m.SourceHash, m.approved = f, f.Hash(), nil }
 
 func (m *machine) publish(f *config.File) {
-	m.published, m.displaced = f, nil
+	m.published, m.overwritten = f, nil
 	m.archived, m.Running = append(m.archived, f), append(m.Running, f.Shape())
 }
 
 // overwrite is a publish by someone else.
 func (m *machine) overwrite(f *config.File) {
-	displaced := append(m.displaced, m.published)
+	overwritten := append(m.overwritten, m.published)
 	m.publish(f)
-	m.displaced = displaced
+	m.overwritten = overwritten
 }
 
 // confirm has the API server show that it runs the published file.
@@ -43,7 +43,7 @@ func (m *machine) confirm() {
 }
 
 func (m *machine) input(all []*machine) plan.Input {
-	in := plan.Input{Source: m.source, Published: m.published, Displaced: m.displaced, Approved: m.approved, Self: m.Member}
+	in := plan.Input{Source: m.source, Published: m.published, Overwritten: m.overwritten, Approved: m.approved, Self: m.Member}
 	for _, f := range m.archived {
 		in.Archived = append(in.Archived, f.Shape())
 	}

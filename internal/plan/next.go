@@ -21,7 +21,14 @@ func Next(in Input) Decision {
 	case p.Hold != nil:
 		return wait(p.Hold)
 	}
-	return p.confirmable(d.Step)
+	if d = p.confirmable(d.Step); d.Step == nil {
+		return d
+	}
+	if err := Invariant(in, d.Step.File.Shape()); err != nil {
+		return wait(status.Waiting.Because(status.UnsafeStep, "the next step (%s) was not published, because %w", d.Step.Summary, err).
+			WithHint("this is a bug in keyturn, and no fault of the source: please report it, with the output of \"keyturn status -o json\""))
+	}
+	return d
 }
 
 func (p planner) next() Decision {
@@ -29,16 +36,16 @@ func (p planner) next() Decision {
 		return p.first()
 	}
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
-		return wait(p.estranged())
+		return wait(p.lacksPeersWriteKey())
 	}
 	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
 	if cause := p.forbidden(); cause != nil {
 		return p.mendOr(held, wait(cause))
 	}
 
-	moved := p.layoutOf(func(class string) []config.Key {
+	moved := p.layoutOf(func(pattern string) []config.Key {
 		var keys []config.Key
-		for _, key := range held[class] {
+		for _, key := range held[pattern] {
 			keys = append(keys, withEndpointOf(key, p.Source))
 		}
 		return keys
@@ -47,8 +54,12 @@ func (p planner) next() Decision {
 		return p.mendOr(held, p.try(moved))
 	}
 
-	staged := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(held[class]), source.Keys(class)...) })
-	promoted := p.layoutOf(func(class string) []config.Key { return appendNew(slices.Clone(source.Keys(class)), held[class]...) })
+	staged := p.layoutOf(func(pattern string) []config.Key {
+		return appendNew(slices.Clone(held[pattern]), source.Keys(pattern)...)
+	})
+	promoted := p.layoutOf(func(pattern string) []config.Key {
+		return appendNew(slices.Clone(source.Keys(pattern)), held[pattern]...)
+	})
 	if p.serves(published, promoted.shape()) {
 		return p.retire(held)
 	}
@@ -67,18 +78,18 @@ func (p planner) next() Decision {
 	return p.mendOr(held, p.try(staged))
 }
 
-// estranged finds a peer's write key that this member lacks, as when a removed
+// lacksPeersWriteKey finds a peer's write key that this member lacks, as when a removed
 // machine comes back. Which of the two is behind, only the operator knows.
-func (p planner) estranged() *status.Cause {
+func (p planner) lacksPeersWriteKey() *status.Cause {
 	for _, m := range p.Peers {
 		theirs, ok := m.Published()
-		if current := p.Frozen == nil; !current || !ok || isUnknown(theirs) || theirs.Hash == Unencrypted.Hash {
+		if p.Unsure != nil || !ok || isUnknown(theirs) || theirs.Hash == Unencrypted.Hash {
 			continue
 		}
-		for _, class := range p.classes {
-			s := slot{class, theirs.WriteKey(class)}
-			if _, found := p.Published.Shape().Find(class, s.key); !found {
-				return status.Waiting.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]slot{s}), p.serverOf(m)).
+		for _, pattern := range p.patterns {
+			s := keyUse{pattern, theirs.WriteKey(pattern)}
+			if _, found := p.Published.Shape().Find(pattern, s.key); !found {
+				return status.Waiting.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]keyUse{s}), p.serverOf(m)).
 					WithHint(`the API server here cannot read those objects; give every machine the newest source, or, if %s is gone for good, run "keyturn member remove" with its name`, m.Name)
 			}
 		}
@@ -88,7 +99,7 @@ func (p planner) estranged() *status.Cause {
 
 // alone reports whether there is one API server, which need not stage a key for others.
 func (p planner) alone() bool {
-	return p.Frozen == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
+	return p.Unsure == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
 }
 
 // mendOr returns d, unless that is no step and someone has taken readers out of
@@ -116,9 +127,9 @@ func (p planner) retire(held layout) Decision {
 			inUse = append(inUse, s.key)
 		}
 	}
-	rest := p.layoutOf(func(class string) []config.Key {
-		return slices.DeleteFunc(slices.Clone(held[class]), func(key config.Key) bool {
-			return !source.Reads(class, key) && !slices.Contains(inUse, key)
+	rest := p.layoutOf(func(pattern string) []config.Key {
+		return slices.DeleteFunc(slices.Clone(held[pattern]), func(key config.Key) bool {
+			return !source.Reads(pattern, key) && !slices.Contains(inUse, key)
 		})
 	})
 	if p.alike(rest.shape(), held.shape()) {

@@ -6,16 +6,12 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
-var rewriteStep = status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key"}
+// RewriteStep is the step that publishes nothing.
+var RewriteStep = status.Step{Kind: status.RewriteStep, Summary: "move stored objects to the write key"}
 
-// Preview returns the steps of Route. With rewrite true there is a rewrite among
-// them even if no key is dropped.
-func Preview(in Input, rewrite bool) []status.Step {
-	steps, obstacle := Route(in)
-	if rewrite && obstacle == nil && !slices.Contains(steps, rewriteStep) {
-		steps = append(steps, rewriteStep)
-	}
-	return steps
+// WithRewrite returns steps with a rewrite among them, even if no key is dropped.
+func WithRewrite(steps []status.Step) []status.Step {
+	return appendNew(slices.Clone(steps), RewriteStep)
 }
 
 // Route returns the steps that lead from the published file to the source,
@@ -24,9 +20,9 @@ func Preview(in Input, rewrite bool) []status.Step {
 func Route(in Input) (steps []status.Step, obstacle *status.Cause) {
 	several := len(in.Peers)+len(in.Strangers) > 0
 	in = Input{
-		Source: in.Source, Published: in.Published, Displaced: in.Displaced, Archived: in.Archived,
-		Self: Member{Name: in.Self.Name}, Trials: in.Trials, Offline: true, Approved: status.Allowances,
-	}
+		Source: in.Source, Published: in.Published, Overwritten: in.Overwritten, Archived: in.Archived,
+		Self: Member{Name: in.Self.Name}, Trials: in.Trials, Offline: true, Approved: in.Approved,
+	}.Supposing(Encryption | Scan | EndpointTrial)
 	if several {
 		in.Peers = []Member{{Name: in.Self.Name + "'s peer"}} // runs nothing, so it holds up nothing
 	}
@@ -37,10 +33,10 @@ func Route(in Input) (steps []status.Step, obstacle *status.Cause) {
 			return steps, d.Wait
 		}
 		if d.Step.Kind == status.RetireStep {
-			steps = append(steps, rewriteStep)
+			steps = append(steps, RewriteStep)
 		}
 		steps = append(steps, status.Step{Kind: d.Step.Kind, Summary: d.Step.Summary})
-		in.Published, in.Displaced = d.Step.File, nil
+		in.Published, in.Overwritten = d.Step.File, nil
 	}
 	return steps, nil
 }

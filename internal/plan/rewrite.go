@@ -14,12 +14,10 @@ import (
 func Rewritable(in Input) (cause *status.Cause, drained bool) {
 	p, source := newPlanner(in), in.Source.Shape()
 	differs := func(s config.Shape) bool { return !sameWriters(s, source) }
-	switch {
-	case p.Frozen != nil:
-		return p.Frozen, false
-	case len(p.Strangers) > 0:
-		return p.strangerCause(), false
-	case p.Published == nil || differs(p.Published.Shape()) || slices.ContainsFunc(p.Self.Running, differs):
+	if cause := Doubt(in); cause != nil {
+		return cause, false
+	}
+	if p.Published == nil || differs(p.Published.Shape()) || slices.ContainsFunc(p.Self.Running, differs) {
 		return status.Converging.Because(status.NotLive, "the API server is not writing the source's keys yet"), false
 	}
 	var causes []*status.Cause
@@ -32,4 +30,12 @@ func Rewritable(in Input) (cause *status.Cause, drained bool) {
 		return worst(causes), false
 	}
 	return nil, !slices.ContainsFunc(p.members(), func(m Member) bool { return slices.ContainsFunc(m.Draining, differs) })
+}
+
+// Doubt says why not every API server is accounted for, or returns nil.
+func Doubt(in Input) *status.Cause {
+	if in.Unsure == nil && len(in.Strangers) > 0 {
+		return planner{Input: in}.strangerCause()
+	}
+	return in.Unsure
 }

@@ -50,22 +50,22 @@ func (s Server) Equal(other Server) bool {
 
 // SameWriteKeys reports whether two configs of one machine write alike.
 func SameWriteKeys(a, b config.Shape) bool {
-	return everyClass(a, b, func(class string) bool { return a.WriteKey(class) == b.WriteKey(class) })
+	return everyPattern(a, b, func(pattern string) bool { return a.WriteKey(pattern) == b.WriteKey(pattern) })
 }
 
 // SameKeys reports whether two machines' configs read and write alike. Each
 // machine may have its own endpoint for a KMS.
 func SameKeys(a, b config.Shape) bool {
-	subset := func(a, b config.Shape, class string) bool {
-		return !slices.ContainsFunc(a.Keys(class), func(key config.Key) bool {
-			return !slices.ContainsFunc(b.Keys(class), func(other config.Key) bool { return portable(key) == portable(other) })
+	subset := func(a, b config.Shape, pattern string) bool {
+		return !slices.ContainsFunc(a.Keys(pattern), func(key config.Key) bool {
+			return !slices.ContainsFunc(b.Keys(pattern), func(other config.Key) bool { return portable(key) == portable(other) })
 		})
 	}
-	return sameWriters(a, b) && everyClass(a, b, func(class string) bool { return subset(a, b, class) && subset(b, a, class) })
+	return sameWriters(a, b) && everyPattern(a, b, func(pattern string) bool { return subset(a, b, pattern) && subset(b, a, pattern) })
 }
 
 func sameWriters(a, b config.Shape) bool {
-	return everyClass(a, b, func(class string) bool { return portable(a.WriteKey(class)) == portable(b.WriteKey(class)) })
+	return everyPattern(a, b, func(pattern string) bool { return portable(a.WriteKey(pattern)) == portable(b.WriteKey(pattern)) })
 }
 
 func portable(key config.Key) config.Key {
@@ -75,15 +75,15 @@ func portable(key config.Key) config.Key {
 	return key
 }
 
-func everyClass(a, b config.Shape, holds func(class string) bool) bool {
-	return !isUnknown(a) && !isUnknown(b) && !slices.ContainsFunc(config.Patterns(a, b), func(class string) bool { return !holds(class) })
+func everyPattern(a, b config.Shape, holds func(pattern string) bool) bool {
+	return !isUnknown(a) && !isUnknown(b) && !slices.ContainsFunc(config.Patterns(a, b), func(pattern string) bool { return !holds(pattern) })
 }
 
-// writers returns the known part of W for a class of resources.
-func (s Server) writers(class string) []config.Key {
+// writers returns the keys that the server is known to be possibly writing.
+func (s Server) writers(pattern string) []config.Key {
 	var keys []config.Key
 	for _, shape := range slices.Concat(s.Running, s.Draining) {
-		if key := shape.WriteKey(class); !isUnknown(shape) && !slices.Contains(keys, key) {
+		if key := shape.WriteKey(pattern); !isUnknown(shape) && !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}
 	}

@@ -17,6 +17,7 @@ type Step struct {
 	// Reserve is false only for a step that adds readers and changes nothing
 	// else. Any other must be reserved in the ledger that it was planned on.
 	Reserve bool
+	first   bool
 }
 
 // Changes name the keys that one config adds to, promotes in and drops from another.
@@ -30,48 +31,45 @@ type Changes struct {
 	Summary string `json:"-"`
 }
 
-// Diff compares the source with the published file.
-func Diff(in Input) Changes { return newPlanner(in).step(in.Source).Changes }
-
-// Compare is Diff for a published file of which only the shape is at hand.
+// Compare returns what changes from one config to another.
 func Compare(from, to config.Shape) Changes {
-	var added, promoted, dropped []slot
-	for _, class := range config.Patterns(from, to) {
-		added, dropped = append(added, lacking(from, class, to.Keys(class))...), append(dropped, lacking(to, class, from.Keys(class))...)
-		if key := to.WriteKey(class); key != from.WriteKey(class) {
-			promoted = append(promoted, slot{class, key})
+	var added, promoted, dropped []keyUse
+	for _, pattern := range config.Patterns(from, to) {
+		added, dropped = append(added, lacking(from, pattern, to.Keys(pattern))...), append(dropped, lacking(to, pattern, from.Keys(pattern))...)
+		if key := to.WriteKey(pattern); key != from.WriteKey(pattern) {
+			promoted = append(promoted, keyUse{pattern, key})
 		}
 	}
 	return changes(from, added, promoted, dropped)
 }
 
 // lacking returns those of keys that shape does not read.
-func lacking(shape config.Shape, class string, keys []config.Key) []slot {
-	var slots []slot
+func lacking(shape config.Shape, pattern string, keys []config.Key) []keyUse {
+	var uses []keyUse
 	for _, key := range keys {
-		if !shape.Reads(class, key) {
-			slots = append(slots, slot{class, key})
+		if !shape.Reads(pattern, key) {
+			uses = append(uses, keyUse{pattern, key})
 		}
 	}
-	return slots
+	return uses
 }
 
 func (p planner) step(f *config.File) *Step {
 	next, promoted, dropped := f.Shape(), p.promoted(f.Shape()), p.dropped(f.Shape())
-	step := &Step{File: f, Kind: status.PublishStep, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
-	var added []slot
+	step := &Step{File: f, Kind: status.PublishStep, first: p.Published == nil, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
+	var added []keyUse
 	if p.Published == nil {
-		for _, class := range p.classes {
-			for _, key := range next.Rules[class] {
-				added = append(added, slot{class, key})
+		for _, pattern := range p.patterns {
+			for _, key := range next.Rules[pattern] {
+				added = append(added, keyUse{pattern, key})
 			}
 		}
 		// Say nothing of the resources that have no rule of their own.
-		step.Changes = changes(config.Shape{}, added, slices.DeleteFunc(promoted, func(s slot) bool { return next.Rules[s.class] == nil }), nil)
+		step.Changes = changes(config.Shape{}, added, slices.DeleteFunc(promoted, func(s keyUse) bool { return next.Rules[s.pattern] == nil }), nil)
 		return step
 	}
-	for _, class := range p.classes {
-		added = append(added, lacking(p.Published.Shape(), class, next.Keys(class))...)
+	for _, pattern := range p.patterns {
+		added = append(added, lacking(p.Published.Shape(), pattern, next.Keys(pattern))...)
 	}
 	switch step.Changes = changes(p.Published.Shape(), added, promoted, dropped); {
 	case len(step.Dropped) > 0:
@@ -84,30 +82,34 @@ func (p planner) step(f *config.File) *Step {
 	return step
 }
 
-func changes(from config.Shape, added, promoted, dropped []slot) Changes {
-	namesake := func(s slot, among []slot) bool {
-		return s.key.Provider.IsKMS() && slices.ContainsFunc(among, func(o slot) bool { return o.class == s.class && o.key.Named() == s.key.Named() })
+func changes(from config.Shape, added, promoted, dropped []keyUse) Changes {
+	namesake := func(s keyUse, among []keyUse) bool {
+		return s.key.Provider.IsKMS() && slices.ContainsFunc(among, func(o keyUse) bool { return o.pattern == s.pattern && o.key.Named() == s.key.Named() })
 	}
-	moved := slices.DeleteFunc(slices.Clone(added), func(s slot) bool { return !namesake(s, dropped) })
-	isMoved := func(s slot) bool { return namesake(s, moved) }
+	moved := slices.DeleteFunc(slices.Clone(added), func(s keyUse) bool { return !namesake(s, dropped) })
+	isMoved := func(s keyUse) bool { return namesake(s, moved) }
 	added, dropped = slices.DeleteFunc(added, isMoved), slices.DeleteFunc(dropped, isMoved)
-	promoted = slices.DeleteFunc(promoted, func(s slot) bool { return namesake(s, []slot{{s.class, from.WriteKey(s.class)}}) })
+	promoted = slices.DeleteFunc(promoted, func(s keyUse) bool { return namesake(s, []keyUse{{s.pattern, from.WriteKey(s.pattern)}}) })
 
 	c := Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped), Moved: names(moved)}
 	var parts []string
-	readers := slices.DeleteFunc(added, func(s slot) bool { return slices.Contains(promoted, s) })
-	for i, slots := range [][]slot{promoted, readers, dropped, moved} {
-		if len(slots) > 0 {
-			parts = append(parts, []string{"write ", "read ", "drop ", "use the new endpoint of "}[i]+describe(slots))
+	readers := slices.DeleteFunc(added, func(s keyUse) bool { return slices.Contains(promoted, s) })
+	say := func(verb string, uses []keyUse) {
+		if len(uses) > 0 {
+			parts = append(parts, verb+" "+describe(uses))
 		}
 	}
+	say("write", promoted)
+	say("read", readers)
+	say("drop", dropped)
+	say("use the new endpoint of", moved)
 	c.Summary = cmp.Or(strings.Join(parts, "; "), "the same keys, in a new file")
 	return c
 }
 
-func names(slots []slot) []string {
+func names(uses []keyUse) []string {
 	list := []string{}
-	for _, s := range slots {
+	for _, s := range uses {
 		list = appendNew(list, s.key.String())
 	}
 	return list

@@ -192,7 +192,7 @@ func (s *scene) input(m *machine) plan.Input {
 		in.Offline, in.Self.Server = true, plan.Server{}
 		return in
 	case "down":
-		in.Peers, in.Frozen = nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
+		in.Peers, in.Unsure = nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
 		return in
 	}
 	in.Strangers = s.strangers

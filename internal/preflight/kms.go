@@ -17,19 +17,14 @@ func (s *subject) checkKMS(ctx context.Context) (string, error) {
 	}
 	var healthy []string
 	var errs []error
-	for _, entry := range file.KMSEntries() {
-		client, err := kmsclient.Dial(entry)
-		if err == nil {
-			_, err = client.Check(ctx)
-			client.Close()
+	for _, r := range kmsclient.Probe(ctx, file.KMSEntries()...) {
+		healthy = append(healthy, r.Key.String())
+		if errors.Is(r.Err, kmsclient.ErrUnreachable) {
+			r.Err = fault.Unknown(r.Err)
 		}
-		if errors.Is(err, kmsclient.ErrUnreachable) {
-			err = fault.Unknown(err)
+		if r.Err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", r.Key, r.Err))
 		}
-		if err != nil {
-			err = fmt.Errorf("%s: %w", entry.Key, err)
-		}
-		healthy, errs = append(healthy, entry.Key.String()), append(errs, err)
 	}
 	if len(healthy) == 0 {
 		return "", notApplicable("the config has no KMS provider")

@@ -39,6 +39,8 @@ type Options struct {
 	Publish, Config string
 	// ManifestDir is where to look for static Pods if Cluster has no manifest.
 	ManifestDir string
+	// StateDir, if set, is the daemon's.
+	StateDir string
 	// Ignore names the checks whose failure does not count, or is "all".
 	Ignore []string
 	// DryRun leaves out the canaries, so that nothing is created.
@@ -67,6 +69,7 @@ var checks = []check{
 	{"StaticPods", (*subject).checkStaticPods},
 	{"EtcdHealth", (*subject).checkEtcdHealth},
 	{"EtcdQuota", (*subject).checkEtcdQuota},
+	{"Members", (*subject).checkMembers},
 	{"KMSHealth", (*subject).checkKMS},
 	{"Permissions", (*subject).checkPermissions},
 	{"CanarySecret", (*subject).checkCanarySecret},

@@ -1,48 +1,54 @@
 package rewrite
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	cluster "github.com/keyturn-project/keyturn/internal/survey"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// RunInTurn is Run for a caller that is no member. It refuses until every
-// member of a cluster of several has confirmed writing the config's keys and
-// no API server is without one, and waits for any other rewrite to end. published, which may
-// be nil, is the config that the API server has: Leases may be under its keys.
-func RunInTurn(ctx context.Context, opts Options, published *config.File) (result *Result, err error) {
+// RunInTurn is Run for a command. It refuses while the daemons would, or while
+// the API server is known not to write the config's keys. machine needs no Etcd
+// or Source, and opts must have a Notice.
+func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Result, error) {
+	if opts.DryRun {
+		return Run(ctx, opts)
+	}
+	if err := checkServer(ctx, opts, machine.Published); err != nil {
+		return nil, err
+	}
 	store, err := ledger.NewStore(opts.Etcd)
-	if err != nil || opts.DryRun {
+	if err != nil {
 		return Run(ctx, opts) // a prefix that leaves no room for a ledger has no members
 	}
-	l, err := store.Load(ctx)
-	if err != nil {
-		return nil, fault.Unknown(err)
+	machine.Etcd, machine.Source = opts.Etcd, opts.Config
+	s := machine.Take(ctx)
+	switch {
+	case s.Ledger == nil:
+		return nil, fault.Unknown(s.Unsure)
+	case len(s.Ledger.Members) == 0 && len(s.Ledger.Awaited) == 0:
+		if len(s.Strangers) > 1 {
+			opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(s.Strangers)))
+		}
+		return Run(ctx, opts)
+	case len(s.Peers)+len(s.Strangers) == 0:
+		s.Self.Server = plan.Server{} // the first write tells what the one server writes
 	}
-	leases, err := store.LeasesUnder(ctx, cmp.Or(published, opts.Config))
-	if err != nil {
-		return nil, fault.Unknown(err)
-	}
-	in := plan.Input{Source: opts.Config, Published: opts.Config, Strangers: l.Strangers(leases, "", time.Now())}
-	if len(l.Members) == 0 && len(in.Strangers) > 1 && opts.Notice != nil {
-		opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(in.Strangers)))
-	}
-	if len(l.Members) == 0 || len(l.Members) == 1 && len(in.Strangers) == 0 {
-		return Run(ctx, opts) // whose first write tells what the one server writes
-	}
-	for _, name := range l.Names() {
-		m := l.Members[name]
-		in.Peers = append(in.Peers, plan.Member{Name: name, Server: m.Server, SourceHash: m.SourceHash, Trouble: m.Trouble})
-	}
-	if cause, _ := plan.Rewritable(in); cause != nil {
+	s.Published = opts.Config // the members' records say what is published
+	if cause, _ := plan.Rewritable(s.Input); cause != nil {
 		return nil, cause
 	}
+	return RunExclusively(ctx, store, opts)
+}
+
+// RunExclusively is Run, once no member is rewriting.
+func RunExclusively(ctx context.Context, store *ledger.Store, opts Options) (result *Result, err error) {
 	began := false
 	err = store.Exclusively(ctx, func(ctx context.Context) (err error) {
 		began = true
@@ -53,4 +59,22 @@ func RunInTurn(ctx context.Context, opts Options, published *config.File) (resul
 		err = fault.Unknown(err)
 	}
 	return result, err
+}
+
+func checkServer(ctx context.Context, opts Options, published *config.File) error {
+	const fallback = "the first write will show which key it uses."
+	observed, err := opts.API.Observe(ctx)
+	if err != nil {
+		// Narrow credentials, or a proxy, may hide the metrics of a usable server.
+		if _, err := opts.API.Bytes(ctx, apiserver.Request{Path: "/api"}); err != nil {
+			return fault.Unknown(err)
+		}
+		opts.Notice("The API server does not show which config it has loaded; " + fallback)
+		return nil
+	}
+	known, err := CheckLive(observed, opts.Config, opts.Resources, published)
+	if !known && observed.Hash != "" {
+		opts.Notice(fmt.Sprintf("The API server has loaded %s, which is not this config; %s", text.Safe(text.ShortHash(observed.Hash)), fallback))
+	}
+	return err
 }

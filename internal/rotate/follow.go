@@ -24,7 +24,7 @@ func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pendin
 		if err := r.follow(ctx, time.Now().Add(keyIDLag), show); err != nil {
 			return err
 		}
-		if err := r.client.AskRewrite(ctx, r.SourceHash); err != nil {
+		if err := r.daemon.AskRewrite(ctx, r.SourceHash); err != nil {
 			return err
 		}
 	}
@@ -36,7 +36,7 @@ func (r *Rotation) follow(ctx context.Context, notBefore time.Time, show func(st
 	if r.Daemon.HasServer {
 		goal = control.Live
 	}
-	_, err := r.client.Follow(ctx, func(report control.Report) (pending, failure error) {
+	_, err := control.Follow(ctx, r.daemon, func(report control.Report) (pending, failure error) {
 		s := report.Status
 		switch {
 		case s.SourceHash != r.SourceHash:

@@ -50,17 +50,17 @@ type Rotation struct {
 	Daemon control.Report `json:"-"`
 
 	opts      Options
-	client    *control.Client
+	daemon    control.Daemon
 	old, next *config.File
 }
 
-// Prepare works out the rotation, and changes nothing.
-func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
-	r := &Rotation{opts: opts, client: control.NewClient(opts.StateDir), NewKeys: []string{}}
-	if _, err := r.client.Report(ctx); err != nil {
+// Prepare works out the rotation, and changes nothing. The daemon may be this process.
+func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotation, error) {
+	r := &Rotation{opts: opts, daemon: daemon, NewKeys: []string{}}
+	if _, err := r.daemon.Report(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := r.client.Follow(ctx, func(report control.Report) (error, error) { r.Daemon = report; return nil, nil }); err != nil {
+	if _, err := control.Follow(ctx, daemon, func(report control.Report) (error, error) { r.Daemon = report; return nil, nil }); err != nil {
 		return nil, err
 	}
 	if r.opts.Source == "" {
@@ -75,7 +75,7 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 		r.Resumed, r.Steps = true, s.Steps
 		return r, nil
 	}
-	if done, err := r.resumeOutput(); done || err != nil {
+	if done, err := r.resumeOutput(ctx); done || err != nil {
 		return r, err
 	}
 	if s.Phase != status.InSync {
@@ -85,7 +85,7 @@ func Prepare(ctx context.Context, opts Options) (*Rotation, error) {
 		return nil, fault.Errorf("the members do not agree yet, so no key was made: %w", err).
 			WithHint(`"keyturn status" shows them; if a rotation was started on another machine, copy its source here`)
 	}
-	return r, r.mint()
+	return r, r.mint(ctx)
 }
 
 func (r *Rotation) leadTo(next *config.File) {
@@ -112,7 +112,7 @@ func (r *Rotation) readSource() (*config.File, error) {
 }
 
 // resumeOutput recognises an output file that an earlier run wrote, and that is yet to be delivered.
-func (r *Rotation) resumeOutput() (bool, error) {
+func (r *Rotation) resumeOutput(ctx context.Context) (bool, error) {
 	if r.opts.Output == "" {
 		return false, nil
 	}
@@ -125,11 +125,10 @@ func (r *Rotation) resumeOutput() (bool, error) {
 	}
 	r.leadTo(f)
 	r.Resumed = true
-	r.preview()
-	return true, nil
+	return true, r.preview(ctx)
 }
 
-func (r *Rotation) mint() (err error) {
+func (r *Rotation) mint(ctx context.Context) (err error) {
 	var taken []string
 	for _, f := range statedir.OpenArchive(r.opts.StateDir).Files() {
 		for _, keys := range f.Shape().Rules {
@@ -161,23 +160,21 @@ func (r *Rotation) mint() (err error) {
 	case len(keys) == 0 && !r.Daemon.HasEtcd:
 		return fault.Errorf("the write key turns in the KMS, and all that keyturn could do is rewrite").WithHint("give the daemon the etcd flags")
 	}
-	r.preview()
-	return nil
+	return r.preview(ctx)
 }
 
-func (r *Rotation) preview() {
-	in := plan.Input{Source: r.next, Published: r.old}
-	if len(r.Daemon.Status.Members) > 1 {
-		in.Peers = make([]plan.Member, 1)
+func (r *Rotation) preview(ctx context.Context) (err error) {
+	if r.Steps, err = r.daemon.Route(ctx, r.next.Bytes()); r.Daemon.HasEtcd {
+		r.Steps = plan.WithRewrite(r.Steps)
 	}
-	r.Steps = plan.Preview(in, r.Daemon.HasEtcd)
+	return err
 }
 
 // Start asks for the rewrite, then writes the new source. In that order, no
 // crash leaves a new key that a second run would not recognise as a rotation.
 func (r *Rotation) Start(ctx context.Context) error {
 	if r.Resumed {
-		return r.client.Rescan(ctx)
+		return r.daemon.Rescan(ctx)
 	}
 	lock := flock.New(filepath.Join(r.opts.StateDir, "rotate.lock"))
 	if err := lock.Lock(); err != nil {
@@ -187,7 +184,7 @@ func (r *Rotation) Start(ctx context.Context) error {
 	if _, err := r.readSource(); err != nil {
 		return err
 	}
-	if err := r.client.AskRewrite(ctx, r.SourceHash); err != nil || r.next == r.old {
+	if err := r.daemon.AskRewrite(ctx, r.SourceHash); err != nil || r.next == r.old {
 		return err
 	}
 	if r.opts.Output != "" {

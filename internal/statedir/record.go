@@ -1,6 +1,11 @@
 package statedir
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -22,9 +27,10 @@ type Record struct {
 	Published string `json:"published,omitempty"`
 	// Pending is a publish that may or may not have happened.
 	Pending *Pending `json:"pending,omitempty"`
-	// Displaced are the hashes of published files that someone else overwrote.
-	Displaced []string       `json:"displaced,omitempty"`
-	Live      confirm.Record `json:"live,omitzero"`
+	// Overwritten are the hashes of published files that someone else overwrote.
+	Overwritten []string `json:"displaced,omitempty"`
+	// Tracked is what the API server may be running.
+	Tracked confirm.Record `json:"live,omitzero"`
 	// Lease is the name of the API server's Lease, once the server has shown it.
 	Lease string `json:"lease,omitempty"`
 	// Seen is the newest ledger that this member has read.
@@ -47,9 +53,9 @@ type Pending struct {
 }
 
 func (r Record) wellFormed() bool {
-	shapes := slices.Concat(r.Live.Running, r.Live.Draining)
-	watched := r.Live.Given || r.Live.Evidence != "" || r.Live.Origin != ""
-	return r.Version == Version && (!watched || len(r.Live.Running) > 0) &&
+	shapes := slices.Concat(r.Tracked.Running, r.Tracked.Draining)
+	watched := r.Tracked.Given || r.Tracked.Evidence != "" || r.Tracked.Origin != ""
+	return r.Version == Version && (!watched || len(r.Tracked.Running) > 0) &&
 		!slices.ContainsFunc(shapes, func(s config.Shape) bool { return !plan.WellFormed(s) })
 }
 
@@ -73,3 +79,23 @@ const (
 	Restored  EventKind = "restored" // put back after a deletion or damage
 	Approved  EventKind = "approved"
 )
+
+// Peek reads a state directory's member ID and record, beside a daemon or without one.
+func Peek(dir string) (id string, r Record, err error) {
+	var m member
+	if err := errors.Join(peek(dir, memberFile, &m), peek(dir, recordFile, &r)); err != nil {
+		return "", Record{}, err
+	}
+	if !r.wellFormed() {
+		return "", Record{}, fmt.Errorf("%s is damaged, or of a newer format", filepath.Join(dir, recordFile))
+	}
+	return m.ID, r, nil
+}
+
+func peek[T member | Record](dir, name string, v *T) error {
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, v)
+}

@@ -62,7 +62,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	}
 	same(t, "write key", published.Shape().WriteKey("secrets").String(), "kms-v2/vault")
 	// Fingerprints are compared across releases, so they are part of the format.
-	same(t, "stored shape", r.Live.Running[len(r.Live.Running)-1], published.Shape())
+	same(t, "stored shape", r.Tracked.Running[len(r.Tracked.Running)-1], published.Shape())
 
 	fx.Must(t, d.Save(r))
 	var before, after map[string]any

@@ -108,3 +108,15 @@ func removeLeftovers(dir, name string) {
 		}
 	}
 }
+
+// SameFile reports whether two paths lead to one file, or would if it existed.
+func SameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	if errA == nil && errB == nil {
+		return os.SameFile(infoA, infoB)
+	}
+	a, errA = Resolve(a)
+	b, errB = Resolve(b)
+	return errA == nil && errB == nil && a == b
+}

@@ -9,6 +9,7 @@ const (
 	KeyNameReused      Reason = "KeyNameReused"
 	KeyMissing         Reason = "KeyMissing"
 	NoSafeStep         Reason = "NoSafeStep"
+	UnsafeStep         Reason = "UnsafeStep"
 	ApprovalNeeded     Reason = "ApprovalNeeded"
 	KeyInUse           Reason = "KeyInUse"
 	UnknownPath        Reason = "UnknownPath"
@@ -33,3 +34,6 @@ const (
 	LedgerRestored     Reason = "LedgerRestored"
 	LedgerUnreadable   Reason = "LedgerUnreadable"
 )
+
+// LedgerInDoubt are the reasons under which the members' records are not to be believed.
+var LedgerInDoubt = []Reason{DuplicateMember, LedgerRestored, LedgerUnreadable}

@@ -32,6 +32,8 @@ type Cause struct {
 	Hint    string `json:"hint,omitempty"`
 	// WaitingFor names the members that have to move first.
 	WaitingFor []string `json:"waitingFor,omitempty"`
+	// NeedsSource means that they would, if they were given this source.
+	NeedsSource bool `json:"-"`
 }
 
 // Because returns a Cause in the given phase. It formats as fmt.Errorf does, and

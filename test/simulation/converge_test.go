@@ -23,8 +23,8 @@ func (m *machine) attend() {
 	if d == nil || len(d.requests) > 0 {
 		return
 	}
-	view := d.gate.View()
-	switch s := &view.Status; {
+	view := d.gate.Snapshot()
+	switch s := d.status(); {
 	case s.Reason == status.ApprovalNeeded:
 		d.request("approves plaintext", func() error {
 			_, err := d.gate.Approve(silent, s.SourceHash, []status.Allowance{status.AllowPlaintext})
@@ -42,7 +42,7 @@ func (m *machine) attend() {
 	}
 	if order := view.Rewrite; order.Wanted && order.Blocked == nil && m.server.runs != nil && !m.etcd.out {
 		m.rewrite()
-		if order.Drained && order.AskedFor == order.SourceHash {
+		if order.Drained && d.gate.RewriteFor() == order.SourceHash {
 			d.request("ends a rewrite", func() error { d.gate.Rewritten(order, 0); return nil })
 		}
 	}
@@ -118,7 +118,7 @@ func (w *world) converge() {
 			m.run(true)
 			w.check()
 			runs := m.server.runs
-			done = done && m.daemon.gate.View().Status.Phase == status.InSync && runs != nil && runs.file != nil &&
+			done = done && m.daemon.status().Phase == status.InSync && runs != nil && runs.file != nil &&
 				runs.file.Hash() == target.Hash() && m.disk.valid.file.Hash() == target.Hash()
 		}
 		switch {
@@ -140,7 +140,7 @@ func (w *world) converge() {
 // wantsNewName reports whether a daemon has asked for another source, and may be right to.
 func (m *machine) wantsNewName() bool {
 	pool := m.operator.pool
-	switch m.daemon.gate.View().Status.Reason {
+	switch m.daemon.status().Reason {
 	case status.KeyNameReused, status.PeerKeyMismatch, status.KeyMissing:
 		return slices.Contains(pool, impostors[0])
 	case status.NoSafeStep:
@@ -164,7 +164,7 @@ func (w *world) discardUnreadable() {
 
 func (w *world) statuses() (s string) {
 	for _, m := range w.machines {
-		c := m.daemon.gate.View().Status.Cause
+		c := m.daemon.status().Cause
 		s += fmt.Sprintf("\n  %s is %s (%s): %s", m.name, c.Phase, c.Reason, c.Message)
 	}
 	return s

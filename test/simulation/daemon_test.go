@@ -12,6 +12,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/report"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -44,8 +47,11 @@ type killed struct{}
 func (m *machine) startDaemon() {
 	d := &daemon{machine: m, cancel: func() {}}
 	cfg := gate.Config{
-		Name: m.name, ID: m.disk.id, Lease: m.leaseName(), Disk: &m.disk, Server: &m.server, Cluster: cluster{m},
+		Name: m.name, ID: m.disk.id, Lease: m.leaseName(), Disk: &m.disk, Server: &m.server, Etcd: cluster{m}, Plugins: cluster{m},
 		Drain: drain, AutoRewrite: m.autoRewrite, Now: func() time.Time { return m.now }, OnPublish: d.published,
+		OnSnapshot: func(_ context.Context, s *gate.Snapshot) ledger.Summary {
+			return report.Summary(report.Snapshot{Snapshot: s})
+		},
 	}
 	if m.noDrain {
 		cfg.Drain = 0
@@ -62,6 +68,10 @@ func (m *machine) crash() {
 		d.stop()
 		m.daemon = nil
 	}
+}
+
+func (d *daemon) status() status.Status {
+	return report.Status(report.Snapshot{Snapshot: d.gate.Snapshot()})
 }
 
 func (d *daemon) busy() bool { return d != nil && d.at != "" }
@@ -128,7 +138,7 @@ func (d *daemon) pass() (again bool) {
 	if d.source != nil {
 		pass.SourceHash, pass.SourceErr = d.source.Hash(), nil
 	}
-	before := d.gate.View().Status.Cause
+	before := d.status().Cause
 	step, err := d.gate.Next(ctx, pass)
 	next := (*config.File)(step.Config)
 	if err == nil && next == nil && step.RequeueAfter <= 0 {
@@ -155,7 +165,7 @@ func (d *daemon) pass() (again bool) {
 	}
 	d.gate.Done(silent, reloader.Result{SourceHash: pass.SourceHash, Swapped: swapped, Err: err})
 
-	s := &d.gate.View().Status
+	s := d.status()
 	if s.Message != before.Message {
 		d.saw(cmp.Or(string(s.Reason), string(s.Phase)))
 		d.logf("is %s (%s): %s", s.Phase, s.Reason, s.Message)

@@ -129,8 +129,8 @@ func (d *disk) Save(r statedir.Record) error {
 		if r.Pending != nil {
 			r.Pending = new(*r.Pending)
 		}
-		r.Live.Server, r.Seen = cloneServer(r.Live.Server), maps.Clone(r.Seen)
-		r.Displaced, r.Approved, r.Steps = slices.Clone(r.Displaced), slices.Clone(r.Approved), slices.Clone(r.Steps)
+		r.Tracked.Server, r.Seen = cloneServer(r.Tracked.Server), maps.Clone(r.Seen)
+		r.Overwritten, r.Approved, r.Steps = slices.Clone(r.Overwritten), slices.Clone(r.Approved), slices.Clone(r.Steps)
 		d.record = r
 	})
 }

@@ -15,6 +15,8 @@
 //
 // # What is assumed
 //
+// The invariant and its premises are in package plan's doc. Besides those:
+//
 //   - A write lands within the drain, and a member is removed only after that.
 //   - A server with no hash metric polls every minute, and takes at most 30 s to
 //     load a file. One with the metric may take any time.

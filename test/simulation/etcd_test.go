@@ -22,7 +22,7 @@ type contents struct {
 
 type etcd struct {
 	contents
-	revision, canaries int64
+	revision, samples int64
 	// used is whether an API server has ever run.
 	used, out bool
 	backup    *contents
@@ -56,13 +56,13 @@ func (w *world) copyOf(l *ledger.Ledger) *ledger.Ledger {
 	c := l.Clone()
 	for name, m := range c.Members {
 		m.Server, m.WaitingFor = cloneServer(m.Server), slices.Clone(m.WaitingFor)
-		m.Canaries, m.Trials = slices.Clone(m.Canaries), slices.Clone(m.Trials)
+		m.Samples, m.Trials = slices.Clone(m.Samples), slices.Clone(m.Trials)
 		c.Members[name] = m
 	}
 	return c
 }
 
-// cluster is etcd and the KMS plugins as one machine reaches them. It implements gate.Cluster.
+// cluster is etcd and the KMS plugins as one machine reaches them. It implements gate.Etcd and gate.Plugins.
 type cluster struct{ *machine }
 
 func (c cluster) reach(ctx context.Context, call string, out *bool) error {
@@ -159,17 +159,17 @@ func (c cluster) Scan(ctx context.Context, q plan.Question, _ []config.Shape) (p
 	return stored, !c.etcd.used, nil
 }
 
-func (c cluster) Seal(ctx context.Context, e config.Entry) (ledger.Canary, error) {
-	c.etcd.canaries++
-	return ledger.Canary{
-		Key: e.Key, Digest: strconv.FormatInt(c.etcd.canaries, 10),
+func (c cluster) Seal(ctx context.Context, e config.Entry) (ledger.Sample, error) {
+	c.etcd.samples++
+	return ledger.Sample{
+		Key: e.Key, Digest: strconv.FormatInt(c.etcd.samples, 10),
 		Sealed: kmsclient.Sealed{Ciphertext: []byte(realKeyOf(e, c.site).secret)},
 	}, c.reach(ctx, "Seal", &c.kmsOut)
 }
 
-func (c cluster) Open(ctx context.Context, e config.Entry, canary ledger.Canary) (bool, error) {
+func (c cluster) Open(ctx context.Context, e config.Entry, sample ledger.Sample) (bool, error) {
 	if err := c.reach(ctx, "Open", &c.kmsOut); err != nil {
 		return false, err
 	}
-	return string(canary.Sealed.Ciphertext) == realKeyOf(e, c.site).secret, nil
+	return string(sample.Sealed.Ciphertext) == realKeyOf(e, c.site).secret, nil
 }

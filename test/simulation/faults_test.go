@@ -205,7 +205,7 @@ func (m *machine) overwrite() {
 	m.logf("has its published file overwritten with %v", brief{f})
 	m.run(true)
 	for r, resource := range resources {
-		held := m.daemon.gate.View().Status.Phase == status.Converging // until a server with no hash metric has polled
+		held := m.daemon.status().Phase == status.Converging // until a server with no hash metric has polled
 		if lost := had.reads[r] & m.inUse(r) &^ m.disk.valid.reads[r]; lost != 0 && !held {
 			m.fail(errUnsafe, "%s has not put back %v, which %s are under", m.name, lost, resource)
 		}

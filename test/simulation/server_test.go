@@ -47,7 +47,7 @@ func (s *server) stop() {
 		return
 	}
 	s.write()
-	if s.disk.written == 0 && len(s.disk.record.Live.Running) == 0 {
+	if s.disk.written == 0 && len(s.disk.record.Tracked.Running) == 0 {
 		s.land(func(w write) bool { return w.from == s }) // keyturn has never seen it, and cannot wait for it
 	}
 	s.runs, s.loading, s.stopped = nil, nil, s.now

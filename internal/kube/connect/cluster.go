@@ -4,14 +4,17 @@ package connect
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 
 	_ "k8s.io/apiserver/pkg/features" // defines the KMSv1 gate
 )
@@ -150,4 +153,22 @@ func (c *Cluster) Close() {
 	if c.API != nil {
 		c.API.Close()
 	}
+}
+
+// Published returns the config that the manifest names, or nil if there is none
+// yet. It is also nil if that is the file at except: edited in place, a file
+// says nothing of what the API server has loaded.
+func (c *Cluster) Published(except string) (*config.File, error) {
+	if c.Manifest == nil {
+		return nil, nil
+	}
+	path, err := c.Manifest.EncryptionConfig()
+	if err != nil || path == "" {
+		return nil, err
+	}
+	f, err := config.Open(path)
+	if errors.Is(err, fs.ErrNotExist) || statedir.SameFile(path, except) {
+		return nil, nil
+	}
+	return f, err
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -25,13 +24,13 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	file, err := config.Parse([]byte(fx.File(fx.KMS("v2", "vault", plugin, time.Second))))
 	fx.Must(t, err)
 	now := time.Now()
-	g := &Gate{cfg: Config{Name: "cp1", Cluster: Etcd{}, Now: func() time.Time { return now }}, published: file}
-	theirs, err := g.cfg.Cluster.Seal(t.Context(), file.KMSEntries()[0])
+	g := &Gate{cfg: Config{Name: "cp1", Plugins: ledger.Plugins{}, Now: func() time.Time { return now }}, Facts: Facts{Published: file}}
+	theirs, err := g.cfg.Plugins.Seal(t.Context(), file.KMSEntries()[0])
 	fx.Must(t, err)
 	aMinuteOn := func() []ledger.Trial {
 		now = now.Add(time.Minute)
-		g.refreshCanaries(t.Context(), &ledger.Ledger{Members: map[string]ledger.Member{"cp2": {Canaries: []ledger.Canary{theirs}}}})
-		return g.canaries.trials
+		g.refreshSamples(t.Context(), &ledger.Ledger{Members: map[string]ledger.Member{"cp2": {Samples: []ledger.Sample{theirs}}}})
+		return g.samples.trials
 	}
 
 	if trials := aMinuteOn(); len(trials) != 1 || !trials[0].Passed {
@@ -41,10 +40,10 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	if trials := aMinuteOn(); len(trials) != 0 {
 		t.Fatalf("with no plugin: %+v", trials)
 	}
-	fx.Contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	fx.Equal(t, "the plugin is out", g.publishedPluginOut(), true)
 	now = now.Add(retryInterval)
-	g.refreshCanaries(t.Context(), &ledger.Ledger{})
-	fx.Contains(t, g.ownTrouble(&status.Cause{}), "does not answer")
+	g.refreshSamples(t.Context(), &ledger.Ledger{})
+	fx.Equal(t, "the plugin is out", g.publishedPluginOut(), true)
 	start("another")
 	if trials := aMinuteOn(); len(trials) != 1 || trials[0].Passed {
 		t.Fatalf("with another key: %+v", trials)

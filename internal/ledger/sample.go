@@ -11,31 +11,31 @@ import (
 	"github.com/keyturn-project/keyturn/internal/plan"
 )
 
-// Canary is random bytes, which protect nothing, encrypted by a member's KMS.
+// Sample is random bytes, which protect nothing, encrypted by a member's KMS.
 // Another provider shows that it can read this one by decrypting them.
-type Canary struct {
+type Sample struct {
 	Key    config.Key       `json:"key"`
 	Sealed kmsclient.Sealed `json:"sealed"`
 	// Digest is that of the random bytes.
 	Digest string `json:"digest"`
 }
 
-// Trial is what came of a member's KMS provider decrypting a canary.
+// Trial is what came of a member's KMS provider decrypting a sample.
 type Trial struct {
 	Key    config.Key `json:"key"`
 	Digest string     `json:"digest"`
 	Passed bool       `json:"passed"`
 }
 
-// Trials returns the results for every canary that is in the ledger now.
+// Trials returns the results for every sample that is in the ledger now.
 func (l *Ledger) Trials() map[plan.Trial]bool {
 	results := map[plan.Trial]bool{}
 	for reader, r := range l.Members {
 		for _, trial := range r.Trials {
 			for writer, w := range l.Members {
-				for _, canary := range w.Canaries {
-					if canary.Digest == trial.Digest {
-						results[plan.Trial{Reader: reader, Writer: writer, ReaderKey: trial.Key, WriterKey: canary.Key}] = trial.Passed
+				for _, sample := range w.Samples {
+					if sample.Digest == trial.Digest {
+						results[plan.Trial{Reader: reader, Writer: writer, ReaderKey: trial.Key, WriterKey: sample.Key}] = trial.Passed
 					}
 				}
 			}
@@ -44,14 +44,14 @@ func (l *Ledger) Trials() map[plan.Trial]bool {
 	return results
 }
 
-// Plugins makes and opens canaries with real KMS plugins.
+// Plugins makes and opens samples with real KMS plugins.
 type Plugins struct{}
 
-// Seal makes a canary.
-func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
+// Seal makes a sample.
+func (Plugins) Seal(ctx context.Context, entry config.Entry) (Sample, error) {
 	client, err := kmsclient.Dial(entry)
 	if err != nil {
-		return Canary{}, err
+		return Sample{}, err
 	}
 	defer client.Close()
 	plain := []byte(rand.Text())
@@ -59,23 +59,23 @@ func (Plugins) Seal(ctx context.Context, entry config.Entry) (Canary, error) {
 	if len(sealed.Annotations) == 0 {
 		sealed.Annotations = nil // as it reads back from the ledger, or the record would never look current
 	}
-	return Canary{entry.Key, sealed, digest(plain)}, err
+	return Sample{entry.Key, sealed, digest(plain)}, err
 }
 
-// Open reports whether a plugin decrypts a canary. An error means that the
+// Open reports whether a plugin decrypts a sample. An error means that the
 // plugin is out, which says nothing of its key.
-func (Plugins) Open(ctx context.Context, entry config.Entry, canary Canary) (bool, error) {
+func (Plugins) Open(ctx context.Context, entry config.Entry, sample Sample) (bool, error) {
 	client, err := kmsclient.Dial(entry)
 	if err != nil {
 		return false, err
 	}
 	defer client.Close()
-	plain, err := client.Decrypt(ctx, canary.Sealed)
+	plain, err := client.Decrypt(ctx, sample.Sealed)
 	if err != nil {
 		_, err = client.Check(ctx)
 		return false, err
 	}
-	return digest(plain) == canary.Digest, nil
+	return digest(plain) == sample.Digest, nil
 }
 
 func digest(plain []byte) string { return fmt.Sprintf("%x", sha256.Sum256(plain)) }

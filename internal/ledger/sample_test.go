@@ -33,30 +33,30 @@ func TestOnlyAPluginWithTheSameKeyOpensACanary(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			var canary Canary
-			if data, err := json.Marshal(sealed); err != nil || json.Unmarshal(data, &canary) != nil || !reflect.DeepEqual(canary, sealed) {
-				t.Fatalf("%+v reads back as %+v: %v", sealed, canary, err)
+			var sample Sample
+			if data, err := json.Marshal(sealed); err != nil || json.Unmarshal(data, &sample) != nil || !reflect.DeepEqual(sample, sealed) {
+				t.Fatalf("%+v reads back as %+v: %v", sealed, sample, err)
 			}
-			expect := func(about string, e config.Entry, c Canary, want bool) {
+			expect := func(about string, e config.Entry, c Sample, want bool) {
 				t.Helper()
 				if passed, err := (Plugins{}).Open(t.Context(), e, c); passed != want || err != nil {
 					t.Errorf("%s: got %t, %v; want %t", about, passed, err, want)
 				}
 			}
-			expect("the same key", peer, canary, true)
-			expect("another key", other, canary, false)
-			expect("other bytes", peer, Canary{Sealed: canary.Sealed, Digest: digest(nil)}, false)
+			expect("the same key", peer, sample, true)
+			expect("another key", other, sample, false)
+			expect("other bytes", peer, Sample{Sealed: sample.Sealed, Digest: digest(nil)}, false)
 
 			peerPlugin.DenyDecrypt(true)
-			if passed, _ := (Plugins{}).Open(t.Context(), peer, canary); passed {
+			if passed, _ := (Plugins{}).Open(t.Context(), peer, sample); passed {
 				t.Error("a plugin that may not decrypt passed")
 			}
 			peerPlugin.Stop()
-			if passed, err := (Plugins{}).Open(t.Context(), peer, canary); passed || err == nil {
+			if passed, err := (Plugins{}).Open(t.Context(), peer, sample); passed || err == nil {
 				t.Errorf("a plugin that is out: got %t, %v; want an error", passed, err)
 			}
 			if _, err := (Plugins{}).Seal(t.Context(), peer); err == nil {
-				t.Error("a plugin that is out sealed a canary")
+				t.Error("a plugin that is out sealed a sample")
 			}
 		})
 	}
@@ -65,7 +65,7 @@ func TestOnlyAPluginWithTheSameKeyOpensACanary(t *testing.T) {
 func TestATrialCountsOnlyWhileItsCanaryIsOffered(t *testing.T) {
 	key := config.Key{Provider: config.KMSv2, Name: "vault"}
 	l := New()
-	l.Members["a"] = Member{Canaries: []Canary{{Key: key, Digest: "current"}}}
+	l.Members["a"] = Member{Samples: []Sample{{Key: key, Digest: "current"}}}
 	l.Members["b"] = Member{Trials: []Trial{{key, "current", true}}}
 	l.Members["c"] = Member{Trials: []Trial{{key, "current", false}}}
 	l.Members["d"] = Member{Trials: []Trial{{key, "replaced", true}}}

@@ -1,0 +1,123 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/klog/v2"
+	testingclock "k8s.io/utils/clock/testing"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/status"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+func parse(t *testing.T, keys ...string) *config.File {
+	f, err := config.Parse([]byte(fx.File(fx.Static("aescbc", keys...))))
+	fx.Must(t, err)
+	return f
+}
+
+// start runs a loop in a bubble, where synctest.Wait returns once it is idle.
+func start(t *testing.T, loop func(context.Context)) {
+	go loop(klog.NewContext(t.Context(), klog.Logger{}))
+	synctest.Wait()
+}
+
+func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		now, snapshot := testingclock.NewFakeClock(time.Now()), &gate.Snapshot{}
+		var scans int
+		var outage error
+		a := &auditor{
+			clock: now, interval: time.Hour, wake: newSignal(), onDue: func() {},
+			snapshot: func() *gate.Snapshot { return snapshot },
+			scan: func(context.Context, *config.File) (*scan.Result, error) {
+				scans++
+				return &scan.Result{}, outage
+			},
+		}
+		after := func(what string, d time.Duration, want int) {
+			t.Helper()
+			now.Step(d)
+			a.wake.send()
+			synctest.Wait()
+			fx.Equal(t, "scans after "+what, scans, want)
+		}
+		start(t, a.run)
+		after("a pass with nothing published", 0, 0)
+		snapshot = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "a")}}
+		after("the first publish", 0, 1)
+		after("most of the interval", 59*time.Minute, 1)
+		after("the interval", time.Minute, 2)
+
+		snapshot, outage = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "b", "a")}}, errors.New("etcd is away")
+		after("another publish", 0, 3)
+		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, parse(t, "a").Hash())
+		outage = nil
+		after("the pause that follows a failure", auditRetry, 4)
+		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, snapshot.Published.Hash())
+	})
+}
+
+func TestAFailingRewriteBacksOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		now, order := testingclock.NewFakeClock(time.Now()), gate.RewriteOrder{Wanted: true, SourceHash: "one"}
+		var runs int
+		r := &rewriter{
+			clock: now, wake: newSignal(), keyIDs: func() string { return "" }, onEnd: func(gate.RewriteOrder, *rewrite.Result) {},
+			order: func() gate.RewriteOrder { return order },
+			rewrite: func(context.Context, rewrite.Options) (*rewrite.Result, error) {
+				runs++
+				return nil, fault.Errorf("denied").WithHint("ask nicely")
+			},
+		}
+		after := func(d time.Duration, want int) {
+			t.Helper()
+			now.Step(d)
+			r.wake.send()
+			synctest.Wait()
+			fx.Equal(t, fmt.Sprint("rewrites after ", d), runs, want)
+		}
+		start(t, r.run)
+		after(0, 1)
+		fx.Equal(t, "message", r.failure.Load().Message, "the rewrite failed, and will be tried again: denied")
+		fx.Equal(t, "hint", r.failure.Load().Hint, "ask nicely")
+		after(6*time.Second, 2)
+		after(6*time.Second, 2)
+		after(5*time.Second, 3)
+		order.SourceHash = "two"
+		after(0, 4)
+	})
+}
+
+func TestARewriteEndsWithItsOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		order, ended := gate.RewriteOrder{Wanted: true, SourceHash: "one"}, false
+		r := &rewriter{
+			clock: testingclock.NewFakeClock(time.Now()), wake: newSignal(), keyIDs: func() string { return "" },
+			order: func() gate.RewriteOrder { return order },
+			onEnd: func(gate.RewriteOrder, *rewrite.Result) { ended = true },
+			rewrite: func(ctx context.Context, _ rewrite.Options) (*rewrite.Result, error) {
+				<-ctx.Done()
+				return nil, ctx.Err()
+			},
+		}
+		r.wake.send()
+		start(t, r.run)
+		fx.Equal(t, "ended while the order stands", ended, false)
+		order.Blocked = status.Waiting.Because(status.LedgerRestored, "restored")
+		r.wake.send()
+		synctest.Wait()
+		fx.Equal(t, "ended", ended, true)
+		fx.Equal(t, "failure", r.failure.Load(), nil)
+	})
+}

@@ -1,0 +1,88 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// How often to ask the API server. Its answer is over a megabyte.
+const (
+	watchInterval = time.Second
+	slowInterval  = 10 * time.Second
+	idleInterval  = time.Minute
+	eagerFor      = 3 * time.Minute
+	observeLimit  = 5 * time.Second
+)
+
+var errStale = errors.New("its answer came too late to go by")
+
+func (g *Gate) observeInterval() time.Duration {
+	switch {
+	case g.Tracker.Evidence != "" && g.Tracker.Answered():
+		return idleInterval
+	case g.Tracker.Down() || g.cfg.Now().Sub(g.Tracker.PublishedAt) < eagerFor:
+		return watchInterval
+	case g.Published == nil:
+		return watchInterval * 2
+	}
+	return slowInterval
+}
+
+// observe asks the API server what it runs, if that is due, and ends drains.
+func (g *Gate) observe(ctx context.Context, now bool) {
+	if !g.HasServer {
+		return
+	}
+	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval() {
+		limited, cancel := context.WithTimeout(ctx, observeLimit)
+		defer cancel()
+		asked := g.cfg.Now()
+		o, err := g.cfg.Server.Observe(limited)
+		if ctx.Err() != nil {
+			return
+		}
+		answered := g.cfg.Now()
+		if err == nil && answered.Sub(asked) > 2*observeLimit {
+			err = errStale // this process was held up, and the time that passed would count as quiet
+		}
+		g.observed = asked
+		g.Tracker.Observe(o, err, answered, g.shapeOf)
+	}
+	g.Tracker.Tick(g.cfg.Now())
+}
+
+// shapeOf finds a config that the API server may be running.
+func (g *Gate) shapeOf(hash string) (config.Shape, bool) {
+	if i := g.Tracker.Index(hash); i >= 0 {
+		return g.Tracker.Running[i], true
+	}
+	if g.Source != nil && g.Source.Hash() == hash {
+		return g.Source.Shape(), true
+	}
+	if f, ok := g.cfg.Disk.Get(hash); ok {
+		return f.Shape(), true
+	}
+	return config.Shape{}, false
+}
+
+// nextLook returns how soon there may be something new that sends no event.
+func (g *Gate) nextLook(d plan.Decision) time.Duration {
+	if !g.HasServer {
+		return 0
+	}
+	now := g.cfg.Now()
+	wait := min(ledger.Heartbeat, g.observed.Add(g.observeInterval()).Sub(now))
+	if left := g.Tracker.Tick(now); left > 0 {
+		wait = min(wait, left)
+	}
+	if d.Wait != nil && d.Wait.Phase != status.Refused {
+		wait = min(wait, retryInterval)
+	}
+	return max(wait, 10*time.Millisecond)
+}

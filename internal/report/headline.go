@@ -1,0 +1,87 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// headline picks what most needs saying.
+func (s Snapshot) headline() *status.Cause {
+	cause := s.ofSteps()
+	if cause.Reason == status.KeyInUse && s.Rewrite.Wanted {
+		cause = cmp.Or(s.Rewrite.Blocked, status.Converging.Because(status.Rewriting, "%s", cause.Message))
+	}
+	audit, progress := s.currentAudit(), s.Rewriter.Progress
+	switch {
+	case cause.Reason == status.Rewriting && s.Rewriter.Failure != nil:
+		return s.Rewriter.Failure
+	case progress != nil && (cause.Phase == status.InSync || cause.Reason == status.Draining || cause.Reason == status.Rewriting):
+		return status.Converging.Because(status.Rewriting, "moving %s to the write key", text.Count(progress.Total, "object"))
+	case cause.Phase == status.InSync && s.Restores > 0 && audit.Finding() != nil && len(audit.Rescues) > 0:
+		return audit.Finding() // a restore has brought back objects under a retired key
+	case cause.NeedsSource:
+		return s.withAllLacking(*cause)
+	case s.joining() && (cause.Reason == status.KeyMissing || cause.Reason == status.PeerKeyMismatch):
+		return new(*cause).WithHint("to join the cluster, copy the source from one of its members; or else %s", cause.Hint)
+	}
+	return cause
+}
+
+// ofSteps says where the gate stands on the way to the source.
+func (s Snapshot) ofSteps() *status.Cause {
+	step, wait := s.Decision.Step, s.Decision.Wait
+	trouble := s.Tracker.Trouble(s.At)
+	serverIsBehind := s.Unconfirmed() && trouble != nil
+	switch {
+	case s.Failure != nil:
+		return s.Failure
+	case s.Source == nil:
+		return status.Refused.Because(status.SourceInvalid, "%w", s.SourceErr)
+	case step != nil:
+		return status.Converging.Because(status.Publishing, "checking and publishing the next step: %s", step.Summary)
+	case wait != nil && wait.Reason == status.UnknownAPIServer && serverIsBehind:
+		return trouble // when machines are set up in turn, this one is to be finished first
+	case wait != nil && wait.Phase != status.Converging && (wait.Reason != status.PeerPending || trouble == nil):
+		return wait
+	case s.Survey.Unsure != nil && slices.Contains(status.LedgerInDoubt, s.Survey.Unsure.Reason):
+		return s.Survey.Unsure
+	case serverIsBehind:
+		return trouble
+	case wait != nil:
+		return wait
+	case s.Unconfirmed():
+		return s.Tracker.Awaiting("the source is published; the API server polls for it once a minute")
+	case s.Rewrite.Awaited && s.Rewrite.Blocked != nil:
+		return s.Rewrite.Blocked
+	case s.Rewrite.Awaited && !s.Rewrite.Drained:
+		return status.Converging.Because(status.Draining, "writes under the previous key may still be in flight")
+	case s.Rewrite.Awaited:
+		return status.Converging.Because(status.Rewriting, "moving stored objects to the write key")
+	case !s.HasServer:
+		return status.InSync.Because("", "the source is published")
+	case trouble != nil || !s.Tracker.Answered():
+		return status.InSync.Because("", "the source is published, and the API server ran it when it last answered")
+	}
+	return status.InSync.Because("", "the source is published, and the API server runs it")
+}
+
+// ownTrouble says, with no names that a source chose, what keeps this machine from moving.
+func (s Snapshot) ownTrouble(headline *status.Cause) string {
+	if trouble := s.Tracker.Trouble(s.At); trouble != nil {
+		return trouble.Message
+	}
+	if s.PluginOut {
+		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
+	}
+	switch headline.Reason {
+	case status.SourceInvalid, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
+		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence:
+		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,121 @@
+// Package report makes the daemon's status from a snapshot of what it knows. It
+// does no I/O, and no step depends on it.
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/kms"
+)
+
+// tamperingShown is how long status warns of a change to the published file.
+const tamperingShown = 24 * time.Hour
+
+// Snapshot is all that the daemon knows at one moment: what the gate concluded,
+// and what each of the other loops found last.
+type Snapshot struct {
+	*gate.Snapshot
+	Rewriter Rewriter
+	// Audit is nil until there has been one.
+	Audit *Audit
+	KMS   []kms.Health
+	// Faults are further warnings, in words already.
+	Faults []string
+}
+
+// Rewriter is how the daemon's rewrites are going.
+type Rewriter struct {
+	// Progress is set during a rewrite, and Failure after one that left work undone.
+	Progress *status.Rewrite
+	Failure  *status.Cause
+}
+
+// Status puts a snapshot into words.
+func Status(s Snapshot) status.Status {
+	if s.At.IsZero() {
+		return status.Status{Cause: status.Cause{Phase: status.Starting, Message: "the first pass has not ended"}, Member: s.Member}
+	}
+	cause := s.headline()
+	out := status.Status{
+		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
+		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.rows(cause), Warnings: s.warnings(cause),
+	}
+	if s.Published != nil {
+		out.PublishedHash, out.WriteKeys = s.Published.Hash(), writeKeys(s.Published.Shape())
+	}
+	return out
+}
+
+// Summary is what the other members are told.
+func Summary(s Snapshot) ledger.Summary {
+	cause := s.headline()
+	return ledger.Summary{Phase: cause.Phase, Reason: cause.Reason, WaitingFor: cause.WaitingFor, Trouble: s.ownTrouble(cause)}
+}
+
+func (s Snapshot) steps() []status.Step {
+	if s.Source == nil {
+		return nil
+	}
+	isRewrite := func(step status.Step) bool { return step.Kind == status.RewriteStep }
+	steps := slices.Concat(s.Done, s.Ahead)
+	if i := slices.IndexFunc(steps, isRewrite); i >= 0 {
+		steps = slices.Concat(steps[:i+1], slices.DeleteFunc(slices.Clone(steps[i+1:]), isRewrite))
+	}
+	return steps
+}
+
+func (s Snapshot) warnings(headline *status.Cause) []string {
+	var warnings []string
+	add := func(c *status.Cause) {
+		if c != nil && (c.Reason != headline.Reason || (c.Reason == status.KeyMissing && c.Message != headline.Message)) {
+			warnings = append(warnings, c.Message)
+		}
+	}
+	add(s.Tracker.Trouble(s.At))
+	switch {
+	case !s.HasEtcd:
+		warnings = append(warnings, "with no etcd flags keyturn assumes one API server, which is not safe for several")
+	case s.LedgerErr != nil && !errors.Is(s.LedgerErr, context.Canceled):
+		add(ledger.CauseOf(s.LedgerErr))
+	case s.Survey == nil || s.Survey.Unsure != nil: // the Leases were not read
+	case len(s.Survey.Strangers) > 0 && headline.Reason != status.UnknownAPIServer:
+		warnings = append(warnings, "no keyturn runs beside the API server on "+strings.Join(s.Survey.Strangers, ", "))
+	case s.Tracker.Evidence != "" && s.Survey.Lease == nil:
+		warnings = append(warnings, "etcd has no identity Lease for this API server, so other servers may be going unnoticed too")
+	}
+	warnings = append(warnings, s.peerWarnings(headline)...)
+	if s.Tampering != "" && s.At.Sub(s.TamperedAt) < tamperingShown {
+		warnings = append(warnings, fmt.Sprintf("at %s %s", s.TamperedAt.UTC().Format(time.RFC3339), s.Tampering))
+	}
+	if s.SaveErr != nil {
+		warnings = append(warnings, "cannot write the state: "+fault.Message(s.SaveErr))
+	}
+	if s.Rewrite.Wanted {
+		add(s.Rewriter.Failure)
+	}
+	add(s.currentAudit().Finding())
+	for _, h := range s.KMS {
+		if h.Err != nil {
+			warnings = append(warnings, h.Provider+" is unhealthy: "+fault.Message(h.Err))
+		}
+	}
+	return append(warnings, s.Faults...)
+}
+
+func writeKeys(shape config.Shape) map[string]string {
+	keys := make(map[string]string, len(shape.Rules))
+	for pattern, readers := range shape.Rules {
+		keys[pattern] = readers[0].String()
+	}
+	return keys
+}

@@ -1,0 +1,159 @@
+// Package survey finds out what the planner has to know: the members, the API
+// servers' Leases and what is stored. It changes nothing. The daemon and every
+// command get their plan.Input here, so that they give one answer.
+package survey
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Etcd is what a survey reads. Store is the real one.
+type Etcd interface {
+	// Leases also reports whether the API server's prefix is empty.
+	Leases(context.Context) (leases []ledger.Lease, empty bool, err error)
+	// Others reports whether there is a ledger for any other prefix.
+	Others(context.Context) (bool, error)
+	// Scan answers q from all that was stored when it was called, or fails.
+	Scan(ctx context.Context, q plan.Question, known []config.Shape) (stored plan.Stored, empty bool, err error)
+}
+
+// Archive has the configs that have been published on a machine.
+type Archive interface {
+	Get(hash string) (*config.File, bool)
+	Files() []*config.File
+}
+
+// Machine is what is known on one machine without etcd.
+type Machine struct {
+	Name string
+	// Either of Source and Published may be nil.
+	Source, Published *config.File
+	Record            statedir.Record
+	// Archive is nil if there is no state directory to look in.
+	Archive Archive
+	// OwnLease returns the name of its API server's Lease.
+	OwnLease func([]ledger.Lease) string
+	// ServerDown means that the API server is known not to be running.
+	ServerDown bool
+}
+
+// Survey is the cluster at one moment, as one machine sees it.
+type Survey struct {
+	plan.Input
+	// Ledger is nil if there is no etcd, or it could not be read.
+	Ledger *ledger.Ledger
+	// Lease is the API server's own, if it was found.
+	Lease *ledger.Lease
+
+	etcd Etcd
+	// newCluster means that an empty prefix is no sign of a wrong flag.
+	newCluster bool
+}
+
+// Alone is the survey of a machine that has no etcd to ask.
+func Alone(m Machine) *Survey {
+	in := plan.Input{Source: m.Source, Published: m.Published, Self: plan.Member{Name: m.Name, Server: m.Record.Tracked.Server}, Offline: true}
+	if m.Source != nil && m.Source.Hash() == m.Record.Source {
+		in.Approved = m.Record.Approved
+	}
+	if m.Archive == nil {
+		return &Survey{Input: in}
+	}
+	for _, hash := range m.Record.Overwritten {
+		if f, ok := m.Archive.Get(hash); ok {
+			in.Overwritten = append(in.Overwritten, f)
+		}
+	}
+	if in.Source == nil && len(in.Overwritten) > 0 {
+		in.Source = m.Published // to put back the readers that someone took out
+	}
+	// The archive may be large, and only a change is checked against it.
+	if in.Source != nil && (m.Published == nil || in.Source.Hash() != m.Published.Hash() || len(in.Overwritten) > 0) {
+		for _, f := range m.Archive.Files() {
+			in.Archived = append(in.Archived, f.Shape())
+		}
+	}
+	return &Survey{Input: in}
+}
+
+// Take surveys the cluster, from the ledger or the failure to get it.
+func Take(ctx context.Context, m Machine, etcd Etcd, l *ledger.Ledger, ledgerErr error, now time.Time) *Survey {
+	s := Alone(m)
+	s.etcd, s.Offline = etcd, false
+	if ledgerErr != nil {
+		s.Unsure = ledger.CauseOf(ledgerErr)
+		return s
+	}
+	s.Ledger, s.Trials = l, l.Trials()
+	for _, name := range l.Names() {
+		if peer := l.Members[name]; name != m.Name {
+			s.Peers = append(s.Peers, plan.Member{Name: name, Server: peer.Server, SourceHash: peer.SourceHash, Trouble: peer.TroubleAt(now)})
+		}
+	}
+	if awaited := l.Awaiting(m.Record.Seen); len(awaited) > 0 {
+		s.Unsure = status.Waiting.Because(status.LedgerRestored,
+			"the ledger has gone backwards, as after a restore of etcd, and %s has not registered since", strings.Join(awaited, ", ")).
+			WithHint(`start keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
+		s.Unsure.WaitingFor = awaited
+		return s
+	}
+	s.Unsure = s.readLeases(ctx, m, now)
+	return s
+}
+
+var errEmpty = fault.Errorf("etcd holds nothing under the API server's prefix, which proves nothing about a cluster that has run").
+	WithHint("check --etcd-servers and --etcd-prefix; in a new cluster, start the first API server")
+
+// readLeases finds the API servers that belong to no member, or says why it cannot.
+func (s *Survey) readLeases(ctx context.Context, m Machine, now time.Time) *status.Cause {
+	leases, empty, err := s.etcd.Leases(ctx)
+	if err != nil {
+		return ledger.CauseOf(err)
+	}
+	own := m.OwnLease(leases)
+	if i := slices.IndexFunc(leases, func(lease ledger.Lease) bool { return lease.Name == own }); i >= 0 {
+		s.Lease = &leases[i]
+	}
+	s.Strangers = s.Ledger.Strangers(leases, own, now)
+	if !empty {
+		return nil
+	}
+	// A record may be left from a reservation that was never published. Were that
+	// to count, the members of a new cluster could wait for each other for ever.
+	hasConfig := func(peer plan.Member) bool { return len(peer.Running) > 0 }
+	if m.Published == nil && m.ServerDown && !slices.ContainsFunc(s.Peers, hasConfig) {
+		others, err := s.etcd.Others(ctx)
+		if err != nil {
+			return ledger.CauseOf(err)
+		}
+		s.newCluster = !others
+	}
+	if s.newCluster {
+		return nil
+	}
+	return status.Waiting.Because(status.NoEvidence, "%w", errEmpty)
+}
+
+// Known returns every config in play, whose key names a scan has to recognise.
+func (s *Survey) Known() []config.Shape {
+	known := slices.Concat(s.Archived, s.Self.Running, s.Self.Draining)
+	for _, m := range s.Peers {
+		known = slices.Concat(known, m.Running, m.Draining)
+	}
+	for _, f := range []*config.File{s.Source, s.Published} {
+		if f != nil {
+			known = append(known, f.Shape())
+		}
+	}
+	return known
+}
