@@ -98,7 +98,7 @@ func (p *provider) check(ctx context.Context) (keyID string, err error) {
 
 	proven := p.provenAt.Load() == connections
 	if !proven {
-		stored, err := sealCanary(ctx, p.key, p.client)
+		stored, err := sealTestValue(ctx, p.key, p.client)
 		if err != nil {
 			return keyID, err
 		}
@@ -106,14 +106,14 @@ func (p *provider) check(ctx context.Context) (keyID string, err error) {
 		if again {
 			patience = reconnectPatience + 2*latency
 		}
-		if err := serve(ctx, patience, func(ctx context.Context) error { return readCanary(ctx, p.transformer, stored) }); err != nil {
+		if err := serve(ctx, patience, func(ctx context.Context) error { return readTestValue(ctx, p.transformer, stored) }); err != nil {
 			return keyID, err
 		}
 	}
 	// A v2 write needs no KMS call but a seed, which expires three minutes into
 	// an outage. A v1 write needs only the connection.
 	if p.writes && (!proven || p.key.Provider == config.KMSv2) {
-		if err := serve(ctx, 0, func(ctx context.Context) error { return writeCanary(ctx, p.transformer) }); err != nil {
+		if err := serve(ctx, 0, func(ctx context.Context) error { return writeTestValue(ctx, p.transformer) }); err != nil {
 			return keyID, err
 		}
 	}

@@ -29,9 +29,9 @@ func (c *Client) Check(ctx context.Context) (keyID string, err error) {
 		return "", err
 	}
 
-	canary := make([]byte, 32) // the size of a seed, which is all that some plugins take
-	_, _ = rand.Read(canary)   // never fails
-	sealed, err := c.Encrypt(ctx, canary)
+	seed := make([]byte, 32) // some plugins take no other size
+	_, _ = rand.Read(seed)   // never fails
+	sealed, err := c.Encrypt(ctx, seed)
 	if err == nil && v2 {
 		err = validate(sealed, keyID)
 	}
@@ -39,7 +39,7 @@ func (c *Client) Check(ctx context.Context) (keyID string, err error) {
 		return keyID, err
 	}
 	plain, err := c.Decrypt(ctx, sealed)
-	if err == nil && !bytes.Equal(plain, canary) {
+	if err == nil && !bytes.Equal(plain, seed) {
 		err = errors.New("the plugin decrypts to other bytes than it was given to encrypt")
 	}
 	return keyID, err

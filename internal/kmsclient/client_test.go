@@ -155,3 +155,15 @@ func TestCheckFindsProtocolErrors(t *testing.T) {
 		}
 	}
 }
+
+func TestProbeAnswersForEachEntry(t *testing.T) {
+	healthy, away := fx.Plugin(t), fx.Plugin(t)
+	away.Stop()
+	file, err := config.Parse([]byte(fx.File(fx.KMS("v2", "away", away, time.Minute), fx.KMS("v2", "healthy", healthy, time.Minute))))
+	fx.Must(t, err)
+	entries := file.KMSEntries()
+
+	results := kmsclient.Probe(t.Context(), entries...)
+	fx.Equal(t, "the absent plugin is unreachable", errors.Is(results[0].Err, kmsclient.ErrUnreachable), true)
+	fx.Equal(t, "the healthy plugin", results[1], kmsclient.Result{Key: entries[1].Key, KeyID: "key-1"})
+}

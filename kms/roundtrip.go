@@ -15,41 +15,41 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
-// canary is both the value that checks store and the path they store it at.
-const canary = "keyturn health check"
+// testValue is both the value that checks store and the path they store it at.
+const testValue = "keyturn health check"
 
-// sealCanary returns the canary as another API server would have stored it:
+// sealTestValue returns testValue as another API server would have stored it:
 // under a data key that the Set has not seen, and has to ask the plugin for.
-func sealCanary(ctx context.Context, key config.Key, client *kmsclient.Client) ([]byte, error) {
+func sealTestValue(ctx context.Context, key config.Key, client *kmsclient.Client) ([]byte, error) {
 	if key.Provider == config.KMSv1 {
 		sealer := envelope.NewEnvelopeTransformer(v1Sealer{ctx: ctx, client: client}, 0, aes.NewGCMTransformer)
-		stored, err := sealer.TransformToStorage(ctx, []byte(canary), value.DefaultContext(canary))
+		stored, err := sealer.TransformToStorage(ctx, []byte(testValue), value.DefaultContext(testValue))
 		return append([]byte("k8s:enc:kms:v1:"+key.Name+":"), stored...), err
 	}
 	sealer, object, _, err := kmsv2.GenerateTransformer(ctx, "", v2Sealer{client: client}, true)
 	if err != nil {
 		return nil, err
 	}
-	if object.EncryptedData, err = sealer.TransformToStorage(ctx, []byte(canary), value.DefaultContext(canary)); err != nil {
+	if object.EncryptedData, err = sealer.TransformToStorage(ctx, []byte(testValue), value.DefaultContext(testValue)); err != nil {
 		return nil, err
 	}
 	return proto.MarshalOptions{}.MarshalAppend([]byte("k8s:enc:kms:v2:"+key.Name+":"), object)
 }
 
-func readCanary(ctx context.Context, t value.Transformer, stored []byte) error {
-	plain, _, err := t.TransformFromStorage(ctx, stored, value.DefaultContext(canary))
-	if err == nil && string(plain) != canary {
+func readTestValue(ctx context.Context, t value.Transformer, stored []byte) error {
+	plain, _, err := t.TransformFromStorage(ctx, stored, value.DefaultContext(testValue))
+	if err == nil && string(plain) != testValue {
 		err = errors.New("a value was read back changed")
 	}
 	return err
 }
 
-func writeCanary(ctx context.Context, t value.Transformer) error {
-	stored, err := t.TransformToStorage(ctx, []byte(canary), value.DefaultContext(canary))
+func writeTestValue(ctx context.Context, t value.Transformer) error {
+	stored, err := t.TransformToStorage(ctx, []byte(testValue), value.DefaultContext(testValue))
 	if err != nil {
 		return err
 	}
-	return readCanary(ctx, t, stored)
+	return readTestValue(ctx, t, stored)
 }
 
 // v1Sealer and v2Sealer give upstream's envelope code the one method that
