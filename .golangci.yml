@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, dist]
+  build-tags: [soak, dist, machines]
 linters:
   default: standard
   enable: [bodyclose, errorlint, misspell, nilerr, revive, unconvert]

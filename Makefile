@@ -1,7 +1,7 @@
 TOOLS := $(or $(KEYTURN_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keyturn)/bin
 FUZZTIME ?= 2m
 
-.PHONY: build run demo tools test lint soak bench fuzz dist test-dist docs clean
+.PHONY: build run demo tools test lint soak bench fuzz dist test-dist test-machines docs clean
 
 build: ## bin/keyturn
 	go build -o bin/ ./cmd/keyturn
@@ -29,7 +29,7 @@ lint: ## gofmt, go vet and golangci-lint, on the tests too
 	test/fetch-tools.sh golangci-lint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not gofmt-clean: $$unformatted"; exit 1; }
 	go build ./...
-	go vet -tags soak,dist ./...
+	go vet -tags soak,dist,machines ./...
 	$(TOOLS)/golangci-lint run
 
 soak: build tools ## the slow HA scenarios, then a campaign of faults (KEYTURN_SOAK_DURATION, KEYTURN_SOAK_SEED)
@@ -44,10 +44,13 @@ fuzz: ## each parser, for FUZZTIME
 	done
 
 dist: ## binaries, packages, an image and checksums, in dist/
-	go run ./internal/dist
+	test/tools/dist.sh
 
 test-dist: dist ## runs the binary out of each artifact
 	go test -tags dist -count 1 -timeout 30m ./test/dist
+
+test-machines: dist ## the installer on machines in containers, with a real kubelet; needs root
+	go test -tags machines -count 1 -timeout 0 -v ./test/machines
 
 docs: ## docs/commands.md, from the commands themselves
 	go test ./cmd/keyturn -run TestCommandReference -update

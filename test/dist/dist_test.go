@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"crypto/x509"
 	"debug/elf"
 	"encoding/json"
 	"errors"
@@ -163,6 +164,9 @@ func TestImage(t *testing.T) {
 	if entrypoint := decode(blob(manifest.Config.descriptor)).Config.Entrypoint; !slices.Equal(entrypoint, []string{install.Binary}) {
 		t.Errorf("the entry point is %q", entrypoint)
 	}
+	roots, err := os.ReadFile(root + "/etc/ssl/certs/ca-certificates.crt")
+	fx.Must(t, err)
+	fx.Equal(t, "the image has CA certificates", x509.NewCertPool().AppendCertsFromPEM(roots), true)
 	publishes(t, root+install.Binary, version)
 }
 
