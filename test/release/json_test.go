@@ -1,0 +1,128 @@
+package release_test
+
+import (
+	"cmp"
+	"go/ast"
+	"go/constant"
+	"go/types"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+// TestJSON reads types and not output, because no one run prints every field.
+// Each file in testdata/json is a command's fields and their values, such as the
+// reasons. One of the types that are printed must have them all, whatever it is
+// called and wherever it is declared.
+func TestJSON(t *testing.T) {
+	l := newLoader(t, "linux")
+	l.load(t, "cmd/keyturn")
+	var documents [][]string
+	for name, instance := range l.info.Instances {
+		if name.Name == "printResult" {
+			documents = append(documents, l.describe("", instance.TypeArgs.At(0)))
+		}
+	}
+	if len(documents) == 0 {
+		t.Fatal("no command calls printResult: name here the generic function that prints JSON")
+	}
+
+	files, err := os.ReadDir("testdata/json")
+	fx.Must(t, err)
+	for _, file := range files {
+		t.Run(file.Name(), func(t *testing.T) {
+			name := filepath.Join("json", file.Name())
+			want := released(t, name)
+			keeps(t, name, slices.MinFunc(documents, func(a, b []string) int {
+				return cmp.Or(len(missing(want, a))-len(missing(want, b)), len(a)-len(b))
+			}))
+		})
+	}
+}
+
+// describe lists what encoding/json makes of a type, in lines such as
+// ".steps[].done bool" and ".phase = InSync".
+func (l *loader) describe(path string, typ types.Type) []string {
+	typ = types.Unalias(typ)
+	var lines []string
+	if named, ok := typ.(*types.Named); ok {
+		if encoded := l.encodedAs(named); encoded != nil {
+			return l.describe(path, encoded)
+		}
+		lines = constants(path, named)
+	}
+	switch typ := typ.Underlying().(type) {
+	case *types.Pointer:
+		return l.describe(path, typ.Elem())
+	case *types.Slice:
+		return l.describe(path+"[]", typ.Elem())
+	case *types.Map:
+		return l.describe(path+".*", typ.Elem())
+	case *types.Struct:
+		for i := range typ.NumFields() {
+			lines = append(lines, l.describeField(path, typ.Field(i), typ.Tag(i))...)
+		}
+	case *types.Basic:
+		kind := typ.Name()
+		if typ.Info()&types.IsNumeric != 0 {
+			kind = "number"
+		}
+		lines = append(lines, path+" "+kind)
+	}
+	return lines
+}
+
+func (l *loader) describeField(path string, field *types.Var, tag string) []string {
+	name, options, _ := strings.Cut(reflect.StructTag(tag).Get("json"), ",")
+	switch {
+	case name == "" && field.Embedded():
+		return l.describe(path, field.Type())
+	case name == "-" || !field.Exported():
+		return nil
+	}
+	path += "." + cmp.Or(name, field.Name())
+	lines := l.describe(path, field.Type())
+	if !strings.Contains(options, "omit") {
+		lines = append(lines, path+" is never omitted")
+	}
+	return lines
+}
+
+// encodedAs returns the type that stands in for one that encodes itself, or nil.
+func (l *loader) encodedAs(named *types.Named) (encoded types.Type) {
+	for method := range named.Methods() {
+		if method.Name() == "MarshalText" {
+			return types.Typ[types.String]
+		}
+		if method.Name() != "MarshalJSON" {
+			continue
+		}
+		encoded = types.Typ[types.String] // of other modules' types, only times are printed
+		for expr := range l.info.Types {
+			call, ok := expr.(*ast.CallExpr)
+			if ok && method.Scope() != nil && method.Scope().Contains(call.Pos()) && types.ExprString(call.Fun) == "json.Marshal" {
+				encoded = l.info.TypeOf(call.Args[0])
+			}
+		}
+	}
+	return encoded
+}
+
+// constants lists the values that are declared for a string type.
+func constants(path string, named *types.Named) (lines []string) {
+	if named.Obj().Pkg() == nil {
+		return nil
+	}
+	scope := named.Obj().Pkg().Scope()
+	for _, name := range scope.Names() {
+		if c, ok := scope.Lookup(name).(*types.Const); ok && types.Identical(c.Type(), named) && c.Val().Kind() == constant.String {
+			lines = append(lines, path+" = "+constant.StringVal(c.Val()))
+		}
+	}
+	return lines
+}

@@ -1,0 +1,9 @@
+package linuxonly
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+var _, _ = unix.MemfdCreate, syscall.Gettid
