@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -65,22 +65,26 @@ func checkFeatureGates(file *config.File) error {
 	return nil
 }
 
-// loadUpstream hands data to a loader that only takes a path. A file in memory
-// gives it exactly these bytes, and puts no key on a disk.
+// loadUpstream hands data to a loader that only takes a path. A pipe gives it
+// exactly these bytes, and puts no key on a disk.
 func loadUpstream(life context.Context, data []byte) (encryptionconfig.StaticTransformers, error) {
-	fd, err := unix.MemfdCreate("encryption-config", unix.MFD_CLOEXEC)
+	r, w, err := os.Pipe()
 	if err != nil {
-		return nil, fmt.Errorf("creating a file in memory: %w", err)
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), "encryption-config")
-	defer func() { _ = file.Close() }()
-	if _, err := file.Write(data); err != nil {
-		return nil, fmt.Errorf("filling a file in memory: %w", err)
-	}
+	defer func() { _ = r.Close() }()
+	go func() {
+		_, _ = w.Write(data) // fails only once nobody is reading
+		_ = w.Close()
+	}()
 
-	loaded, err := encryptionconfig.LoadEncryptionConfig(life, fmt.Sprintf("/proc/self/fd/%d", fd), true, "")
+	descriptors := "/dev/fd"
+	if runtime.GOOS == "linux" {
+		descriptors = "/proc/self/fd" // a chroot may lack the link to it
+	}
+	loaded, err := encryptionconfig.LoadEncryptionConfig(life, fmt.Sprintf("%s/%d", descriptors, r.Fd()), true, "")
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("reading a file in memory, which needs /proc: %w", pathErr)
+		return nil, fmt.Errorf("reading a pipe, which needs %s: %w", descriptors, pathErr)
 	}
 	if err != nil {
 		// Upstream's message can quote the file, keys and all.

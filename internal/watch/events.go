@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
 
@@ -182,19 +183,12 @@ func (w *watcher) setWatches() {
 }
 
 func (w *watcher) poll(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
 	last, _ := os.Stat(w.file.path) // nil stands for missing
 	w.notify()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	wait.UntilWithContext(ctx, func(context.Context) {
 		if info, _ := os.Stat(w.file.path); !unchanged(last, info) {
 			last = info
 			w.notify()
 		}
-	}
+	}, pollInterval)
 }
