@@ -14,9 +14,13 @@ type Config struct {
 
 	// Gate decides which config may go live. If nil, any valid and healthy
 	// source does, even one that drops a key that stored data still needs. Only
-	// a live key's name with another secret is refused, which a Gate has to
-	// judge for itself.
+	// a live key's name with another secret is refused.
 	Gate Gate
+
+	// RefuseReusedKeyNames keeps that refusal when there is a Gate, which then
+	// gets such a source as a Pass.SourceErr. Leave it false only for a Gate
+	// that knows what is stored, and judges this for itself.
+	RefuseReusedKeyNames bool
 
 	// OnPass, if not nil, is called at the end of each pass, except one that was
 	// cancelled before it swapped. The next pass waits for it to return.

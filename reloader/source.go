@@ -42,7 +42,7 @@ func (s *source) update(ctx context.Context, file *watch.File) (changed, settled
 
 // pass judges the source against the live config, which a Gate may have
 // changed since the source was parsed.
-func (s *source) pass(path string, current *kms.Config, gated bool) Pass {
+func (s *source) pass(path string, current *kms.Config, refuseReusedNames bool) Pass {
 	err := s.parseErr
 	switch {
 	case err != nil:
@@ -51,7 +51,7 @@ func (s *source) pass(path string, current *kms.Config, gated bool) Pass {
 	default:
 		err = s.parsed.Hazards((*config.File)(current))
 	}
-	if err == nil && current != nil && !gated { // a Gate may know better what is stored
+	if err == nil && current != nil && refuseReusedNames {
 		err = changedSecret((*config.File)(current).Shape(), s.parsed.Shape())
 	}
 	pass := Pass{SourceHash: s.snapshot.Hash, Current: current}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/klog/v2"
 
@@ -44,14 +43,7 @@ func (w *worker) run(ctx context.Context) {
 
 // resync covers for changes that send no event, as on a network file system.
 func (w *worker) resync(ctx context.Context) {
-	ticker := time.NewTicker(w.config.ResyncInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for sleep(ctx, w.config.ResyncInterval) {
 		w.file.Poke()
 		if !w.awaitingKMS.Load() {
 			w.queue.Add(queueKey)
@@ -73,7 +65,7 @@ func (w *worker) pass(runCtx context.Context) {
 		klog.FromContext(runCtx).V(1).Info("Waiting for a write to the source to end", "path", w.file.Path())
 		w.queue.Add(queueKey)
 	}
-	pass := w.source.pass(w.file.Path(), w.Current(), w.config.Gate != nil)
+	pass := w.source.pass(w.file.Path(), w.Current(), w.config.Gate == nil || w.config.RefuseReusedKeyNames)
 	if isNew(&w.loggedSource, pass.SourceErr) && !errors.Is(pass.SourceErr, errBeingWritten) {
 		w.metrics.failures.Inc()
 		klog.FromContext(runCtx).Error(pass.SourceErr, "Cannot use the source; nothing was changed", "path", w.file.Path(), "hash", pass.SourceHash)
