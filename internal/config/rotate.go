@@ -80,12 +80,12 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 		old := b.Entries[first].Key
 		fresh, ok := successors[old]
 		if !ok {
-			name, err := nextName(old, names, opts.Taken)
-			if err != nil {
+			if fresh, err = successor(old, names, opts); err != nil {
 				return nil, nil, err
 			}
-			fresh = freshEntry(cmp.Or(opts.Provider, old.Provider), name)
-			names[name], successors[old], keys = true, fresh, append(keys, fresh.Key)
+			names[fresh.Key.Name] = true
+			successors[old] = fresh
+			keys = append(keys, fresh.Key)
 		}
 		t := turn{block: i, fresh: fresh, drop: make([]bool, len(b.Entries))}
 		previous := 0
@@ -100,27 +100,41 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 	return turns, keys, nil
 }
 
-// counted is a name that ends in a counter, rather than in a date.
-var counted = regexp.MustCompile(`^([A-Za-z_-]{0,32})(\d{1,3})$`)
+// suffixLength is how much of its fingerprint a new key's name ends in. The
+// counter alone would give two machines that rotate at once one name for two
+// secrets, and a stored object names its key by nothing else.
+const suffixLength = 6
 
-// nextName continues a static key's series ("key7", "prod-08"), or else that of "key1".
-func nextName(old Key, inFile map[string]bool, taken func(string) bool) (string, error) {
+// successor makes the key that follows old.
+func successor(old Key, inFile map[string]bool, opts RotateOptions) (Entry, error) {
+	counter := nextInSeries(old, inFile)
+	for range 10 {
+		e := freshEntry(cmp.Or(opts.Provider, old.Provider), counter)
+		e.Key.Name += "-" + e.Key.Fingerprint[:suffixLength]
+		if opts.Taken == nil || !opts.Taken(e.Key.Name) {
+			return e, nil
+		}
+	}
+	return Entry{}, &Error{Cause: "every name for the new key is taken", Hint: "add the key by hand, under a name of another form"}
+}
+
+// counted is a name with a counter. Where no suffix follows, more than three
+// digits are taken for a date.
+var counted = regexp.MustCompile(fmt.Sprintf(`^([A-Za-z_-]{0,32})(?:(\d{1,3})|(\d{1,7})-[0-9a-f]{%d})$`, suffixLength))
+
+// nextInSeries continues a static key's series ("key7", "prod-08"), or else that of "key1".
+func nextInSeries(old Key, inFile map[string]bool) string {
 	stem, width, last := "key", 1, 0
 	if m := counted.FindStringSubmatch(old.Name); m != nil && old.Provider.IsStatic() {
-		stem, width = m[1], len(m[2])
+		stem, width = m[1], len(m[2]+m[3])
 	}
 	for name := range inFile {
 		if m := counted.FindStringSubmatch(name); m != nil && m[1] == stem {
-			n, _ := strconv.Atoi(m[2])
+			n, _ := strconv.Atoi(m[2] + m[3])
 			last = max(last, n)
 		}
 	}
-	for n := last + 1; n <= last+100_000; n++ {
-		if name := fmt.Sprintf("%s%0*d", stem, width, n); !inFile[name] && (taken == nil || !taken(name)) {
-			return name, nil
-		}
-	}
-	return "", &Error{Cause: "every name for the new key is taken", Hint: "add the key by hand, under a name of another form"}
+	return fmt.Sprintf("%s%0*d", stem, width, last+1)
 }
 
 // applyTurns edits the file's text. The edit goes by layout and can be fooled,

@@ -38,6 +38,7 @@ func TestRotateKeepsLayout(t *testing.T) {
 							t.Errorf("the new key has %d characters", len(fresh))
 						}
 						text = strings.ReplaceAll(text, fmt.Sprint("NEW_", i+1), fresh)
+						text = strings.ReplaceAll(text, fmt.Sprint("SUFFIX_", i+1), key.Fingerprint[:suffixLength])
 					}
 					if diff := cmp.Diff(string(savedForms(text)[form]), string(rotated.Bytes())); diff != "" {
 						t.Error(diff)
@@ -50,16 +51,26 @@ func TestRotateKeepsLayout(t *testing.T) {
 
 func TestRotateNames(t *testing.T) {
 	for old, want := range map[string]string{
-		"key1": "key3", "key9": "key10", "prod-08": "prod-09", `"1"`: "2", "primary": "key1", "key-20260105": "key1", "aescbckey-2026-01-05T08:30:00+01:00": "key1",
+		"key1": "key2-", "key9": "key10-", "prod-08": "prod-09-", `"1"`: "2-", "primary": "key1-", "key-20260105": "key1-",
+		"aescbckey-2026-01-05T08:30:00+01:00": "key1-", "key2-3f9a61": "key3-", "prod-08-123456": "prod-09-", "key1000-3f9a61": "key1001-",
 	} {
-		_, keys, err := mustParse(t, withKey("name: "+old, "secret: KEY_A")).Rotate(RotateOptions{Taken: func(name string) bool { return name == "key2" }})
-		if err != nil || len(keys) != 1 || keys[0].Name != want {
-			t.Errorf("after %s: got %v, %v; want %s", old, keys, err, want)
+		_, keys, err := mustParse(t, withKey("name: "+old, "secret: KEY_A")).Rotate(RotateOptions{})
+		if err != nil || len(keys) != 1 || keys[0].Name != want+keys[0].Fingerprint[:6] {
+			t.Errorf("after %s: got %v, %v; want %s and a suffix", old, keys, err, want)
 		}
 	}
 	kms := withProviders("- kms: {apiVersion: v2, name: vault1, endpoint: 'unix:///a'}")
-	if _, keys, err := mustParse(t, kms).Rotate(RotateOptions{Provider: Secretbox}); err != nil || keys[0].Name != "key1" {
+	if _, keys, err := mustParse(t, kms).Rotate(RotateOptions{Provider: Secretbox}); err != nil || !strings.HasPrefix(keys[0].Name, "key1-") {
 		t.Errorf("after a KMS: got %v, %v; want key1", keys, err)
+	}
+}
+
+func TestMachinesThatRotateAtOncePickDifferentNames(t *testing.T) {
+	f := mustParse(t, withKey("name: key1", "secret: KEY_A"))
+	_, here, _ := f.Rotate(RotateOptions{})
+	_, there, _ := f.Rotate(RotateOptions{})
+	if here[0].Name == there[0].Name {
+		t.Errorf("both picked %s", here[0].Name)
 	}
 }
 
