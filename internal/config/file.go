@@ -19,6 +19,8 @@ type File struct {
 	blocks []Block
 	shape  Shape
 	places [][]place // of each block's entries
+	// loose is set if only a server that does not decode strictly loads the file.
+	loose *looseness
 }
 
 // Block is one item of a file's "resources" list.

@@ -7,33 +7,71 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // Hazards refuses a file that kube-apiserver would load, but that would then
 // lose data, leave it in plaintext or show a key. Its errors are of type *Error.
 //
 // The known files are those that have been live; nil entries are skipped. One
-// of them is never refused, and neither is a key for being as it is in one of
-// them: there has to be a way on from any starting point.
+// of them is never refused, and neither is a key or a resource for being as it
+// is in one of them: there has to be a way on from any starting point.
 func (f *File) Hazards(known ...*File) error {
-	h := hazards{File: f, known: slices.DeleteFunc(slices.Clone(known), func(k *File) bool { return k == nil })}
-	if slices.ContainsFunc(h.known, func(k *File) bool { return k.Hash() == f.Hash() }) {
+	known = slices.DeleteFunc(slices.Clone(known), func(k *File) bool { return k == nil })
+	if slices.ContainsFunc(known, func(k *File) bool { return k.Hash() == f.Hash() }) {
 		return nil
 	}
+	if err := f.Strict(); err != nil {
+		return err
+	}
+	h := newHazards(f, known)
+	for _, check := range []func() *Error{h.ignoredText, h.cutKey, h.secretAsName, h.repeatedName, h.nestedName, h.unmatchedResource, h.misreadEndpoint} {
+		if err := check(); err != nil {
+			return err.locatedIn(f.Bytes())
+		}
+	}
+	return nil
+}
+
+// maxWarnedResources bounds Warnings, each of which costs a parse for its line.
+const maxWarnedResources = 10
+
+// Warnings returns what is wrong with a file that is in use all the same,
+// because it was adopted. Each is one line, which ends in what to do.
+func (f *File) Warnings() []string {
+	h := newHazards(f, nil)
+	var found []*Error
+	if f.loose != nil {
+		e := f.loose.fault
+		e.Cause += ", so kube-apiserver 1.31 and later would not start"
+		e.Hint = "mend that in the source before an upgrade, and before any other edit"
+		found = append(found, &e)
+	}
+	found = append(found, h.ignoredText(), h.secretAsName(), h.repeatedName(), h.nestedName())
+	found = append(found, h.unmatchedResources()...)
+
+	var warnings []string
+	for _, e := range found {
+		if e != nil {
+			message, hint := fault.Split(e.locatedIn(f.Bytes()))
+			warnings = append(warnings, message+"; "+hint)
+		}
+	}
+	return warnings
+}
+
+func newHazards(f *File, known []*File) hazards {
+	h := hazards{File: f, known: known}
 	h.text, _ = decode(f.Bytes())
-	for _, file := range append(slices.Clone(h.known), f) {
+	for _, file := range append(slices.Clone(known), f) {
 		for _, e := range file.entries() {
 			if e.secret != nil {
 				h.secrets = append(h.secrets, e.secret.reveal())
 			}
 		}
 	}
-	for _, check := range []func() *Error{h.ignoredText, h.cutKey, h.secretAsName, h.repeatedName, h.unmatchedResource, h.misreadEndpoint} {
-		if err := check(); err != nil {
-			return err.locatedIn(f.Bytes())
-		}
-	}
-	return nil
+	return h
 }
 
 type hazards struct {
@@ -143,19 +181,82 @@ func (h hazards) repeatedName() *Error {
 	return nil
 }
 
-func (h hazards) unmatchedResource() *Error {
-	for i, b := range h.blocks {
-		for j, name := range b.Resources {
-			if !canMatch(name) {
-				return &Error{
-					Field: resourceField(i, j),
-					Cause: fmt.Sprintf("resource %s matches nothing that kube-apiserver stores, so what you meant would stay in plaintext", h.secrets.quote(name)),
-					Hint:  suggestResource(name),
+// nestedName finds two keys such as "prod" and "prod:2". A colon ends the name
+// in a stored value, so the first key's prefix also fits the second's values.
+// The known files count, because a step between two files has the keys of both.
+func (h hazards) nestedName() *Error {
+	shapes := []Shape{h.Shape()}
+	for _, file := range h.known {
+		shapes = append(shapes, file.Shape())
+	}
+	for _, pattern := range Patterns(shapes...) {
+		for short, long := range nestedPairs(pattern, shapes) {
+			hasBoth := func(s Shape) bool { return s.names(pattern, short) && s.names(pattern, long) }
+			if slices.ContainsFunc(shapes[1:], hasBoth) {
+				continue
+			}
+			for at, e := range h.entries() {
+				if name := e.Key.Named(); (name == short || name == long) && h.Shape().Reads(pattern, e.Key) {
+					return &Error{
+						Field: at.field("name"),
+						Cause: fmt.Sprintf("the stored prefix of key %s also starts that of key %s (%s, for %s), so an object could be decrypted with the wrong one",
+							h.secrets.quote(short.Name), h.secrets.quote(long.Name), short.Provider, h.secrets.quote(pattern)),
+						Hint: "give a new key a name that is not another's plus a colon; if both have been in use, rotate until they are retired",
+					}
 				}
 			}
 		}
 	}
 	return nil
+}
+
+// nestedPairs yields each two of a pattern's keys where one name and a colon start the other.
+func nestedPairs(pattern string, shapes []Shape) iter.Seq2[Key, Key] {
+	return func(yield func(short, long Key) bool) {
+		var keys []Key
+		present := map[Key]bool{}
+		for _, shape := range shapes {
+			for _, key := range shape.Keys(pattern) {
+				keys = append(keys, key.Named())
+				present[key.Named()] = true
+			}
+		}
+		for _, long := range keys {
+			for end, r := range long.Name {
+				short := Key{Provider: long.Provider, Name: long.Name[:end]}
+				if r == ':' && present[short] && !yield(short, long) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (h hazards) unmatchedResource() *Error {
+	if all := h.unmatchedResources(); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
+func (h hazards) unmatchedResources() (all []*Error) {
+	for i, b := range h.blocks {
+		for j, name := range b.Resources {
+			wasLive := slices.ContainsFunc(h.known, func(k *File) bool { return k.Shape().Rules[name] != nil })
+			if wasLive || canMatch(name) {
+				continue
+			}
+			all = append(all, &Error{
+				Field: resourceField(i, j),
+				Cause: fmt.Sprintf("resource %s matches nothing that kube-apiserver stores, so what you meant would stay in plaintext", h.secrets.quote(name)),
+				Hint:  suggestResource(name),
+			})
+			if len(all) == maxWarnedResources {
+				return all
+			}
+		}
+	}
+	return all
 }
 
 // misreadEndpoint finds a socket path that is not the one its URL seems to say.

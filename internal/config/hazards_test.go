@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/base64"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,6 +27,8 @@ func TestHazards(t *testing.T) {
 		"name is the secret":    {withKey("name: KEY_A", "secret: KEY_A"), wanted{8, "name", "holds a secret"}},
 		"name has part of it":   {withKey("name: key-"+keyA[:20], "secret: KEY_A"), wanted{8, "name", "holds a secret"}},
 		"name is its bytes":     {withKey("name: "+typed, "secret: "+base64.StdEncoding.EncodeToString([]byte(typed))), wanted{8, "name", "holds a secret"}},
+		"one prefix in another": {withProviders("- aescbc: {keys: [{name: prod, secret: KEY_A}, {name: 'prod:2', secret: KEY_B}]}"), wanted{6, "keys[0].name", `key "prod" also starts that of key "prod:2"`}},
+		"unknown field":         {good + "metadata: {}\n", wanted{10, "", `unknown field "metadata"`}},
 		"two slashes":           {withKMS("name: a, endpoint: 'unix://var/run/x'"), wanted{6, "endpoint", "two slashes"}},
 		"no path":               {withKMS("name: a, endpoint: 'unix://@x'"), wanted{6, "endpoint", "abstract"}},
 	} {
@@ -50,6 +53,7 @@ func TestNotHazards(t *testing.T) {
 		"short key with padding": strings.TrimSpace(withKey("name: a", "secret: MDEyMzQ1Njc4OWFiY2RlZg==")),
 		"digest as a name":       withKey("name: KEY_HEX", "secret: KEY_A"),
 		"identity twice":         withResources("secrets", "secrets"),
+		"names that start alike": withProviders("- aescbc: {keys: [{name: prod, secret: KEY_A}, {name: 'prod2:1', secret: KEY_B}]}", "- aesgcm: {keys: [{name: 'prod:2', secret: KEY_C}]}"),
 		"abstract socket":        withKMS("name: a, endpoint: 'unix:///@x'"),
 	} {
 		if err := mustParse(t, file).Hazards(); err != nil {
@@ -63,6 +67,8 @@ func TestKeysThatHaveBeenLiveMayStay(t *testing.T) {
 		strings.TrimSpace(withKey("name: a", "secret: KEY_HEX")),
 		withKey("name: KEY_A", "secret: KEY_A"),
 		withKMS("name: a, endpoint: 'unix://var/run/x'"),
+		withProviders("- aescbc: {keys: [{name: 'prod:2', secret: KEY_A}, {name: prod, secret: KEY_B}]}"),
+		withResources("statefulsets"),
 	} {
 		edited := mustParse(t, "# edited\n"+live)
 		if edited.Hazards() == nil {
@@ -70,6 +76,28 @@ func TestKeysThatHaveBeenLiveMayStay(t *testing.T) {
 		}
 		if err := edited.Hazards(mustParse(t, live)); err != nil {
 			t.Error(err)
+		}
+	}
+}
+
+// The step between these two would hold both keys.
+func TestNewNameMayNotExtendALiveOne(t *testing.T) {
+	short, long := mustParse(t, withKey("name: prod", "secret: KEY_A")), mustParse(t, withKey("name: 'prod:2'", "secret: KEY_B"))
+	wanted{8, "name", "also starts"}.check(t, long.Hazards(short))
+	wanted{8, "name", "also starts"}.check(t, short.Hazards(long))
+}
+
+func TestWarningsAboutAnAdoptedFile(t *testing.T) {
+	for file, want := range map[string][]string{
+		samples(t, "adopt/*")["unknown-field.yaml"]:                                                       {`line 3: unknown field "metadata", so kube-apiserver 1.31 and later would not start`},
+		withKey("name: a", "secret: KEY_A", "name: b", "secret: KEY_B"):                                   {"already set on line 8"},
+		withResources("secrets, statefulsets", "configmap"):                                               {`did you mean "statefulsets.apps"?`, `did you mean "configmaps"?`},
+		withProviders("- aescbc: {keys: [{name: 'prod:2', secret: KEY_A}, {name: prod, secret: KEY_B}]}"): {"also starts"},
+		samples(t, "accept/*")["wildcards.yaml"]:                                                          nil,
+	} {
+		got := mustParse(t, file).Warnings()
+		if !slices.EqualFunc(got, want, strings.Contains) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

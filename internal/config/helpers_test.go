@@ -62,6 +62,15 @@ func samples(t failer, pattern string) map[string]string {
 	return files
 }
 
+// parseStrictly gives the verdict of a current kube-apiserver.
+func parseStrictly(data []byte) (*File, error) {
+	f, err := Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	return f, f.Strict()
+}
+
 // refusal returns why keyturn would not take data as a source, or nil.
 func refusal(data []byte) error {
 	f, err := Parse(data)

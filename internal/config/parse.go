@@ -30,9 +30,9 @@ var decoder = func() runtime.Decoder {
 	return serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder()
 }()
 
-// Parse accepts what kube-apiserver accepts with automatic reload on, up to the
-// limits in limits.go. It does not consult the KMSv1 feature gate. Its errors
-// are of type *Error.
+// Parse accepts what some supported kube-apiserver accepts with automatic reload
+// on, up to the limits in limits.go: see Strict for what only older ones do. It
+// does not consult the KMSv1 feature gate. Its errors are of type *Error.
 //
 // Upstream's decoder and validation give the verdict. Their errors quote the
 // file, keys included, so the reason is then worked out again here.
@@ -40,13 +40,20 @@ func Parse(data []byte) (*File, error) {
 	if err := checkSize(data); err != nil {
 		return nil, err
 	}
-	doc, ok := decodeDocument(data)
-	if !ok {
+	doc, strict := decodeDocument(data)
+	if doc == nil {
 		return nil, explainDecoding(data)
+	}
+	if !strict {
+		return parseLoose(data, doc)
 	}
 	if err := validate(doc); err != nil {
 		return nil, err.locatedIn(data)
 	}
+	return newFile(data, doc), nil
+}
+
+func newFile(data []byte, doc *apiserver.EncryptionConfiguration) *File {
 	f := &File{data: hide(bytes.Clone(data))}
 	for i, r := range doc.Resources {
 		var b Block
@@ -64,21 +71,25 @@ func Parse(data []byte) (*File, error) {
 	}
 	f.shape = ShapeOf(f.blocks)
 	f.shape.Hash = Hash(data)
-	return f, nil
+	return f
 }
 
 // decodeDocument is upstream's decoder at half the cost. That converts YAML to
 // JSON twice, leniently for the content and strictly for the verdict, although
-// the two agree whenever the strict conversion succeeds.
-func decodeDocument(data []byte) (*apiserver.EncryptionConfiguration, bool) {
+// the two agree whenever the strict conversion succeeds. A document that is
+// not strict has unknown or repeated fields.
+func decodeDocument(data []byte) (doc *apiserver.EncryptionConfiguration, strict bool) {
 	if !utilyaml.IsJSONBuffer(data) {
 		if converted, err := sigsyaml.YAMLToJSONStrict(data); err == nil && utilyaml.IsJSONBuffer(converted) {
 			data = converted
 		}
 	}
 	obj, _, err := decoder.Decode(data, nil, nil)
-	doc, ok := obj.(*apiserver.EncryptionConfiguration)
-	return doc, ok && err == nil
+	if err != nil && !runtime.IsStrictDecodingError(err) {
+		return nil, false
+	}
+	doc, _ = obj.(*apiserver.EncryptionConfiguration)
+	return doc, err == nil
 }
 
 // canonical spells a resource as Shape.Rules does: "secrets." is "secrets".

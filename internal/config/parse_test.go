@@ -158,7 +158,7 @@ func TestParseRefusals(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			data := []byte(keyPlaceholders.Replace(tc.file))
-			_, err := Parse(data)
+			_, err := parseStrictly(data)
 			tc.check(t, err)
 			u.agree(t, data)
 		})

@@ -47,6 +47,12 @@ func (s Shape) Find(resource string, key Key) (Key, bool) {
 	return Key{}, false
 }
 
+// names reports whether a reader of resource has key's provider and name.
+func (s Shape) names(resource string, key Key) bool {
+	_, found := s.Find(resource, key)
+	return found
+}
+
 // Match returns the pattern in rules that governs resource, in kube-apiserver's
 // order: the exact name, its group's wildcard, then "*.*".
 func Match[V any](rules map[string]V, resource string) (string, bool) {

@@ -38,7 +38,7 @@ func (u upstream) load(t failer, data []byte) (*encryptionconfig.EncryptionConfi
 // agree fails unless Parse and upstream's loader give data the same verdict.
 func (u upstream) agree(t failer, data []byte) {
 	t.Helper()
-	f, err := Parse(data)
+	f, err := parseStrictly(data)
 	if e, ok := errors.AsType[*Error](err); ok && (strings.Contains(e.Cause, "aliases") || strings.Contains(e.Cause, "thousands") || strings.Contains(e.Cause, "is internal to")) {
 		return // upstream may take minutes over these, or panic
 	}
@@ -103,6 +103,12 @@ func TestEndpointsAgreeWithUpstream(t *testing.T) {
 func checkAnyBytes(t failer, u upstream, data []byte) {
 	t.Helper()
 	u.agree(t, data)
+	if f, err := Parse(data); err == nil {
+		u.agree(t, f.Loadable())
+		for _, warning := range f.Warnings() {
+			_ = checkMessage(t, &Error{Cause: warning, Hint: "none"})
+		}
+	}
 	if err := refusal(data); err != nil {
 		_ = checkMessage(t, err)
 		return
