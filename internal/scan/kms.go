@@ -3,7 +3,6 @@ package scan
 import (
 	"context"
 	"crypto/aes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -84,16 +83,12 @@ func isRefusal(err error) bool {
 	return ok
 }
 
-// openV1 reads a KMS v1 envelope: a 16-bit length, the wrapped key, the data.
 func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {
-	if len(body) < 2 {
+	wrapped, data, ok := splitV1(body)
+	if !ok {
 		return errDamaged
 	}
-	size, rest := int(binary.BigEndian.Uint16(body)), body[2:]
-	if size > len(rest) {
-		return errDamaged
-	}
-	key, err := p.unwrap(ctx, kmsclient.Sealed{Ciphertext: rest[:size]})
+	key, err := p.unwrap(ctx, kmsclient.Sealed{Ciphertext: wrapped})
 	if err != nil {
 		return err
 	}
@@ -105,9 +100,9 @@ func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {
 	if err != nil {
 		return err
 	}
-	if err = decrypt(ctx, gcm, path, rest[size:]); err == nil || errors.Is(err, errGarbage) {
+	if err = decrypt(ctx, gcm, path, data); err == nil || errors.Is(err, errGarbage) {
 		return err
 	}
 	// API servers before 1.25 wrote CBC.
-	return decrypt(ctx, aestransformer.NewCBCTransformer(block), path, rest[size:])
+	return decrypt(ctx, aestransformer.NewCBCTransformer(block), path, data)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 func TestKMS(t *testing.T) {
@@ -50,6 +51,31 @@ func TestKMS(t *testing.T) {
 			"pods kms-v2/vault key-1 1 1", "secrets kms-v2/vault key-1 51 1", "services kms-v2/vault 1 1")
 		wantUsage(t, mustRun(t, src, Options{Config: file, Depth: Seeds}).Usage,
 			"pods kms-v2/vault key-1 1 1", "secrets kms-v2/vault key-1 51 0", "services kms-v2/vault 1 1")
+	})
+
+	run("keeps a wrapped key for each provider and key ID", func(t *testing.T) {
+		p := startPlugin(t)
+		v1, v2 := remote("v1", "one", p), remote("v2", "two", p)
+		store(t, e, v1, "secrets/a/1", "secrets/a/2")
+		store(t, e, v2, "secrets/a/3", "secrets/a/4")
+		p.SetKeyID("key-2")
+		store(t, e, v2, "secrets/a/5")
+		e.Put("/registry/secrets/a/0", []byte("k8s:enc:kms:v2:two:cut short"))
+		file := parse(t, "secrets", v1, v2)
+		for _, depth := range []Depth{Decrypt, Seeds, Prefixes} {
+			var got []string
+			for _, w := range mustRun(t, src, Options{Config: file, Depth: depth}).Wrapped {
+				key, _ := file.Shape().Find("secrets", w.Key)
+				entry, _ := file.Entry(key)
+				client, err := kmsclient.Dial(entry)
+				fx.Must(t, err)
+				_, err = client.Decrypt(t.Context(), w.Sealed)
+				client.Close()
+				fx.Must(t, err)
+				got = append(got, fmt.Sprint(w.Key, ":", w.Sealed.KeyID))
+			}
+			fx.Equal(t, "wrapped keys", strings.Join(got, " "), "kms-v1/one: kms-v2/two:key-1 kms-v2/two:key-2")
+		}
 	})
 
 	run("v1 in CBC", func(t *testing.T) {

@@ -8,14 +8,12 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"k8s.io/apiserver/pkg/storage/value"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/kmsclient"
 )
 
 // Fields of kmstypes.EncryptedObject.
@@ -94,12 +92,12 @@ func (c *seedCache) lookup(header []byte) *seed {
 }
 
 func (s *seed) unwrap(ctx context.Context, p *kmsPlugin, body []byte) (err error) {
-	var o kmstypes.EncryptedObject
-	if proto.Unmarshal(body, &o) != nil || kmsv2.ValidateEncryptedObject(&o) != nil {
+	envelope, ok := parseV2(body)
+	if !ok {
 		return errDamaged
 	}
-	s.derive = o.EncryptedDEKSourceType == kmstypes.EncryptedDEKSourceType_HKDF_SHA256_XNONCE_AES_GCM_SEED
-	s.secret, err = p.unwrap(ctx, kmsclient.Sealed{Ciphertext: o.EncryptedDEKSource, KeyID: o.KeyID, Annotations: o.Annotations})
+	s.derive = envelope.EncryptedDEKSourceType == kmstypes.EncryptedDEKSourceType_HKDF_SHA256_XNONCE_AES_GCM_SEED
+	s.secret, err = p.unwrap(ctx, sealedSeed(envelope))
 	return err
 }
 

@@ -51,9 +51,8 @@ func (r *rule) callsPerObject() bool {
 
 // examine fills in what kv's value says. An error means that it cannot tell.
 func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) error {
-	var body []byte
-	f.Key, f.also, body = r.labels.identify(kv.Value)
-	f.KeyID = keyIDOf(f.Key, body)
+	f.Key, f.also, f.body = r.labels.identify(kv.Value)
+	f.KeyID = keyIDOf(f.Key, f.body)
 	if len(r.readers) == 0 {
 		return nil
 	}
@@ -64,7 +63,7 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 			continue
 		}
 		if f.Err = reader.open(ctx, kv.Key, body); f.Err == nil {
-			f.Key, f.also = reader.key, nil
+			f.Key, f.also, f.body = reader.key, nil, body
 			return nil
 		}
 		if isOutage(f.Err) {

@@ -126,6 +126,7 @@ func (s *scanner) consume(ctx context.Context, batches <-chan batch, total int64
 	var findings []finding
 	s.progress(done, total)
 	for b := range batches {
+		clear(findings) // they hold on to the last page
 		findings = append(findings[:0], make([]finding, len(b.kvs))...)
 		if err := s.examine(ctx, b, findings); err != nil {
 			return err

@@ -2,6 +2,7 @@ package scan
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ type finding struct {
 	Object
 	// also holds shorter known names that fit the value as well as Key does.
 	also []config.Key
+	// body is the stored value after the key's name.
+	body []byte
 	// rescue is the spare key that reads the object, or else one that might
 	// have but for outage.
 	rescue *reader
@@ -30,10 +33,11 @@ type tally struct {
 	result  Result
 	usage   map[usageID]*Usage
 	rescues map[*reader]*Rescue
+	wrapped map[usageID]Wrapped // with no resource
 }
 
 func newTally() *tally {
-	return &tally{usage: map[usageID]*Usage{}, rescues: map[*reader]*Rescue{}}
+	return &tally{usage: map[usageID]*Usage{}, rescues: map[*reader]*Rescue{}, wrapped: map[usageID]Wrapped{}}
 }
 
 func (t *tally) add(f *finding) {
@@ -47,9 +51,27 @@ func (t *tally) add(f *finding) {
 	if f.Err != nil && len(t.result.Unreadable) < maxListed {
 		t.result.Unreadable = append(t.result.Unreadable, f.Object)
 	}
-	if f.rescue == nil {
+	if f.Resource != "" && f.Key.Provider.IsKMS() {
+		t.keepWrapped(f)
+	}
+	if f.rescue != nil {
+		t.credit(f)
+	}
+}
+
+// keepWrapped prefers a readable object's key, so that one damaged value does
+// not stand for a whole KMS.
+func (t *tally) keepWrapped(f *finding) {
+	id := usageID{key: f.Key, keyID: f.KeyID}
+	if kept, ok := t.wrapped[id]; ok && (!kept.Unreadable || f.Err != nil) {
 		return
 	}
+	if sealed, ok := wrappedIn(f.Key.Provider, f.body); ok {
+		t.wrapped[id] = Wrapped{Key: f.Key, Sealed: sealed, Unreadable: f.Err != nil}
+	}
+}
+
+func (t *tally) credit(f *finding) {
 	rescue := t.rescues[f.rescue]
 	if rescue == nil {
 		rescue = &Rescue{Key: f.rescue.key.String(), Hash: f.rescue.origin}
@@ -90,6 +112,9 @@ func (t *tally) finish() *Result {
 	}
 	slices.SortFunc(r.Rescues, func(a, b Rescue) int {
 		return cmp.Or(strings.Compare(a.Key, b.Key), strings.Compare(a.Hash, b.Hash))
+	})
+	r.Wrapped = slices.SortedFunc(maps.Values(t.wrapped), func(a, b Wrapped) int {
+		return cmp.Or(strings.Compare(a.Key.String(), b.Key.String()), strings.Compare(a.Sealed.KeyID, b.Sealed.KeyID))
 	})
 	return &r
 }

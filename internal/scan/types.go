@@ -84,6 +84,9 @@ type Result struct {
 	Empty bool `json:"empty,omitempty"`
 	// Rescues says which keys of Options.Spares read the unreadable objects.
 	Rescues []Rescue `json:"rescues,omitempty"`
+	// Wrapped has, at any Depth, one wrapped key for each KMS provider and key
+	// ID that an object of a known resource names, sorted by those.
+	Wrapped []Wrapped `json:"-"`
 }
 
 // Rescue is a spare key that reads objects which the config cannot.
