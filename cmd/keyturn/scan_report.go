@@ -44,8 +44,8 @@ func newScanReport(result *scan.Result, opts scan.Options, stateDir string) *sca
 		}
 		r.objects += u.Objects
 		r.unreadable += u.Unreadable
-		if u.Resource == "secrets" && u.Key == config.Plaintext {
-			r.PlaintextSecrets += u.Objects
+		if u.Resource == "secrets" {
+			r.PlaintextSecrets += u.Plaintext()
 		}
 	}
 	return r
@@ -122,7 +122,7 @@ func (r *scanReport) printTable(w io.Writer) {
 	others := scan.Usage{Resource: "(all others)", Key: config.Plaintext}
 	for _, u := range rows {
 		_, listed := config.Match(shape.Rules, u.Resource)
-		if !listed && u.Key == config.Plaintext && u.Unreadable == 0 && u.Resource != "secrets" && u.Resource != "" {
+		if !listed && u.Key == config.Plaintext && u.Unreadable+u.Corrupt == 0 && u.Resource != "secrets" && u.Resource != "" {
 			others.Objects += u.Objects
 			continue
 		}
@@ -138,11 +138,14 @@ func (r *scanReport) printTable(w io.Writer) {
 }
 
 func (r *scanReport) note(u scan.Usage) string {
-	if r.config == nil || u.Resource == "" {
-		return ""
+	var notes []string
+	if u.Corrupt > 0 {
+		notes = append(notes, text.Number(u.Corrupt)+" corrupt")
+	}
+	if r.config == nil || u.Resource == "" || (u.Corrupt > 0 && u.Plaintext() == 0) {
+		return strings.Join(notes, ", ")
 	}
 	shape := r.config.Shape()
-	var notes []string
 	if _, ok := shape.Find(u.Resource, u.Key); !ok {
 		notes = append(notes, "not in the config")
 	} else if shape.WriteKey(u.Resource).Named() == u.Key {

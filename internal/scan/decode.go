@@ -37,6 +37,11 @@ func decodes(data []byte) bool {
 	return false
 }
 
+// startsAsObject tells an object from ciphertext without reading all of it.
+func startsAsObject(data []byte) bool {
+	return bytes.HasPrefix(data, protobufMagic) || bytes.HasPrefix(data, []byte(`{"`)) || decodes(data)
+}
+
 // decodesAsProtobuf checks a runtime.Unknown, the object in it, and the
 // object's metadata.
 func decodesAsProtobuf(data []byte) bool {

@@ -15,11 +15,12 @@ type usageJSON struct {
 	Objects    int64  `json:"objects"`
 	Unreadable int64  `json:"unreadable"`
 	Bytes      int64  `json:"bytes"`
+	Corrupt    int64  `json:"corrupt,omitempty"`
 }
 
 // MarshalJSON writes the key as users see it, "aescbc/key1".
 func (u Usage) MarshalJSON() ([]byte, error) {
-	return json.Marshal(usageJSON{u.Resource, u.Key.String(), u.KeyID, u.Objects, u.Unreadable, u.Bytes})
+	return json.Marshal(usageJSON{u.Resource, u.Key.String(), u.KeyID, u.Objects, u.Unreadable, u.Bytes, u.Corrupt})
 }
 
 // UnmarshalJSON is the inverse of MarshalJSON.
@@ -28,7 +29,7 @@ func (u *Usage) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &j); err != nil {
 		return err
 	}
-	*u = Usage{j.Resource, parseKey(j.Key), j.KeyID, j.Objects, j.Unreadable, j.Bytes}
+	*u = Usage{j.Resource, parseKey(j.Key), j.KeyID, j.Objects, j.Unreadable, j.Bytes, j.Corrupt}
 	return nil
 }
 
@@ -41,11 +42,12 @@ type objectJSON struct {
 	KeyID     string `json:"keyID,omitempty"`
 	Size      int    `json:"size"`
 	Error     string `json:"error,omitempty"`
+	Corrupt   bool   `json:"corrupt,omitempty"`
 }
 
 // MarshalJSON writes the key and the error as text.
 func (o Object) MarshalJSON() ([]byte, error) {
-	j := objectJSON{o.Path, o.Resource, o.Namespace, o.Name, o.Key.String(), o.KeyID, o.Size, ""}
+	j := objectJSON{o.Path, o.Resource, o.Namespace, o.Name, o.Key.String(), o.KeyID, o.Size, "", o.Corrupt}
 	if o.Err != nil {
 		j.Error = o.Err.Error()
 	}
@@ -58,7 +60,7 @@ func (o *Object) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &j); err != nil {
 		return err
 	}
-	*o = Object{j.Path, j.Resource, j.Namespace, j.Name, parseKey(j.Key), j.KeyID, j.Size, nil}
+	*o = Object{j.Path, j.Resource, j.Namespace, j.Name, parseKey(j.Key), j.KeyID, j.Size, nil, j.Corrupt}
 	if j.Error != "" {
 		o.Err = errors.New(j.Error)
 	}

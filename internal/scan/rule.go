@@ -15,6 +15,9 @@ import (
 // resource. For a plaintext object that key is identity.
 var ErrNoKey = errors.New("the config does not have this key for this resource")
 
+// ErrCorrupt is the Err of an object that is Corrupt.
+var ErrCorrupt = errors.New("the value is corrupt: it names no key, and is no Kubernetes object")
+
 // reader is one key, ready to decrypt.
 type reader struct {
 	key    config.Key
@@ -54,6 +57,7 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 	f.Key, f.also, f.body = r.labels.identify(kv.Value)
 	f.KeyID = keyIDOf(f.Key, f.body)
 	if len(r.readers) == 0 {
+		f.Corrupt = f.Resource != "" && f.Key == config.Plaintext && !startsAsObject(kv.Value)
 		return nil
 	}
 	f.Err = ErrNoKey
@@ -72,6 +76,10 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 		if errors.Is(f.Err, errGarbage) {
 			break // the API server takes this for success, and tries no other key
 		}
+	}
+	if f.Key == config.Plaintext && !decodes(kv.Value) {
+		f.Corrupt, f.Err = true, ErrCorrupt
+		return nil
 	}
 	r.trySpares(ctx, kv, f)
 	return ctx.Err()

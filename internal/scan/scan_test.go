@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var (
@@ -68,7 +69,7 @@ func TestScan(t *testing.T) {
 				"secrets identity 1 0", "secrets secretbox/box 1 0", "widgets.shop.example aescbc/old 1 0")
 			wantUsage(t, result.Unused(file.Shape()), "*.* aesgcm/idle 0 0")
 			const path = "/registry/secrets/a/1"
-			want := Object{path, "secrets", "a", "1", config.Key{Provider: config.AESCBC, Name: "old"}, "", len(e.Get(path)), nil}
+			want := Object{path, "secrets", "a", "1", config.Key{Provider: config.AESCBC, Name: "old"}, "", len(e.Get(path)), nil, false}
 			if len(visited) != 7 || visited[1] != want {
 				t.Errorf("visited %+v, want 7 with %+v second", visited, want)
 			}
@@ -89,7 +90,7 @@ func TestScan(t *testing.T) {
 		result := mustRun(t, src, Options{Config: parse(t, "secrets", cbc, gcm)})
 		wantUsage(t, result.Usage, "configmaps aescbc/old 1 1", "pods identity 1 1", "secrets aescbc/old 2 1",
 			"secrets aesgcm/new 2 1", "secrets identity 1 1", "secrets secretbox/box 1 1")
-		causes := map[string]error{"unlisted": ErrNoKey, "dropped": ErrNoKey, "plain": ErrNoKey, "only-iv": errDamaged, "empty": errGarbage}
+		causes := map[string]error{"unlisted": ErrNoKey, "dropped": ErrNoKey, "plain": ErrNoKey, "only-iv": errDamaged, "empty": ErrCorrupt}
 		for _, o := range result.Unreadable {
 			if want, ok := causes[o.Name]; ok && !errors.Is(o.Err, want) || !ok && o.Name != "moved" {
 				t.Errorf("%s: got %v, want %v", o.Path, o.Err, want)
@@ -99,6 +100,20 @@ func TestScan(t *testing.T) {
 		var back Result
 		if err := errors.Join(err, json.Unmarshal(data, &back)); err != nil || !reflect.DeepEqual(back.Usage, result.Usage) || len(back.Unreadable) != 6 {
 			t.Errorf("through JSON: %+v, %v", back, err)
+		}
+	})
+
+	run("ciphertext without its prefix is corrupt, not plaintext", func(t *testing.T) {
+		store(t, e, cbc, "secrets/a/cut")
+		store(t, e, identity, "secrets/a/plain")
+		e.Put("/registry/secrets/a/cut", e.Get("/registry/secrets/a/cut")[len("k8s:enc:aescbc:v1:old:"):])
+		for _, opts := range []Options{{Depth: Prefixes}, {Config: parse(t, "secrets", cbc)}, {Config: parse(t, "secrets", cbc, identity)}} {
+			result := mustRun(t, src, opts)
+			fx.Equal(t, "corrupt", result.Usage[0].Corrupt, 1)
+			fx.Equal(t, "plaintext", result.Usage[0].Plaintext(), 1)
+			if opts.Depth != Prefixes {
+				fx.Equal(t, "cause", result.Unreadable[0].Err, ErrCorrupt)
+			}
 		}
 	})
 

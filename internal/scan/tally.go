@@ -96,6 +96,9 @@ func (t *tally) count(f *finding, key config.Key) {
 	if f.Err != nil {
 		u.Unreadable++
 	}
+	if f.Corrupt {
+		u.Corrupt++
+	}
 }
 
 func (t *tally) finish() *Result {

@@ -67,6 +67,10 @@ type Object struct {
 	Size int
 	// Err is why the config cannot read the object.
 	Err error
+	// Corrupt is set for a value that names no key and is no object either, such
+	// as ciphertext that has lost its prefix. Its Key is identity, which is what
+	// the API server tries, but it is not plaintext, and no rewrite can mend it.
+	Corrupt bool
 }
 
 // Result is what etcd held at one revision.
@@ -113,4 +117,14 @@ type Usage struct {
 	// a value, as "a" and "a:b" can, it is counted under each, unless
 	// decrypting it has settled the matter.
 	Objects, Unreadable, Bytes int64
+	// Corrupt counts those of Objects that are Object.Corrupt, at any Depth.
+	Corrupt int64
+}
+
+// Plaintext returns how many of the row's objects are stored unencrypted.
+func (u Usage) Plaintext() int64 {
+	if u.Key != config.Plaintext {
+		return 0
+	}
+	return u.Objects - u.Corrupt
 }
