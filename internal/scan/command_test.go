@@ -55,6 +55,7 @@ func TestCommand(t *testing.T) {
 	expect(3, []string{good, live, "--etcd-prefix=/wrong"}, "--etcd-prefix")
 	expect(3, []string{good, "--etcd-servers=http://" + testenv.Addr(t), "--etcd-timeout=200ms"}, "did not answer")
 	expect(1, []string{good, "--snapshot", strings.TrimPrefix(good, "--config=")}, "not an etcd snapshot")
+	expect(3, []string{good, "--snapshot", backup + ".missing"}, "no such file")
 	expect(2, []string{live}, "--config is required")
 	expect(2, []string{good, live, "--snapshot", backup}, "either")
 	expect(2, []string{good, live, "--resource=secret"}, "no resource")

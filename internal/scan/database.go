@@ -39,7 +39,8 @@ var (
 func openDatabase(path string) (db *bbolt.DB, err error) {
 	size, err := verifyFile(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // the caller names the file
+		// A file that cannot be read says nothing either way. The caller names it.
+		err = fault.Unknown(pathErr.Err)
 	}
 	if err != nil {
 		return nil, err
@@ -49,7 +50,8 @@ func openDatabase(path string) (db *bbolt.DB, err error) {
 		return err
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fault.Errorf("a running etcd is using the file").WithHint("scan that etcd with --etcd-servers, or take a snapshot of it")
+		return nil, fault.Unknown(fault.Errorf("a running etcd is using the file").
+			WithHint("scan that etcd with --etcd-servers, or take a snapshot of it"))
 	}
 	if err != nil {
 		return nil, fault.Errorf("the file is truncated or damaged: %w", err).WithHint(retakeHint)
