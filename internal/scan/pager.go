@@ -22,7 +22,7 @@ const (
 
 // readSpan hands over every key of s, in order and a page at a time.
 func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue) error) error {
-	q := query{from: s.from, to: s.to, limit: firstPageKeys}
+	q := query{from: s.from, to: s.to, limit: firstPageKeys, keysOnly: s.keysOnly}
 	var seen int64
 	var outer []string // the ends of the windows around q's, starting with s.to
 	for {

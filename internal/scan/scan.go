@@ -79,6 +79,11 @@ func (s *scanner) run(ctx context.Context, views []view) (*Result, error) {
 		if i == 0 {
 			tally.result.Revision, tally.result.Empty = v.revision(), len(spans) == 0
 		}
+		if i == 0 && s.opts.ListCRDs {
+			if tally.result.CRDs, err = crdNames(ctx, v, spans); err != nil {
+				return nil, err
+			}
+		}
 		for _, sp := range spans {
 			if sp.resource == "" || v.holds(sp.resource) && (s.opts.Resources == nil || s.opts.Resources(sp.resource)) {
 				parts, total = append(parts, part{sp, v}), total+sp.keys

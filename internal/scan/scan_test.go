@@ -145,6 +145,19 @@ func TestScan(t *testing.T) {
 		}
 	})
 
+	run("lists the CRDs without reading them", func(t *testing.T) {
+		store(t, e, cbc, "secrets/a/1", "apiextensions.k8s.io/customresourcedefinitions/widgets.shop.example")
+		watched := &spy{Source: src}
+		result := mustRun(t, watched, Options{Depth: Prefixes, ListCRDs: true, Resources: func(r string) bool { return r == "secrets" }})
+		fx.Equal(t, "CRDs", fmt.Sprint(result.CRDs), "[widgets.shop.example]")
+		fx.Equal(t, "values read", len(watched.paths), 1)
+		shape := config.Shape{Rules: map[string][]config.Key{}}
+		for _, pattern := range strings.Fields("secrets statefulsets widget.shop.example widgets.shop.example *.shop.example *.shops.example *.apps *. *.*") {
+			shape.Rules[pattern] = nil
+		}
+		fx.Equal(t, "unmatched", fmt.Sprint(result.Unmatched(shape)), "[statefulsets widget.shop.example *.shops.example]")
+	})
+
 	run("overlapping names", func(t *testing.T) {
 		short, long := static(config.AESGCM, "a", "1"), static(config.AESGCM, "a:b", "2")
 		store(t, e, long, "secrets/a/1")

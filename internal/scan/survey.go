@@ -18,6 +18,8 @@ type span struct {
 	resource string
 	from, to string
 	keys     int64
+	// keysOnly has readSpan leave the values out.
+	keysOnly bool
 }
 
 // survey divides everything under prefix into spans. It reads no value, and
@@ -39,7 +41,7 @@ func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 					spans[n-1].to = key
 					spans[n-1].keys -= left
 				}
-				spans = append(spans, span{name, key, end, left})
+				spans = append(spans, span{resource: name, from: key, to: end, keys: left})
 			}
 			if from = key + "\x00"; dir != "" {
 				from = clientv3.GetPrefixRangeEnd(prefix + dir)

@@ -51,6 +51,8 @@ type Options struct {
 	// Spares are other configs, whose keys are tried on each object that
 	// Config cannot read. A key is credited to the first that has it.
 	Spares []*config.File
+	// ListCRDs asks for Result.CRDs, whatever Resources selects.
+	ListCRDs bool
 }
 
 // Object is one stored value, without its content.
@@ -91,6 +93,9 @@ type Result struct {
 	// Wrapped has, at any Depth, one wrapped key for each KMS provider and key
 	// ID that an object of a known resource names, sorted by those.
 	Wrapped []Wrapped `json:"-"`
+	// CRDs are the resources that the cluster's CustomResourceDefinitions define,
+	// as in "widgets.example.com". It is nil without Options.ListCRDs.
+	CRDs []string `json:"-"`
 }
 
 // Rescue is a spare key that reads objects which the config cannot.
