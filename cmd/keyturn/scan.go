@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
@@ -73,38 +72,30 @@ func (f *scanFlags) run(cmd *cobra.Command) error {
 			return err
 		}
 		defer func() { _ = snapshot.Close() }()
-		return f.scan(cmd, snapshot, etcd.CleanPrefix(f.cluster.options.EtcdPrefix))
+		return f.scan(cmd, snapshot)
 	}
 	c, err := f.cluster.open()
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	return f.scan(cmd, scan.Etcd(c.Etcd), c.Etcd.Prefix())
+	return f.scan(cmd, scan.Etcd(c.Etcd))
 }
 
-func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, prefix string) error {
+func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source) error {
 	opts, err := f.options()
 	if err != nil {
 		return err
 	}
 	bar := progress.New(cmd.ErrOrStderr(), "scanning")
 	opts.Progress = bar.Set
-	result, err := scan.Run(cmd.Context(), src, opts)
+	summary, err := scan.Summarize(cmd.Context(), src, opts)
 	bar.Done()
 	if err != nil {
-		return fault.Unknown(err)
+		return err
 	}
-	if result.Empty {
-		return fault.Unknown(fault.Errorf("etcd holds nothing under %q, which proves nothing about the config", prefix).
-			WithHint("check that this is the cluster's etcd, and that --etcd-prefix is the API server's"))
-	}
-	stored := map[string]bool{}
-	for _, u := range result.Usage {
-		stored[u.Resource] = true
-	}
-	f.resources.warnOfEmpty(cmd, stored)
-	report := newScanReport(result, opts, f.stateDir)
+	f.resources.warnOfEmpty(cmd, summary.Stored())
+	report := &scanReport{Summary: summary, totals: summary.Totals(), config: opts.Config, stateDir: f.stateDir}
 	if err := printResult(cmd, *f.output, report, printScan); err != nil {
 		return err
 	}

@@ -13,49 +13,20 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// scanReport is a scan's result, with what the config makes of it.
+// scanReport is what "keyturn scan" prints.
 type scanReport struct {
-	*scan.Result
-	Decrypted bool `json:"decrypted"`
-	// Unused are the config's keys that nothing is stored under, by rule.
-	Unused           []scan.Usage `json:"unused,omitempty"`
-	PlaintextSecrets int64        `json:"plaintextSecrets"`
+	*scan.Summary
 
+	totals   scan.Totals
 	config   *config.File
 	stateDir string
-	// unverified counts the encrypted values that belong to no known resource.
-	objects, unreadable, unmapped, unverified int64
-}
-
-func newScanReport(result *scan.Result, opts scan.Options, stateDir string) *scanReport {
-	r := &scanReport{Result: result, Decrypted: opts.Depth != scan.Prefixes, config: opts.Config, stateDir: stateDir}
-	if r.config != nil {
-		r.Unused = slices.DeleteFunc(result.Unused(r.config.Shape()), func(u scan.Usage) bool {
-			return opts.Resources != nil && !opts.Resources(u.Resource)
-		})
-	}
-	for _, u := range result.Usage {
-		if u.Resource == "" {
-			r.unmapped += u.Objects
-			if u.Key != config.Plaintext {
-				r.unverified += u.Objects
-			}
-			continue
-		}
-		r.objects += u.Objects
-		r.unreadable += u.Unreadable
-		if u.Resource == "secrets" {
-			r.PlaintextSecrets += u.Plaintext()
-		}
-	}
-	return r
 }
 
 func (r *scanReport) status() int {
 	switch {
-	case r.unreadable > 0:
+	case r.totals.Unreadable > 0:
 		return exitNo
-	case r.Decrypted && r.unverified > 0:
+	case r.Decrypted && r.totals.Unverified > 0:
 		return exitUnknown
 	}
 	return exitYes
@@ -70,29 +41,29 @@ func printScan(w io.Writer, r *scanReport) {
 		}
 		fmt.Fprintf(w, "\nStored in plaintext: %s.\n  hint: %s\n", text.Count(r.PlaintextSecrets, "Secret"), hint)
 	}
-	if r.unmapped > 0 {
+	if r.totals.Unmapped > 0 {
 		fmt.Fprintf(w, "\nOf no resource that keyturn knows, so not checked:\n")
-		printScanList(w, r.Unmapped, r.unmapped)
+		printScanList(w, r.Unmapped, r.totals.Unmapped)
 	}
-	if r.unreadable > 0 {
+	if r.totals.Unreadable > 0 {
 		fmt.Fprintf(w, "\nUnreadable:\n")
 		var lines []string
 		for _, o := range r.Unreadable {
 			name := strings.TrimPrefix(o.Namespace+"/"+o.Name, "/")
 			lines = append(lines, fmt.Sprintf("%s %s (%s): %v", o.Resource, name, o.Key, o.Err))
 		}
-		printScanList(w, lines, r.unreadable)
+		printScanList(w, lines, r.totals.Unreadable)
 		r.printRescues(w)
 	}
 
-	objects := fmt.Sprintf("%s at etcd revision %d", text.Count(r.objects, "object"), r.Revision)
+	objects := fmt.Sprintf("%s at etcd revision %d", text.Count(r.totals.Objects, "object"), r.Revision)
 	switch {
 	case !r.Decrypted:
 		fmt.Fprintf(w, "\nCounted %s. Nothing was decrypted.\n", objects)
-	case r.unreadable > 0:
-		fmt.Fprintf(w, "\nThe config cannot read %s of %s.\n", text.Number(r.unreadable), objects)
-	case r.unverified > 0:
-		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.unverified, "encrypted value"))
+	case r.totals.Unreadable > 0:
+		fmt.Fprintf(w, "\nThe config cannot read %s of %s.\n", text.Number(r.totals.Unreadable), objects)
+	case r.totals.Unverified > 0:
+		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.totals.Unverified, "encrypted value"))
 	default:
 		fmt.Fprintf(w, "\nThe config reads everything scanned: %s.\n", objects)
 	}

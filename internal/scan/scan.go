@@ -85,7 +85,7 @@ func (s *scanner) run(ctx context.Context, views []view) (*Result, error) {
 			}
 		}
 		for _, sp := range spans {
-			if sp.resource == "" || v.holds(sp.resource) && (s.opts.Resources == nil || s.opts.Resources(sp.resource)) {
+			if sp.resource == "" || (v.holds(sp.resource) && s.opts.selects(sp.resource)) {
 				parts, total = append(parts, part{sp, v}), total+sp.keys
 			}
 		}

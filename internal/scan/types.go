@@ -55,6 +55,8 @@ type Options struct {
 	ListCRDs bool
 }
 
+func (o Options) selects(resource string) bool { return o.Resources == nil || o.Resources(resource) }
+
 // Object is one stored value, without its content.
 type Object struct {
 	// Path is the whole etcd key.
