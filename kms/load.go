@@ -32,7 +32,7 @@ func Load(ctx context.Context, cfg *Config) (*Set, error) {
 	// Upstream's context is the lifetime of its KMS connections.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	detach := context.AfterFunc(ctx, end)
-	transformers, err := loadUpstream(life, cfg.Bytes())
+	transformers, err := loadUpstream(life, cfg.file().Loadable())
 	if !detach() || ctx.Err() != nil {
 		err = ctx.Err()
 	}

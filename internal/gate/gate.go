@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/survey"
@@ -51,6 +52,11 @@ type Plugins interface {
 	Open(context.Context, config.Entry, ledger.Sample) (bool, error)
 }
 
+// Hold lets another loop keep a source back: it returns why, or nil. step is
+// the one that would be published, or nil if there is none or it has to wait.
+// It is called during a pass, and again before a reservation, and must be quick.
+type Hold func(in plan.Input, step *plan.Step) *status.Cause
+
 // Config describes one member.
 type Config struct {
 	Name, ID string
@@ -68,6 +74,8 @@ type Config struct {
 	AutoRewrite bool
 	// Hooks may be nil. Only those that come before a step are run here.
 	Hooks *hooks.Hooks
+	// Holds are asked about each decision. The first to object has its way.
+	Holds []Hold
 	// OnPublish, if set, is told of each step that has been published.
 	OnPublish func(hooks.Event)
 	// OnSnapshot, if set, is given each new Snapshot, and returns what the other

@@ -22,7 +22,7 @@ const retryInterval = 5 * time.Second
 // Next implements reloader.Gate.
 func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, error) {
 	g.setSource(pass)
-	g.attempt, g.Failure = nil, nil
+	g.attempt, g.Failure, g.Accepted = nil, nil, false
 	if g.rescan.Swap(false) {
 		g.scans, g.failure.retryAt = survey.Scans{}, time.Time{}
 	}
@@ -103,7 +103,7 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	if s.Lease != nil && g.Tracker.IDHash() != "" && s.Lease.IDHash() == g.Tracker.IDHash() {
 		g.record.Lease = s.Lease.Name
 	}
-	if s.Source == nil {
+	if g.Accepted = false; s.Source == nil {
 		return s, plan.Decision{}
 	}
 	s.Hold = g.Tracker.Hold()
@@ -111,7 +111,16 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 		// It may be running anything.
 		s.Unsure = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
 	}
-	return s, s.Next(ctx, &g.scans, g.cfg.Now)
+	d := s.Next(ctx, &g.scans, g.cfg.Now)
+	if g.Accepted = d.Wait == nil || !d.Wait.Rejects(); !g.Accepted {
+		return s, d
+	}
+	for _, hold := range g.cfg.Holds {
+		if cause := hold(s.Input, d.Step); cause != nil {
+			return s, plan.Decision{Wait: cause}
+		}
+	}
+	return s, d
 }
 
 // conclude records a decision.

@@ -27,6 +27,8 @@ type Facts struct {
 	// Survey is what Decision was made on. It is nil until the first is.
 	Survey   *survey.Survey
 	Decision plan.Decision
+	// Accepted means that the planner does not reject the source, whatever the Holds say.
+	Accepted bool
 	// Failure, if set, is why the pass or its step did not go through.
 	Failure *status.Cause
 	// Ahead are the steps still to come.

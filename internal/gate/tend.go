@@ -35,6 +35,9 @@ func (g *Gate) tend(ctx context.Context) error {
 	}
 	if g.Published == nil || g.Published.Hash() != hash {
 		f, err := config.Parse(content.Data)
+		if err == nil && g.Published != nil {
+			err = f.Strict() // only the file that we start from may be one that newer servers refuse
+		}
 		if err != nil {
 			return g.replaceDamaged(ctx, content, err)
 		}

@@ -31,7 +31,7 @@ func TestFormat1IsReadAndWritten(t *testing.T) {
 	vault := config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "0f1e2d3c4b5a69788796a5b4c3d2e1f0"}
 	moved := config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "ffeeddccbbaa99887766554433221100"}
 	static := config.Key{Provider: config.AESCBC, Name: "key1", Fingerprint: "00112233445566778899aabbccddeeff"}
-	sealed := kmsclient.Sealed{Ciphertext: []byte("sample"), KeyID: "key-1", Annotations: map[string][]byte{"kms.example.com/nonce": {1, 2, 3}}}
+	sealed := kmsclient.Sealed{Ciphertext: []byte("canary"), KeyID: "key-1", Annotations: map[string][]byte{"kms.example.com/nonce": {1, 2, 3}}}
 	want := &Ledger{
 		Version: 1,
 		Members: map[string]Member{"cp-1": {

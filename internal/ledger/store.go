@@ -79,19 +79,24 @@ func (s *Store) Swap(ctx context.Context, l *Ledger) error {
 	if err != nil {
 		return err
 	}
+	revision, err := s.swap(ctx, l.Revision, clientv3.OpPut(s.key, string(data)))
+	if err == nil {
+		l.Revision = revision
+	}
+	return err
+}
+
+func (s *Store) swap(ctx context.Context, revision int64, op clientv3.Op) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := s.etcd.Main().Txn(ctx).
-		If(clientv3.Compare(clientv3.ModRevision(s.key), "=", l.Revision)).
-		Then(clientv3.OpPut(s.key, string(data))).Commit()
+	resp, err := s.etcd.Main().Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(string(op.KeyBytes())), "=", revision)).Then(op).Commit()
 	if err != nil {
-		return s.explain(err)
+		return 0, s.explain(err)
 	}
 	if !resp.Succeeded {
-		return ErrConflict
+		return 0, ErrConflict
 	}
-	l.Revision = resp.Header.Revision
-	return nil
+	return resp.Header.Revision, nil
 }
 
 // Others reports whether this etcd has a ledger for any other prefix.
@@ -107,13 +112,15 @@ func (s *Store) Others(ctx context.Context) (bool, error) {
 
 // Watch calls changed after each change of the ledger, until ctx ends. It is
 // only a hint to look: it may miss a change while etcd is away.
-func (s *Store) Watch(ctx context.Context, changed func()) {
+func (s *Store) Watch(ctx context.Context, changed func()) { s.watch(ctx, s.key, changed) }
+
+func (s *Store) watch(ctx context.Context, key string, changed func(), opts ...clientv3.OpOption) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// A watch that resumes on a restored etcd waits for a revision that is
 		// far off, so none is kept for long.
 		watch, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), time.Minute)
 		defer cancel()
-		for resp := range s.etcd.Main().Watch(watch, s.key, clientv3.WithCreatedNotify()) {
+		for resp := range s.etcd.Main().Watch(watch, key, append(opts, clientv3.WithCreatedNotify())...) {
 			if resp.Err() == nil {
 				changed()
 			}

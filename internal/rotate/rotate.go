@@ -129,18 +129,8 @@ func (r *Rotation) resumeOutput(ctx context.Context) (bool, error) {
 }
 
 func (r *Rotation) mint(ctx context.Context) (err error) {
-	var taken []string
-	for _, f := range statedir.OpenArchive(r.opts.StateDir).Files() {
-		for _, keys := range f.Shape().Rules {
-			for _, key := range keys {
-				taken = append(taken, key.Name)
-			}
-		}
-	}
 	var keys []config.Key
-	r.next, keys, err = r.old.Rotate(config.RotateOptions{
-		Provider: r.opts.Provider, Keep: r.opts.Keep, Taken: func(name string) bool { return slices.Contains(taken, name) },
-	})
+	r.next, keys, err = r.old.Rotate(config.RotateOptions{Provider: r.opts.Provider, Keep: r.opts.Keep})
 	if err == nil {
 		err = r.next.Hazards(r.old)
 	}

@@ -30,7 +30,12 @@ func OpenArchive(stateDir string) *Archive {
 	return &Archive{dir: stateDir, files: map[string]*config.File{}}
 }
 
-func (a *Archive) path(hash string) string {
+// OpenSources returns the copies that sharing keeps, apart from the published
+// files: each generation, and each source that it has replaced.
+func OpenSources(stateDir string) *Archive { return OpenArchive(filepath.Join(stateDir, sourcesDir)) }
+
+// Path returns where the file with this hash is, or would be.
+func (a *Archive) Path(hash string) string {
 	return filepath.Join(a.dir, archiveDir, filepath.Base(strings.TrimPrefix(hash, "sha256:"))+".yaml")
 }
 
@@ -43,14 +48,14 @@ func (a *Archive) Put(data []byte) error {
 	if err := makeDir(filepath.Join(a.dir, archiveDir)); err != nil {
 		return err
 	}
-	return WriteFile(a.path(hash), data)
+	return WriteFile(a.Path(hash), data)
 }
 
 // Read returns the bytes that were archived under a hash.
 func (a *Archive) Read(hash string) ([]byte, error) {
-	data, err := config.ReadFile(a.path(hash))
+	data, err := config.ReadFile(a.Path(hash))
 	if err == nil && config.Hash(data) != hash {
-		return nil, fmt.Errorf("%s is damaged: its content does not have the hash in its name", a.path(hash))
+		return nil, fmt.Errorf("%s is damaged: its content does not have the hash in its name", a.Path(hash))
 	}
 	return data, err
 }

@@ -22,6 +22,7 @@ const (
 	recordFile  = "state.json"
 	historyFile = "history.jsonl"
 	archiveDir  = "archive"
+	sourcesDir  = "sources"
 	lockFile    = "lock"
 	// OwnPublished stands in for the published file of a daemon that has none.
 	OwnPublished = "published.yaml"
@@ -91,6 +92,7 @@ func Open(path, published string) (_ *Dir, err error) {
 	removeLeftovers(dir, name)
 	removeLeftovers(path, recordFile)
 	removeLeftovers(filepath.Join(path, archiveDir), "*.yaml")
+	removeLeftovers(filepath.Join(path, sourcesDir, archiveDir), "*.yaml")
 	return d, nil
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
@@ -19,6 +20,32 @@ import (
 // to, so that a reader or a crash finds the old content or the new and nothing
 // else. A new file gets mode 0600; an existing one keeps its owner and mode.
 func WriteFile(path string, data []byte) error {
+	return writeFile(path, data, func() error { return nil })
+}
+
+// ErrChanged means that someone else has written a file since it was read.
+var ErrChanged = errors.New("the file has just been changed")
+
+// ReplaceFile is WriteFile for a config that others write too. It returns
+// ErrChanged unless, just before the rename, the file has oldHash, which is
+// empty for no file.
+func ReplaceFile(path string, data []byte, oldHash string) error {
+	return writeFile(path, data, func() error {
+		old, err := config.ReadFile(path)
+		var hash string
+		if err == nil {
+			hash = config.Hash(old)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if hash != oldHash {
+			return ErrChanged
+		}
+		return nil
+	})
+}
+
+func writeFile(path string, data []byte, lastLook func() error) error {
 	path, err := Resolve(path)
 	if err != nil {
 		return err
@@ -33,6 +60,13 @@ func WriteFile(path string, data []byte) error {
 		return err
 	}
 	if err := inherit(pending.File, path); err != nil {
+		return err
+	}
+	// The slow part comes before the last look.
+	if err := pending.Sync(); err != nil {
+		return err
+	}
+	if err := lastLook(); err != nil {
 		return err
 	}
 	if err := pending.CloseAtomicallyReplace(); err != nil {

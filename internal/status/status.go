@@ -49,6 +49,11 @@ func (c *Cause) WithHint(format string, args ...any) *Cause {
 	return c
 }
 
+// Rejects reports whether the source will go no further unless it is changed or approved.
+func (c *Cause) Rejects() bool {
+	return c.Phase == Refused || c.Reason == ApprovalNeeded || c.Reason == NoSafeStep
+}
+
 // Error returns the message and the hint.
 func (c *Cause) Error() string { return c.Unwrap().Error() }
 

@@ -1,0 +1,66 @@
+package ledger
+
+import (
+	"context"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// Record is a key beside the ledger. A released daemon rewrites the ledger
+// without the fields that it does not know, so newer shared data is kept in these.
+type Record struct {
+	Name string
+	Data []byte
+	// Revision is 0 if there is no such key.
+	Revision int64
+}
+
+// recordKey ends the cluster's prefix with a mark that no longer prefix can go on from.
+func (s *Store) recordKey(name string) string {
+	return root + "records" + strings.TrimPrefix(s.key, ledgerPrefix) + "#" + name
+}
+
+// Get reads one record, linearizably.
+func (s *Store) Get(ctx context.Context, name string) (Record, error) {
+	records, err := s.read(ctx, name)
+	if len(records) == 0 {
+		return Record{Name: name}, err
+	}
+	return records[0], nil
+}
+
+// List reads, at one revision, the records whose names start with prefix.
+func (s *Store) List(ctx context.Context, prefix string) ([]Record, error) {
+	return s.read(ctx, prefix, clientv3.WithPrefix())
+}
+
+func (s *Store) read(ctx context.Context, name string, opts ...clientv3.OpOption) (records []Record, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.etcd.Main().Get(ctx, s.recordKey(name), opts...)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	for _, kv := range resp.Kvs {
+		records = append(records, Record{strings.TrimPrefix(string(kv.Key), s.recordKey("")), kv.Value, kv.ModRevision})
+	}
+	return records, nil
+}
+
+// Put stores a record if it is still at revision, and returns the new one. After
+// an error other than ErrConflict, it may have been stored or not.
+func (s *Store) Put(ctx context.Context, name string, data []byte, revision int64) (int64, error) {
+	return s.swap(ctx, revision, clientv3.OpPut(s.recordKey(name), string(data)))
+}
+
+// Delete removes a record if it is still at revision.
+func (s *Store) Delete(ctx context.Context, name string, revision int64) error {
+	_, err := s.swap(ctx, revision, clientv3.OpDelete(s.recordKey(name)))
+	return err
+}
+
+// WatchRecords is Watch for the records whose names start with prefix.
+func (s *Store) WatchRecords(ctx context.Context, prefix string, changed func()) {
+	s.watch(ctx, s.recordKey(prefix), changed, clientv3.WithPrefix())
+}
