@@ -47,6 +47,7 @@ var rules = []func(planner, candidate) Decision{
 	planner.readsWhatIsWritten,
 	planner.writesWhatPeersRead,
 	planner.readsWhatIsStored,
+	planner.premisesHold,
 }
 
 // admit decides whether next may be published.
@@ -71,6 +72,14 @@ func (p planner) knowsEveryServer(candidate) Decision {
 		return wait(p.strangerCause())
 	}
 	return Decision{}
+}
+
+// premisesHold lets a first publish through, since the API server may be waiting for it.
+func (p planner) premisesHold(candidate) Decision {
+	if p.Published == nil {
+		return Decision{}
+	}
+	return wait(p.Unverified)
 }
 
 func (p planner) readsWhatIsWritten(c candidate) Decision {

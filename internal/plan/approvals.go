@@ -18,6 +18,7 @@ const (
 	Scan                               // etcd holds nothing that the next file cannot read
 	EndpointTrial                      // a KMS provider's new endpoint decrypts what the old one encrypts
 	OverwrittenKeys                    // the keys of an overwritten file are held
+	LostObjects                        // not even an object that no known key reads is left behind
 	KMSHealth                          // the next file's plugins work
 )
 
@@ -25,6 +26,7 @@ const (
 var waivers = map[status.Allowance]Waiver{
 	status.AllowPlaintext:    Encryption,
 	status.AllowDropKey:      Scan | EndpointTrial | OverwrittenKeys,
+	status.AllowUnreadable:   LostObjects,
 	status.AllowUnhealthyKMS: KMSHealth,
 }
 

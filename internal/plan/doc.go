@@ -28,7 +28,7 @@
 //   - A write lands within the drain.
 //   - A KMS keeps its keys, and only keyturn writes the published file.
 //
-// Package survey builds the Input.
+// Package survey builds the Input, and checks each premise that can be checked.
 //
 // # Terms
 //

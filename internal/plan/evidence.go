@@ -47,6 +47,9 @@ func (p planner) unused(next config.Shape, dropped []keyUse, reader *config.File
 			q.Reader = reader
 		}
 	}
+	if p.Waives(LostObjects) {
+		q.Reader, q.Held = reader, p.files()
+	}
 	if d := p.evidence(q); d.Blocked() {
 		return d
 	}
@@ -60,7 +63,7 @@ func (p planner) unused(next config.Shape, dropped []keyUse, reader *config.File
 	}
 	switch {
 	case len(undecrypted) > 0:
-		return wait(p.undecryptedCause(undecrypted))
+		return wait(undecryptedCause(undecrypted, p.approval(status.AllowUnreadable)))
 	case len(inUse) > 0:
 		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", DescribeLosses(inUse)).
 			WithHint(`run "keyturn rewrite" to move them to the write key (it names any that it cannot move), or put the key back in the source`))
@@ -77,6 +80,9 @@ func (p planner) stranded(next config.Shape, s keyUse) []Usage {
 	for _, u := range p.Stored.Usage {
 		if namesake {
 			u.Objects = u.Unreadable
+		}
+		if p.Waives(LostObjects) {
+			u.Objects -= u.Lost
 		}
 		if u.Objects > 0 && u.Key == s.key.Named() && patternOf(p.patterns, u.Resource) == s.pattern {
 			rows = append(rows, u)
@@ -111,7 +117,7 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	}
 	var missing, undecrypted []Usage
 	for _, u := range p.Stored.Usage {
-		if p.noWorse(next, u) {
+		if p.noWorse(next, u) || (p.Waives(LostObjects) && p.lostAlready(next, u)) {
 			continue
 		}
 		if _, found := next.Find(u.Resource, u.Key); !found {
@@ -121,12 +127,18 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 			undecrypted = append(undecrypted, u)
 		}
 	}
+	narrowest := func(rows []Usage) string {
+		if slices.ContainsFunc(rows, func(u Usage) bool { return !p.lostAlready(next, u) }) {
+			return p.approval(status.AllowDropKey)
+		}
+		return p.approval(status.AllowUnreadable)
+	}
 	switch {
 	case len(missing) > 0:
 		return wait(status.Refused.Because(status.KeyMissing, "the config lacks keys that are in use: %s", DescribeLosses(missing)).
-			WithHint("add those keys as readers; if the objects are lost already, run %s", p.approval(status.AllowDropKey)))
+			WithHint("add those keys as readers; if the objects are lost already, run %s", narrowest(missing)))
 	case len(undecrypted) > 0:
-		return wait(p.undecryptedCause(undecrypted))
+		return wait(undecryptedCause(undecrypted, narrowest(undecrypted)))
 	}
 	return p.allMapped()
 }
@@ -145,6 +157,20 @@ func (p planner) noWorse(next config.Shape, u Usage) bool {
 		}
 	}
 	return compared && len(p.Strangers) == 0
+}
+
+// lostAlready reports, for a first publish, whether what next cannot read of u
+// is beyond every config that is in use or archived.
+func (p planner) lostAlready(next config.Shape, u Usage) bool {
+	known := p.Archived
+	for _, m := range p.members() {
+		known = slices.Concat(known, m.Running, m.Draining)
+	}
+	mayRead := func(shape config.Shape) bool {
+		key, found := shape.Find(u.Resource, u.Key)
+		return isUnknown(shape) || (found && !next.Reads(u.Resource, key))
+	}
+	return len(p.Strangers) == 0 && u.Key != config.Plaintext && !slices.ContainsFunc(known, mayRead)
 }
 
 // established returns the names of the keys that a pattern is already stored or written under.
@@ -174,8 +200,7 @@ func (p planner) allMapped() Decision {
 		WithHint(`upgrade keyturn; or see its key with "keyturn scan", then run %s`, p.approval(status.AllowDropKey)))
 }
 
-func (p planner) undecryptedCause(rows []Usage) *status.Cause {
+func undecryptedCause(rows []Usage, approval string) *status.Cause {
 	return status.Refused.Because(status.KeyMissing, "the config has keys of these names, but they do not decrypt %s", DescribeLosses(rows)).
-		WithHint(`restore the secret or the KMS endpoint that they were written with ("keyturn scan" names them); if they are lost already, run %s`,
-			p.approval(status.AllowDropKey))
+		WithHint(`restore the secret or the KMS endpoint that they were written with ("keyturn scan" names them); if they are lost already, run %s`, approval)
 }

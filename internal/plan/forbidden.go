@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -10,11 +11,22 @@ import (
 )
 
 // forbidden says why no step may be taken towards the source, if there is a reason.
-func (p planner) forbidden() *status.Cause {
-	if cause := p.reusedName(); cause != nil {
-		return cause
+func (p planner) forbidden() *status.Cause { return cmp.Or(p.reusedName(), p.unapprovedPlaintext()) }
+
+// UnapprovedOverwrite objects if someone else has published a file that stops
+// encrypting a resource. That file has no more rights than a source.
+func UnapprovedOverwrite(in Input) *status.Cause {
+	if len(in.Overwritten) == 0 || in.Published == nil {
+		return nil
 	}
-	if exposed := p.exposed(); len(exposed) > 0 && !p.Waives(Encryption) {
+	if p := newPlanner(in); len(p.exposedBy(in.Published.Shape())) > 0 {
+		return p.unapprovedPlaintext()
+	}
+	return nil
+}
+
+func (p planner) unapprovedPlaintext() *status.Cause {
+	if exposed := p.exposedBy(p.Source.Shape()); len(exposed) > 0 {
 		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", Abridge(exposed)).
 			WithHint("list them with a key before identity; or, to decrypt them, run %s", p.approval(status.AllowPlaintext))
 	}
@@ -51,14 +63,18 @@ func (p planner) reusedName() *status.Cause {
 	return nil
 }
 
-// exposed returns the patterns that are encrypted now, and that the source writes in the clear.
-func (p planner) exposed() []string {
+// exposedBy returns the patterns that are encrypted now, and that next would
+// write in the clear with no approval.
+func (p planner) exposedBy(next config.Shape) []string {
+	if p.Waives(Encryption) {
+		return nil
+	}
 	var patterns []string
 	for _, pattern := range p.patterns {
 		// An adopted file may list "secret" or "deployments", which protects nothing.
 		_, group := resource.Split(pattern)
 		misspelt := group == "" && !config.IsWildcard(pattern) && !resource.IsBuiltin(pattern)
-		if !misspelt && p.Source.Shape().WriteKey(pattern) == config.Plaintext && p.encrypted(pattern) {
+		if !misspelt && next.WriteKey(pattern) == config.Plaintext && p.encrypted(pattern) {
 			patterns = append(patterns, pattern)
 		}
 	}
@@ -80,7 +96,7 @@ func (p planner) encrypted(pattern string) bool {
 	return slices.ContainsFunc(p.established(pattern), func(k config.Key) bool {
 		_, readable := p.Source.Shape().Find(pattern, k)
 		// A key that the source lacks has a better message, unless that has been waived.
-		return k != config.Plaintext && (readable || p.Waives(Scan))
+		return k != config.Plaintext && (readable || p.Waives(Scan) || p.Waives(LostObjects))
 	})
 }
 

@@ -30,6 +30,9 @@ type Input struct {
 	// Unsure, if set, is why Peers and Strangers may be wrong. Only steps that
 	// add readers go through.
 	Unsure *status.Cause
+	// Unverified, if set, is a premise that is false, or not yet seen to hold.
+	// It stops a promotion, a retirement and a rewrite, but no first publish.
+	Unverified *status.Cause
 	// Hold, if set, is why no step at all can be taken yet.
 	Hold *status.Cause
 	// Stored answers an earlier Decision's Question. The scan must have begun
@@ -74,7 +77,7 @@ func (q Question) Covers(other Question) bool {
 	if other.Reader != nil && (q.Reader == nil || q.Reader.Hash() != other.Reader.Hash()) {
 		return false
 	}
-	return slices.Equal(q.Patterns, other.Patterns) &&
+	return len(q.Held) >= len(other.Held) && slices.Equal(q.Patterns, other.Patterns) &&
 		!slices.ContainsFunc(other.Wanted, func(pattern string) bool { return !slices.Contains(q.Wanted, pattern) })
 }
 

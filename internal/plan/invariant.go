@@ -25,7 +25,7 @@ func Invariant(in Input, next config.Shape) error {
 		if !c.promotes && len(c.lost) == 0 {
 			continue
 		}
-		if err := cmp.Or(c.everyServerIsKnown(), c.othersReadItsWrites(), c.readsAllWrites(), c.readsAllStored()); err != nil {
+		if err := cmp.Or(c.premisesHold(), c.everyServerIsKnown(), c.othersReadItsWrites(), c.readsAllWrites(), c.readsAllStored()); err != nil {
 			return fmt.Errorf("for %s, %w", Abridge([]string{pattern}), err)
 		}
 	}
@@ -40,6 +40,13 @@ type change struct {
 	first, promotes bool
 	// lost are the held keys that next lacks.
 	lost []config.Key
+}
+
+func (c change) premisesHold() error {
+	if c.Unverified != nil && !c.first {
+		return errors.New("a premise is not verified")
+	}
+	return nil
 }
 
 // everyServerIsKnown is what lets the clauses speak of "every". A stranger is
@@ -98,6 +105,12 @@ func (c change) readsAllStored() error {
 		hadIt := slices.ContainsFunc(c.lost, func(lost config.Key) bool { return lost.Named() == u.Key }) || (c.first && !c.noWorse(c.next, u))
 		if patternOf(c.patterns, u.Resource) != c.pattern || !hadIt {
 			continue
+		}
+		if c.Waives(LostObjects) && c.first && c.lostAlready(c.next, u) {
+			continue
+		}
+		if c.Waives(LostObjects) {
+			u.Objects, u.Unreadable = u.Objects-u.Lost, u.Unreadable-u.Lost
 		}
 		_, named := c.next.Find(u.Resource, u.Key)
 		proved := u.Key == config.Plaintext || (c.Stored.Question.Reader != nil && u.Unreadable == 0)

@@ -18,6 +18,7 @@ func TestTheInvariantStopsWhatAMissingRuleLetsThrough(t *testing.T) {
 		{"on b; running secrets: b a; on a; running secrets: a b; source secrets: a", "PeerPending", `member "b" may be writing aescbc/b`},
 		{"on b; running secrets: a; on a; running secrets: a b; source secrets: b a", "PeerPending", `member "b" may be running a config that cannot read aescbc/b`},
 		{"running secrets: a b; stored 1 secrets b; source secrets: a", "KeyInUse", "no scan shows what is stored"},
+		{"running secrets: a b; unverified; source secrets: a", "EtcdElsewhere", "a premise is not verified"},
 	}
 	fx.Equal(t, "scenes", len(scenes), plan.RuleCount)
 	for i, c := range scenes {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -36,7 +37,7 @@ func (p planner) next() Decision {
 		return p.first()
 	}
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
-		return wait(p.lacksPeersWriteKey())
+		return wait(cmp.Or(p.unapprovedPlaintext(), p.lacksPeersWriteKey()))
 	}
 	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
 	if cause := p.forbidden(); cause != nil {
@@ -71,8 +72,12 @@ func (p planner) next() Decision {
 	case p.serves(published, staged.shape()):
 		return p.propose(promotion)
 	case p.alone():
-		if d := p.propose(promotion); d.Step != nil {
+		d := p.propose(promotion)
+		if d.Step != nil {
 			return d
+		}
+		if d.Wait != nil && d.Wait.Reason == status.Verifying {
+			return p.mendOr(held, d) // that takes seconds, and a stage would take a poll
 		}
 	}
 	return p.mendOr(held, p.try(staged))

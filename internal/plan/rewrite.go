@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -14,7 +15,7 @@ import (
 func Rewritable(in Input) (cause *status.Cause, drained bool) {
 	p, source := newPlanner(in), in.Source.Shape()
 	differs := func(s config.Shape) bool { return !sameWriters(s, source) }
-	if cause := Doubt(in); cause != nil {
+	if cause := cmp.Or(Doubt(in), UnapprovedOverwrite(in)); cause != nil {
 		return cause, false
 	}
 	if p.Published == nil || differs(p.Published.Shape()) || slices.ContainsFunc(p.Self.Running, differs) {
@@ -37,5 +38,5 @@ func Doubt(in Input) *status.Cause {
 	if in.Unsure == nil && len(in.Strangers) > 0 {
 		return planner{Input: in}.strangerCause()
 	}
-	return in.Unsure
+	return cmp.Or(in.Unsure, in.Unverified)
 }

@@ -17,7 +17,10 @@ type Step struct {
 	// Reserve is false only for a step that adds readers and changes nothing
 	// else. Any other must be reserved in the ledger that it was planned on.
 	Reserve bool
-	first   bool
+	// StillOverwritten means that the file carries on someone else's unapproved
+	// plaintext, so what they overwrote must not be forgotten yet.
+	StillOverwritten bool
+	first            bool
 }
 
 // Changes name the keys that one config adds to, promotes in and drops from another.
@@ -57,6 +60,7 @@ func lacking(shape config.Shape, pattern string, keys []config.Key) []keyUse {
 func (p planner) step(f *config.File) *Step {
 	next, promoted, dropped := f.Shape(), p.promoted(f.Shape()), p.dropped(f.Shape())
 	step := &Step{File: f, Kind: status.PublishStep, first: p.Published == nil, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
+	step.StillOverwritten = len(p.Overwritten) > 0 && len(p.exposedBy(next)) > 0
 	var added []keyUse
 	if p.Published == nil {
 		for _, pattern := range p.patterns {

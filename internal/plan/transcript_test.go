@@ -36,6 +36,7 @@ var update = flag.Bool("update", false, "rewrite the output in testdata/*.txt")
 //	unmapped PATH            etcd holds a path of no known resource
 //	strangers NAME...        the API servers that have no keyturn
 //	etcd up|down|cut|none    "cut" fails scans only, and "none" means no etcd flags
+//	unverified               a premise is false
 //	trials on|off            whether KMS plugins have been tried on each other
 //	next                     takes steps until there is none
 //	confirm, drain           the API server loads the published file; old writes end
@@ -81,13 +82,13 @@ func TestTranscripts(t *testing.T) {
 
 type scene struct {
 	*notation
-	t                   *testing.T
-	out                 *bytes.Buffer
-	all, chosen         []*machine
-	objects             []batch
-	unmapped, strangers []string
-	etcd                string
-	noTrials            bool
+	t                    *testing.T
+	out                  *bytes.Buffer
+	all, chosen          []*machine
+	objects              []batch
+	unmapped, strangers  []string
+	etcd                 string
+	noTrials, unverified bool
 }
 
 type batch struct {
@@ -132,6 +133,8 @@ func (s *scene) do(command, arg string) {
 		s.etcd = arg
 	case "trials":
 		s.noTrials = arg == "off"
+	case "unverified":
+		s.unverified = true
 	case "converge":
 		s.converge()
 	default:
@@ -195,7 +198,9 @@ func (s *scene) input(m *machine) plan.Input {
 		in.Peers, in.Unsure = nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
 		return in
 	}
-	in.Strangers = s.strangers
+	if in.Strangers = s.strangers; s.unverified {
+		in.Unverified = status.Waiting.Because(status.EtcdElsewhere, "this is another etcd")
+	}
 	in.Trials = trials(s.all, func(r, w config.Entry) (bool, bool) { return s.sameKEK(r.Key, w.Key), !s.noTrials })
 	return in
 }
@@ -222,6 +227,9 @@ func (s *scene) scan(q plan.Question) *plan.Stored {
 		u := plan.Usage{Resource: b.resource, Key: b.key.Named(), Objects: b.n}
 		if q.Reader != nil && !s.reads(q.Reader, b) {
 			u.Unreadable = b.n
+			if len(q.Held) > 0 && !slices.ContainsFunc(q.Held, func(f *config.File) bool { return s.reads(f, b) }) {
+				u.Lost = b.n
+			}
 		}
 		if q.Wants(b.resource) {
 			stored.Usage = append(stored.Usage, u)
@@ -251,7 +259,10 @@ func (s *scene) advance(m *machine) {
 		if step.Kind != status.StageStep && step.Kind != status.PublishStep && !step.Reserve {
 			s.t.Errorf("a %s step needs a reservation", step.Kind)
 		}
-		m.publish(step.File)
+		overwritten := m.overwritten
+		if m.publish(step.File); step.StillOverwritten {
+			m.overwritten = overwritten
+		}
 	}
 	s.t.Fatalf("the steps never end:\n%s", s.out)
 }

@@ -97,11 +97,12 @@ type Allowance string
 const (
 	AllowPlaintext    Allowance = "plaintext"
 	AllowDropKey      Allowance = "drop-key"
+	AllowUnreadable   Allowance = "unreadable"
 	AllowUnhealthyKMS Allowance = "unhealthy-kms"
 )
 
 // Allowances lists every allowance.
-var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnhealthyKMS}
+var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnreadable, AllowUnhealthyKMS}
 
 // StepKind names a step on the way to the source.
 type StepKind string
