@@ -1,18 +1,31 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
+
+// countingLimit keeps an approval from waiting for a slow etcd or KMS.
+const countingLimit = 3 * time.Second
+
+type approved struct {
+	control.Approval
+	// Strands is set for drop-key, unless StrandsUnknown says why it is not.
+	Strands        []control.Stranded `json:"strands,omitzero"`
+	StrandsUnknown string             `json:"strandsUnknown,omitempty"`
+}
 
 func newApproveCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -21,15 +34,16 @@ func newApproveCommand() *cobra.Command {
 		Long: `Allow the current source, which HASH must name, one or more of these:
 
   plaintext      write an encrypted resource unencrypted
+  unreadable     leave behind objects that no known key reads; strands nothing, and is safe to repeat
   drop-key       retire keys without proof; objects still under them become unreadable
   unhealthy-kms  publish although a KMS provider fails its health check
 
 The approval is recorded in the history. It holds on this machine only, and ends
-when the source is reached or changes.`,
+when the source is reached or changes. For drop-key it prints what would be stranded.`,
 		Example: "  keyturn approve 3f9a1c0b77de --allow=drop-key",
 		Args:    cobra.ExactArgs(1),
 	}
-	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, drop-key or unhealthy-kms, comma-separated (required)")
+	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, unreadable, drop-key or unhealthy-kms, comma-separated (required)")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(*allow) == 0 {
@@ -38,17 +52,44 @@ when the source is reached or changes.`,
 		approval := control.Approval{SourceHash: args[0]}
 		for _, word := range *allow {
 			if !slices.Contains(status.Allowances, status.Allowance(word)) {
-				return usage(fmt.Errorf("--allow: %q is not plaintext, drop-key or unhealthy-kms", word))
+				return usage(fmt.Errorf("--allow: %q is not plaintext, unreadable, drop-key or unhealthy-kms", word))
 			}
 			approval.Allow = append(approval.Allow, status.Allowance(word))
 		}
-		approval, err := control.NewClient(stateDir()).Approve(cmd.Context(), approval)
+		daemon := control.NewClient(stateDir())
+		approval, err := daemon.Approve(cmd.Context(), approval)
 		if err != nil {
 			return err
 		}
-		return printResult(cmd, *output, approval, func(w io.Writer, a control.Approval) {
+		result := approved{Approval: approval}
+		if slices.Contains(approval.Allow, status.AllowDropKey) {
+			ctx, cancel := context.WithTimeout(cmd.Context(), countingLimit)
+			defer cancel()
+			if result.Strands, err = daemon.Strands(ctx); ctx.Err() != nil {
+				result.StrandsUnknown = "the count takes longer than " + countingLimit.String()
+			} else if err != nil {
+				result.StrandsUnknown = fault.Message(err)
+			}
+		}
+		return printResult(cmd, *output, result, func(w io.Writer, a approved) {
 			fmt.Fprintf(w, "Approved %s for source %s.\n", strings.Join(*allow, ", "), text.ShortHash(a.SourceHash))
+			printStrands(w, a)
 		})
 	}
 	return cmd
+}
+
+func printStrands(w io.Writer, a approved) {
+	switch {
+	case a.StrandsUnknown != "":
+		fmt.Fprintf(w, "Whatever is stored under a dropped key becomes unreadable. It was not counted: %s.\n", text.Safe(a.StrandsUnknown))
+	case len(a.Strands) > 0:
+		fmt.Fprintln(w, "This strands what the source cannot read:")
+		for _, s := range a.Strands {
+			fmt.Fprintf(w, "  %s (%s) under %s\n", text.Count(s.Objects, "object"), text.Safe(s.Resource), text.Safe(s.Key))
+		}
+		fmt.Fprintln(w, `To undo that, put the keys back in the source. "keyturn history" has every config.`)
+	case a.Strands != nil:
+		fmt.Fprintln(w, "This strands nothing that is stored now.")
+	}
 }

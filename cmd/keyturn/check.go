@@ -11,9 +11,11 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -29,6 +31,9 @@ what the API server is writing. With etcd, it must decrypt every stored object a
 suit what the other members read and write. With the daemon's state directory, it
 must not reuse the name of an archived key.
 
+With --as-source it asks the running daemon instead: would it take this file as its
+source, with no approval, and by which steps?
+
 Exit status: 0 yes, 1 no, 3 could not tell.`,
 		Example: "  keyturn check new.yaml --offline --current old.yaml\n" +
 			"  keyturn check new.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml",
@@ -38,12 +43,19 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 	cluster, output, flags := addClusterFlags(cmd), addOutputFlag(cmd), cmd.Flags()
 	stateDir := addStateDirFlag(cmd)
 	current := flags.String("current", "", "the config that the API server has now (default: the manifest's)")
+	asSource := flags.Bool("as-source", false, "give the running daemon's verdict on the file as its source")
 	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
 	flags.StringVar(&opts.Member, "member-name", "", "the member that the file is for (default: the host name, or the only member)")
 	flags.DurationVar(&opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if opts.Timeout <= 0 {
 			return usage(errors.New("--etcd-timeout must be positive"))
+		}
+		if *asSource {
+			if opts.Offline || *current != "" {
+				return usage(errors.New("--as-source goes by what the daemon knows, so it takes neither --offline nor --current"))
+			}
+			return checkAsSource(cmd, control.NewClient(stateDir()), args[0], *output)
 		}
 		c, err := cluster.open()
 		if err != nil {
@@ -64,14 +76,31 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 		}
 		bar := progress.New(cmd.ErrOrStderr(), "checking")
 		opts.Path, opts.Etcd, opts.Progress = args[0], c.Etcd, bar.Set
+		opts.API, opts.Flags = c.API, &survey.Flags{Cluster: c}
 		result := check.Run(cmd.Context(), opts)
 		bar.Done()
-		if err := printResult(cmd, *output, result, printCheck); err != nil {
-			return err
-		}
-		return exitWith(map[check.Verdict]int{check.Yes: exitYes, check.No: exitNo, check.Unknown: exitUnknown}[result.Verdict])
+		return concludeCheck(cmd, *output, result)
 	}
 	return cmd
+}
+
+func checkAsSource(cmd *cobra.Command, daemon control.Daemon, path string, output format) error {
+	data, err := config.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	result, err := daemon.Check(cmd.Context(), control.Source{Name: path, Data: data})
+	if err != nil {
+		return err
+	}
+	return concludeCheck(cmd, output, result)
+}
+
+func concludeCheck(cmd *cobra.Command, output format, result *check.Result) error {
+	if err := printResult(cmd, output, result, printCheck); err != nil {
+		return err
+	}
+	return exitWith(map[check.Verdict]int{check.Yes: exitYes, check.No: exitNo, check.Unknown: exitUnknown}[result.Verdict])
 }
 
 func printCheck(w io.Writer, r *check.Result) {

@@ -75,7 +75,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 		if err != nil {
 			return err
 		}
-		result, err := runRewrite(cmd, opts, survey.Request{Published: published, StateDir: stateDir()})
+		result, err := runRewrite(cmd, opts, survey.Request{Published: published, Flags: &survey.Flags{Cluster: c, Published: f.publish}, StateDir: stateDir()})
 		if result != nil && !result.DryRun {
 			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}

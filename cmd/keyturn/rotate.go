@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -36,9 +38,10 @@ through promote, rewrite and retire. The daemon does the work, so it is safe to
 interrupt this command, and running it again midway resumes.
 
 Where the write provider is KMS v2, the key turns in the KMS: turn it there first,
-and this command rewrites every object to the current key ID.
+and this command rewrites every object to the new key ID.
 
-With several machines, run it on one, and copy the new source to the others.`,
+With several machines, run it on one, and copy the new source to the others. The
+cluster has one rotation at a time.`,
 		Example: "  keyturn rotate\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -52,6 +55,8 @@ With several machines, run it on one, and copy the new source to the others.`,
 	flags.StringVar(&opts.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
 	flags.VarP(&output, "format", "o", "output format: text or json")
 	flags.BoolVar(&result.DryRun, "dry-run", false, "print the plan, and change nothing")
+	flags.Var((*age)(&opts.IfOlderThan), "if-older-than", "do nothing, and exit 0, unless the keys are at least this old, as in 90d")
+	abandon := flags.Bool("abandon", false, "forget the cluster's unfinished rotation, whose source will never come; changes no file")
 	kubeconfig := flags.String("kubeconfig", "", "credentials for the preflight checks (default: the daemon's)")
 	timeout := flags.Duration("timeout", 0, "how long to follow the rotation (default: until it ends)")
 
@@ -65,8 +70,16 @@ With several machines, run it on one, and copy the new source to the others.`,
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
 		}
-		if result.Rotation, err = rotate.Prepare(cmd.Context(), control.NewClient(opts.StateDir), opts); err != nil {
+		daemon := control.NewClient(opts.StateDir)
+		if *abandon {
+			return abandonRotation(cmd, daemon, output, result.DryRun)
+		}
+		opts.By = cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
+		if result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts); err != nil {
 			return err
+		}
+		if result.NotDue != "" {
+			return printResult(cmd, output, result, func(w io.Writer, r rotation) { fmt.Fprintf(w, "Nothing to do: %s.\n", text.Safe(r.NotDue)) })
 		}
 		if checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir; !result.Resumed {
 			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
@@ -84,6 +97,23 @@ With several machines, run it on one, and copy the new source to the others.`,
 		return printResult(cmd, output, result, printRotation)
 	}
 	return cmd
+}
+
+func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format, dryRun bool) error {
+	if dryRun {
+		return usage(errors.New("--abandon has no dry run; \"keyturn status\" shows the unfinished rotation"))
+	}
+	was, err := rotate.Abandon(cmd.Context(), daemon)
+	if err != nil {
+		return err
+	}
+	return printResult(cmd, output, map[string]bool{"abandoned": was != nil}, func(w io.Writer, _ map[string]bool) {
+		if was == nil {
+			fmt.Fprintln(w, "No rotation is unfinished.")
+			return
+		}
+		fmt.Fprintf(w, "Abandoned the rotation that %s started. No file was changed.\n", text.Safe(was.Member))
+	})
 }
 
 // preflightRotation checks the cluster that the daemon is connected to.
@@ -133,11 +163,11 @@ func describeRotation(r *rotate.Rotation) string {
 	if len(r.NewKeys) > 0 {
 		lines = append(lines, "New key: "+text.Safe(strings.Join(r.NewKeys, ", ")))
 	}
-	for _, provider := range r.KMS {
-		lines = append(lines, fmt.Sprintf("The key of %s turns in the KMS. Objects move to its current key ID.", text.Safe(provider)))
+	for _, id := range r.KeyIDs {
+		lines = append(lines, fmt.Sprintf("The key of %s turns in the KMS. Objects move from key ID %q to %q.", text.Safe(id.Provider), id.From, id.To))
 	}
 	for _, provider := range r.LeftAlone {
-		lines = append(lines, fmt.Sprintf("Objects under %s are left alone, as they carry no key ID.", text.Safe(provider)))
+		lines = append(lines, fmt.Sprintf("Objects under %s are left alone: its key has not been turned, or its values carry no key ID.", text.Safe(provider)))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -157,9 +187,6 @@ func printRotation(w io.Writer, r rotation) {
 		fmt.Fprintln(w, "The new key is published. The daemon has no etcd flags, so nothing was rewritten: stored objects still need their old keys.")
 	default:
 		fmt.Fprintln(w, "Rotation complete: every stored object is under its write key.")
-	}
-	if len(r.KMS) > 0 {
-		fmt.Fprintln(w, `A KMS key that you had not turned first is the same as before. "keyturn scan" shows its key ID.`)
 	}
 	if len(r.LeftAlone) > 0 {
 		fmt.Fprintf(w, "Not rotated: %s. Keep every old key in that KMS.\n", text.Safe(strings.Join(r.LeftAlone, ", ")))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -49,6 +50,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 		if cfg.MemberName == "" {
 			cfg.MemberName, _ = os.Hostname() // Validate reports an empty name
 		}
+		clusterFlags.options.ManifestCopy = filepath.Join(cfg.StateDir, statedir.ManifestCopy)
 		if cfg.Cluster, err = clusterFlags.open(); err != nil {
 			return err
 		}

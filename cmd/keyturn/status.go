@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -20,21 +22,38 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show where the cluster stands, and what it is waiting for",
 		Long: `Show the daemon's phase, the steps that are done and to come, and each member.
-It exits 0 whenever the daemon answers; "keyturn wait" gives a verdict.`,
+It exits 0 whenever the daemon answers. With --check it exits 1 if a condition is
+false, and otherwise 3 if one is unknown.`,
 		Args: cobra.NoArgs,
 	}
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
+	verdict := cmd.Flags().Bool("check", false, "exit 0 only if every condition is true")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report, err := control.NewClient(stateDir()).Report(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return printResult(cmd, *output, report.Status, printStatus)
+		if err := printResult(cmd, *output, report.Status, printStatus); err != nil || !*verdict {
+			return err
+		}
+		if _, failing := report.Status.First(status.False); failing {
+			return exitWith(exitNo)
+		}
+		if _, unknown := report.Status.First(status.Unknown); unknown || len(report.Status.Conditions) == 0 {
+			return exitWith(exitUnknown)
+		}
+		return nil
 	}
 	return cmd
 }
 
 func printStatus(w io.Writer, s status.Status) {
+	// A step that needs a person is graver than the stale objects that it would move.
+	worst, failing := s.First(status.False)
+	grave := worst.Type != status.Encrypted && worst.Type != status.Rewritten
+	if failing && worst.Message != s.Message && (grave || s.Phase == status.InSync) {
+		fmt.Fprintf(w, "Not %s (%s): %s\n", worst.Type, worst.Reason, continued(new(status.Cause{Message: worst.Message, Hint: worst.Hint}).Error()))
+	}
 	fmt.Fprintf(w, "%s\n\n", describeCause(s.Cause))
 	live := hashOrDash(s.LiveHash)
 	if s.LiveEvidence != "" && s.LiveEvidence != status.ByHash {
@@ -42,6 +61,17 @@ func printStatus(w io.Writer, s status.Status) {
 	}
 	fmt.Fprintf(w, "source     %s\npublished  %s\nlive       %s\nwrite key  %s\n",
 		hashOrDash(s.SourceHash), hashOrDash(s.PublishedHash), live, describeWriteKeys(s.WriteKeys))
+	for _, id := range s.KeyIDs {
+		age := ""
+		if !id.Since.IsZero() {
+			age = ", for " + duration.HumanDuration(time.Since(id.Since))
+		}
+		fmt.Fprintf(w, "key ID     %s (%s%s)\n", text.Safe(id.ID), text.Safe(id.Provider), age)
+	}
+	if r := s.Rotation; r != nil {
+		fmt.Fprintf(w, "rotation   started on %s, %s ago\n", text.Safe(r.Member), duration.HumanDuration(time.Since(r.Started)))
+	}
+	printConditions(w, s)
 	for _, a := range s.Approved {
 		fmt.Fprintf(w, "approved   %s\n", text.Safe(string(a)))
 	}
@@ -57,6 +87,24 @@ func printStatus(w io.Writer, s status.Status) {
 	}
 	for _, warning := range s.Warnings {
 		fmt.Fprintf(w, "warning: %s\n", continued(warning))
+	}
+}
+
+func printConditions(w io.Writer, s status.Status) {
+	lists := map[string][]string{}
+	for _, c := range s.Conditions {
+		label := map[status.Truth]string{status.True: "true", status.False: "FALSE", status.Unknown: "unknown"}[c.Status]
+		lists[label] = append(lists[label], string(c.Type))
+	}
+	for _, p := range s.Premises {
+		if p.State == status.Assumed {
+			lists["assumed"] = append(lists["assumed"], p.Name)
+		}
+	}
+	for _, label := range []string{"FALSE", "unknown", "true", "assumed"} {
+		if len(lists[label]) > 0 {
+			fmt.Fprintf(w, "%-10s %s\n", label, text.Safe(strings.Join(lists[label], ", ")))
+		}
 	}
 }
 

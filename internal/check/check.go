@@ -3,6 +3,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/survey"
@@ -30,6 +32,9 @@ type Options struct {
 	Etcd *etcd.Client
 	// StateDir, if set, is where to look for the archive.
 	StateDir string
+	// API and Flags may be nil. They let the premises be checked.
+	API   *apiserver.Client
+	Flags *survey.Flags
 	// Member names this machine in the ledger. If it is empty, that is the
 	// member named Hostname, or else the only one.
 	Member, Hostname string
@@ -77,22 +82,25 @@ func (c *checker) open() (err error) {
 	if c.file, err = config.Open(c.Path); err != nil {
 		return err
 	}
-	c.Hash = c.file.Hash()
-	if err = c.file.Hazards(c.Current); err == nil {
-		err = requireGates(c.file)
-	}
-	if err != nil {
+	if err = c.vet(); err != nil {
 		return fmt.Errorf("%s: %w", text.Safe(c.Path), err)
 	}
 	return nil
 }
 
+func (c *checker) vet() error {
+	c.Hash = c.file.Hash()
+	return cmp.Or(c.file.Hazards(c.Current), requireGates(c.file))
+}
+
 // takeSurvey finds out what each API server may be running. The planner is told
 // that there is no etcd until that has been read in full.
 func (c *checker) takeSurvey(ctx context.Context) {
-	s := survey.Request{Etcd: c.Etcd, Source: c.file, Published: c.Current, StateDir: c.StateDir, Member: c.Member, Hostname: c.Hostname}.Take(ctx)
+	s := survey.Request{
+		Etcd: c.Etcd, API: c.API, Flags: c.Flags, Source: c.file, Published: c.Current, StateDir: c.StateDir, Member: c.Member, Hostname: c.Hostname,
+	}.Take(ctx)
 	c.survey, c.in = s, s.Input
-	c.in.Offline, c.in.Approved = true, nil
+	c.in.Offline, c.in.Approved, c.in.Unverified = true, nil, nil
 	if c.in.Trials == nil {
 		c.in.Trials = map[plan.Trial]bool{}
 	}
@@ -101,6 +109,9 @@ func (c *checker) takeSurvey(ctx context.Context) {
 			c.find(Finding{Unknown, s.Unsure.Reason, s.Unsure.Message, s.Unsure.Hint})
 		}
 		return
+	}
+	if doubt := s.Unverified; doubt != nil && s.Unsure == nil {
+		c.find(Finding{Unknown, doubt.Reason, doubt.Message, doubt.Hint})
 	}
 	if names := s.Ledger.Names(); len(names) > 0 && !slices.Contains(names, s.Self.Name) {
 		c.warn("no member is named %q, so the file was checked for a further API server beside %s; --member-name chooses one of them",

@@ -8,6 +8,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
+// startWander is how far the start that one process reports may move.
+const startWander = 1500 * time.Millisecond
+
 // Counters are what a server shows of its reloads.
 type Counters struct {
 	Started     time.Time `json:"started"`
@@ -27,7 +30,7 @@ func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, rest
 	if c == nil || o.Reloads < c.Reloads || o.Failures < c.Failures {
 		return o.Reloads, o.Failures, true
 	}
-	return o.Reloads - c.Reloads, o.Failures - c.Failures, o.Started.Sub(c.Started).Abs() > 1500*time.Millisecond
+	return o.Reloads - c.Reloads, o.Failures - c.Failures, o.Started.Sub(c.Started).Abs() > startWander
 }
 
 // infer confirms the published file on a server that does not say what it runs.

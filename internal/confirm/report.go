@@ -21,6 +21,9 @@ func (t *Tracker) Down() bool { return errors.Is(t.lastErr, apiserver.ErrDown) }
 // Answered reports whether the server answered when it was last asked.
 func (t *Tracker) Answered() bool { return t.asked && t.lastErr == nil }
 
+// Last returns the server's last answer.
+func (t *Tracker) Last() apiserver.Observation { return t.last }
+
 // IDHash identifies the server's Lease, if the server has shown it.
 func (t *Tracker) IDHash() string { return t.last.IDHash }
 
@@ -78,6 +81,8 @@ func (t *Tracker) Trouble(now time.Time) *status.Cause {
 	case !t.last.Encrypts:
 		return status.Waiting.Because(status.APIServerElsewhere, "the API server runs with no encryption config").
 			WithHint("restart it with --encryption-provider-config naming the published file, and --encryption-provider-config-automatic-reload=true")
+	case t.readsOtherFile():
+		return t.Elsewhere()
 	case t.rejects():
 		return status.Waiting.Because(status.APIServerRejects, "the API server (%s) rejects the published file, and will not start from it either unless the cause is a KMS", t.last.Version).
 			WithHint("its log says why: look for a missing feature gate, a field that this version lacks, a file it may not read, or a KMS socket that it cannot reach")

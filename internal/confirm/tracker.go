@@ -35,6 +35,8 @@ type Record struct {
 	// Latest is the last answer of the server, and Before the last from before the publish.
 	Latest *Counters `json:"latest,omitempty"`
 	Before *Counters `json:"before,omitempty"`
+	// Unpublished is set while the server is known by its hash to read another file.
+	Unpublished *Unpublished `json:"unpublished,omitempty"`
 }
 
 // Origin decides what a reload proves when the server does not say what it loaded.
@@ -54,8 +56,11 @@ type Tracker struct {
 	Record
 	// Drain is how long a write may be in flight.
 	Drain time.Duration
+	// NewSource is the hash of the source, unless that has been published.
+	NewSource string
 
 	last       apiserver.Observation
+	otherFile  error
 	lastErr    error
 	asked      bool
 	muteSince  time.Time // when a server that had been seen, up or down, ceased to be
@@ -76,7 +81,12 @@ func (t *Tracker) Publish(shape config.Shape, at time.Time) {
 }
 
 // Overwrite records that someone else has replaced the published file.
-func (t *Tracker) Overwrite(shape config.Shape, at time.Time) { t.give(shape, at, Foreign) }
+func (t *Tracker) Overwrite(shape config.Shape, at time.Time) {
+	if t.Unpublished != nil && t.Unpublished.Hash == shape.Hash {
+		t.Unpublished = nil // the server was quicker to see it
+	}
+	t.give(shape, at, Foreign)
+}
 
 // Adopt starts from a published file about whose past nothing is known.
 func (t *Tracker) Adopt(shape config.Shape, at time.Time) {
@@ -108,7 +118,7 @@ func (t *Tracker) Observe(o apiserver.Observation, err error, now time.Time, loo
 		t.quietSince = time.Time{}
 		if errors.Is(err, apiserver.ErrDown) {
 			// kube-apiserver listens before it reads its config.
-			t.seenDown = true
+			t.seenDown, t.Unpublished = true, nil
 			if !t.Given {
 				t.keepFrom(len(t.Running))
 			}
@@ -119,14 +129,21 @@ func (t *Tracker) Observe(o apiserver.Observation, err error, now time.Time, loo
 	if previous.IDHash != "" && o.IDHash != "" && previous.IDHash != o.IDHash {
 		t.crowded = now
 	}
+	var shape config.Shape
+	var found bool
+	if o.Hash != "" {
+		shape, found = lookup(o.Hash)
+	}
+	t.notePublished(o, found)
 	switch {
 	case t.isCrowded(now):
 		t.runs(plan.Unknown)
 	case !o.Encrypts:
 		t.runs(plan.Unencrypted)
 		t.identify(now)
+	case t.readsOtherFile():
+		t.disown()
 	case o.Hash != "":
-		shape, found := lookup(o.Hash)
 		if !found {
 			shape = plan.Unknown
 		}

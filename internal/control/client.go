@@ -5,12 +5,15 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -21,6 +24,8 @@ const (
 	patient = 2 * time.Minute
 	scan    = time.Hour
 )
+
+var errOlder = fault.Unknown(fault.Errorf("the daemon is older than this command").WithHint("upgrade it too"))
 
 // Client talks to the daemon of one state directory.
 type Client struct {
@@ -49,6 +54,36 @@ func (c *Client) Approve(ctx context.Context, a Approval) (Approval, error) {
 // AskRewrite is Daemon.AskRewrite.
 func (c *Client) AskRewrite(ctx context.Context, sourceHash string) error {
 	_, err := call[none](ctx, c, quick, "ask-rewrite", sourceHash)
+	return err
+}
+
+// Refresh is Daemon.Refresh. A daemon that is older than this command can only Report.
+func (c *Client) Refresh(ctx context.Context) (Report, error) {
+	r, err := call[Report](ctx, c, scan, "refresh", none{})
+	if errors.Is(err, errOlder) {
+		return c.Report(ctx)
+	}
+	return r, err
+}
+
+// Strands is Daemon.Strands.
+func (c *Client) Strands(ctx context.Context) ([]Stranded, error) {
+	return call[[]Stranded](ctx, c, scan, "strands", none{})
+}
+
+// Check is Daemon.Check.
+func (c *Client) Check(ctx context.Context, source Source) (*check.Result, error) {
+	return call[*check.Result](ctx, c, scan, "check", source)
+}
+
+// Keys is Daemon.Keys.
+func (c *Client) Keys(ctx context.Context) (Keys, error) {
+	return call[Keys](ctx, c, patient, "keys", none{})
+}
+
+// SwapRotations is Daemon.SwapRotations.
+func (c *Client) SwapRotations(ctx context.Context, r ledger.Rotations) error {
+	_, err := call[none](ctx, c, patient, "swap-rotations", r)
 	return err
 }
 
@@ -97,8 +132,10 @@ func call[Out, In any](ctx context.Context, c *Client, limit time.Duration, name
 			return out, c.unreachable(err)
 		}
 		return out, nil
+	case resp.StatusCode == http.StatusNotFound:
+		return out, errOlder
 	case dec.Decode(&f) != nil:
-		return out, fault.Unknown(fault.Errorf("the daemon answered %s", resp.Status).WithHint("it may be older than this command"))
+		return out, fault.Unknown(fmt.Errorf("the daemon answered %s", resp.Status))
 	}
 	if err = fault.Errorf("%s", f.Message).WithHint("%s", f.Hint); f.Unknown {
 		err = fault.Unknown(err)

@@ -5,8 +5,11 @@ package control
 
 import (
 	"context"
+	"time"
 
+	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -14,8 +17,18 @@ import (
 type Daemon interface {
 	// Report reads the source afresh, and otherwise answers from memory.
 	Report(context.Context) (Report, error)
+	// Refresh is Report after a pass that has asked the API server afresh.
+	Refresh(context.Context) (Report, error)
 	// Approve returns the approval with the source's whole hash.
 	Approve(context.Context, Approval) (Approval, error)
+	// Strands scans for what the source cannot read.
+	Strands(context.Context) ([]Stranded, error)
+	// Check gives the daemon's verdict on a file as its source.
+	Check(context.Context, Source) (*check.Result, error)
+	// Keys reads the record of rotations, and asks each KMS for its key ID.
+	Keys(context.Context) (Keys, error)
+	// SwapRotations replaces that record, if it is still at the given revision.
+	SwapRotations(context.Context, ledger.Rotations) error
 	// Route returns the steps that the daemon would take towards a source.
 	Route(ctx context.Context, source []byte) ([]status.Step, error)
 	// AskRewrite asks for a rewrite once the source with this hash is written everywhere.
@@ -38,7 +51,11 @@ type Report struct {
 	// OnDisk is the hash of the source at this moment, which Status may not
 	// have caught up with. It is empty if the source cannot be read.
 	OnDisk string `json:"onDisk"`
-	// RewriteFor is the source for which a rotation has been started here.
+	// Rotations is the cluster's record, as the daemon last read it.
+	Rotations ledger.Rotations `json:"rotations"`
+	// ServerSilent means that the API server did not answer when it was last asked.
+	ServerSilent bool `json:"serverSilent"`
+	// RewriteFor is the source for which a rewrite has been asked here.
 	RewriteFor string          `json:"rewriteFor"`
 	Cluster    connect.Options `json:"cluster"`
 	HasEtcd    bool            `json:"hasEtcd"`
@@ -49,6 +66,28 @@ type Report struct {
 type Approval struct {
 	SourceHash string             `json:"sourceHash"`
 	Allow      []status.Allowance `json:"allow"`
+}
+
+// Stranded counts the objects of one resource, under one key, that the source cannot read.
+type Stranded struct {
+	Resource string `json:"resource"`
+	Key      string `json:"key"`
+	Objects  int64  `json:"objects"`
+}
+
+// Source is a file that might be delivered.
+type Source struct {
+	Name string `json:"name"`
+	Data []byte `json:"data"`
+}
+
+// Keys is where the write keys stand.
+type Keys struct {
+	Rotations ledger.Rotations `json:"rotations"`
+	// Since is when their age counts from. It is zero if that is not known.
+	Since time.Time `json:"since"`
+	// KeyIDs has each KMS provider of the published file that answered.
+	KeyIDs map[string]string `json:"keyIDs"`
 }
 
 // Staleness says whether all that is stored is under the write keys of a source.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 )
 
 // maxRequest has room for the largest config, in base64.
@@ -16,6 +17,11 @@ func Handler(d Daemon) http.Handler {
 	mux := http.NewServeMux()
 	handle(mux, "report", func(ctx context.Context, _ none) (Report, error) { return d.Report(ctx) })
 	handle(mux, "approve", d.Approve)
+	handle(mux, "refresh", func(ctx context.Context, _ none) (Report, error) { return d.Refresh(ctx) })
+	handle(mux, "strands", func(ctx context.Context, _ none) ([]Stranded, error) { return d.Strands(ctx) })
+	handle(mux, "check", d.Check)
+	handle(mux, "keys", func(ctx context.Context, _ none) (Keys, error) { return d.Keys(ctx) })
+	handle(mux, "swap-rotations", func(ctx context.Context, r ledger.Rotations) (none, error) { return none{}, d.SwapRotations(ctx, r) })
 	handle(mux, "route", d.Route)
 	handle(mux, "ask-rewrite", func(ctx context.Context, hash string) (none, error) { return none{}, d.AskRewrite(ctx, hash) })
 	handle(mux, "stale", func(ctx context.Context, _ none) (Staleness, error) { return d.Stale(ctx) })

@@ -30,21 +30,25 @@ const pollInterval = 100 * time.Millisecond
 // goal. It fails at once if that source is refused, and otherwise when ctx ends.
 func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 	var pending error
-	var nextScan time.Time
+	var nextLook time.Time
 	return Follow(ctx, d, func(r Report) (error, error) {
 		switch {
 		case goal == Live && !r.HasServer:
 			return nil, fault.Unknown(fault.Errorf("the daemon cannot tell what is live").WithHint("give it --kubeconfig, or use --for=published"))
 		case goal == Rewritten && !r.HasEtcd:
 			return nil, fault.Unknown(fault.Errorf("the daemon cannot tell what is stored").WithHint("give it the etcd flags"))
-		case goal != Rewritten:
+		case goal != Rewritten && r.Short(goal) != nil:
 			return r.Short(goal), nil
-		case time.Now().Before(nextScan):
+		case time.Now().Before(nextLook):
 			return pending, nil
 		}
 		began := time.Now()
+		defer func() { nextLook = time.Now().Add(max(time.Second, 10*time.Since(began))) }()
+		if goal != Rewritten {
+			pending = afresh(ctx, d, goal, r.OnDisk)
+			return pending, nil
+		}
 		stale, err := d.Stale(ctx)
-		nextScan = time.Now().Add(max(time.Second, 10*time.Since(began)))
 		switch {
 		case err != nil:
 			pending = err
@@ -55,10 +59,30 @@ func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 		case stale.SourceHash != r.OnDisk:
 			pending = errUnread
 		default:
-			pending = nil
+			pending = afresh(ctx, d, goal, r.OnDisk)
 		}
 		return pending, nil
 	})
+}
+
+// afresh returns what is pending once the daemon has looked again. What it
+// remembers of the API server may be a minute old.
+func afresh(ctx context.Context, d Daemon, goal Goal, source string) error {
+	r, err := d.Refresh(ctx)
+	verified := slices.IndexFunc(r.Status.Conditions, func(c status.Condition) bool { return c.Type == status.Verified && c.Status == status.False })
+	switch {
+	case err != nil:
+		return err
+	case r.OnDisk != source || r.Status.SourceHash != source:
+		return errUnread
+	case goal == Live && r.ServerSilent:
+		return errors.New("the API server does not answer, so nothing shows what it runs")
+	case goal != Rewritten:
+		return r.Short(goal)
+	case verified >= 0:
+		return errors.New(r.Status.Conditions[verified].Message)
+	}
+	return nil
 }
 
 var errUnread = errors.New("the daemon has not finished looking at the source")

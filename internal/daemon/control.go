@@ -1,13 +1,22 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -15,6 +24,7 @@ var _ control.Daemon = (*daemon)(nil)
 
 func (d *daemon) Report(context.Context) (control.Report, error) {
 	r := control.Report{
+		Rotations: d.finisher.record(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
 		RewriteFor: d.gate.RewriteFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
 		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil,
 	}
@@ -22,6 +32,45 @@ func (d *daemon) Report(context.Context) (control.Report, error) {
 		r.OnDisk = config.Hash(data)
 	}
 	return r, nil
+}
+
+func (d *daemon) Refresh(ctx context.Context) (control.Report, error) {
+	look := d.gate.LookAgain()
+	d.reloader.Reload()
+	err := wait.PollUntilContextCancel(ctx, 5*time.Millisecond, false, func(context.Context) (bool, error) { return d.gate.Snapshot().Looks >= look, nil })
+	if err != nil {
+		return control.Report{}, fault.Unknown(err)
+	}
+	return d.Report(ctx)
+}
+
+func (d *daemon) Strands(ctx context.Context) ([]control.Stranded, error) {
+	s := d.gate.Snapshot()
+	if d.store == nil || s.Source == nil || s.Survey == nil {
+		return nil, fault.Unknown(errors.New("the daemon has no etcd to count them in"))
+	}
+	stored, result, err := survey.Read(ctx, d.Cluster.Etcd, plan.Question{Reader: s.Source}, scan.Options{Depth: scan.Seeds, Known: s.Survey.Known()})
+	if err != nil {
+		return nil, fault.Unknown(err)
+	}
+	if doubt := cmp.Or(s.Survey.Unverified, s.Survey.Unsure); result.Empty || (doubt != nil && doubt.Reason != status.Verifying) {
+		return nil, fault.Unknown(errors.New("nothing shows that this etcd holds the API server's objects"))
+	}
+	rows := []control.Stranded{}
+	for _, u := range stored.Usage {
+		if u.Unreadable > 0 {
+			rows = append(rows, control.Stranded{Resource: u.Resource, Key: u.Key.String(), Objects: u.Unreadable})
+		}
+	}
+	return rows, nil
+}
+
+func (d *daemon) Check(ctx context.Context, source control.Source) (*check.Result, error) {
+	s := d.gate.Snapshot()
+	if s.At.IsZero() {
+		return nil, fault.Unknown(errors.New("the daemon is starting"))
+	}
+	return check.AsSource(ctx, source.Name, source.Data, s.Published, d.gate.SurveyFor), nil
 }
 
 func (d *daemon) Approve(ctx context.Context, a control.Approval) (_ control.Approval, err error) {
@@ -63,10 +112,17 @@ func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 	if stale.Cause != nil || d.store == nil || order.Config == nil {
 		return stale, nil //nolint:nilerr // the cause is the answer
 	}
+	rotations, err := d.store.LoadRotations(ctx)
+	if err != nil {
+		return stale, err
+	}
 	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
 	switch {
 	case err != nil:
 		return stale, err
+	case rotations.Current != nil && !rotations.Current.WrittenBy(order.Config):
+		stale.Cause = status.Waiting.Because(status.Rewriting, "the rotation that %s started has not reached this machine's source", rotations.Current.Member).
+			WithHint(`deliver that source; if it is lost, run "keyturn rotate --abandon"`)
 	case !result.Complete:
 		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale, "stored object"))
 		if !order.Wanted {
@@ -74,6 +130,8 @@ func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 		}
 	case !order.Drained:
 		stale.Cause = status.Converging.Because(status.Draining, "writes under the previous key may still be in flight")
+	case rotations.Current != nil:
+		stale.Cause = status.Converging.Because(status.Rewriting, "the rotation that %s started is not complete", rotations.Current.Member)
 	}
 	return stale, nil
 }

@@ -8,6 +8,8 @@ import (
 	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
@@ -34,9 +36,17 @@ type daemon struct {
 
 	rewriter rewriter
 	auditor  auditor
+	finisher finisher
 	notifier notifier
-	// logged is the last status that was logged.
-	logged status.Status
+
+	keyAges      keyAges
+	auditFailing atomic.Bool
+	// fileWarnings are about the published file.
+	fileWarnings atomic.Pointer[[]string]
+	// rewriteBegan belongs to the rewriter, and the last snapshot and status to the passes.
+	rewriteBegan time.Time
+	previous     *gate.Snapshot
+	logged       status.Status
 }
 
 // Run runs the daemon until ctx ends. Only a failure to start is an error. The
@@ -80,6 +90,14 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
 		wg.Go(func() { d.rewriter.run(ctx) })
 		wg.Go(func() { d.auditor.run(ctx) })
+		wg.Go(func() { d.finisher.run(ctx) })
+		wg.Go(func() { d.watchRewrites(ctx) })
+		wg.Go(func() {
+			d.store.WatchRecords(ctx, ledger.RotationRecord, func() {
+				d.finisher.changed.Store(true)
+				d.finisher.wake.send()
+			})
+		})
 	}
 	return d.reloader.Run(ctx)
 }
@@ -111,6 +129,7 @@ func (d *daemon) reloadOnSignal(ctx context.Context) {
 // rescan makes everything look again now, whatever pause it is in.
 func (d *daemon) rescan() {
 	d.gate.Rescan()
+	d.gate.LookAgain()
 	d.rewriter.again.Store(true)
 	d.auditor.again.Store(true)
 	d.reloader.Reload()

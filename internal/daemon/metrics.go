@@ -1,13 +1,9 @@
 package daemon
 
 import (
-	"sync"
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -19,14 +15,7 @@ func (d *daemon) registerMetrics() {
 }
 
 // collector derives the daemon's metrics from its status at each scrape, so the two cannot disagree.
-type collector struct {
-	d *daemon
-
-	mu sync.Mutex
-	// since is when each rule of the config with hash sinceFor got its write key.
-	since    map[string]time.Time
-	sinceFor string
-}
+type collector struct{ d *daemon }
 
 // Describe sends nothing, which makes this an unchecked collector: its series come and go.
 func (c *collector) Describe(chan<- *prometheus.Desc) {}
@@ -68,6 +57,19 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	if s.Reason != "" {
 		out.gauge("reason_info", "Why the phase is not InSync.", 1, "reason", string(s.Reason))
 	}
+	for _, condition := range s.Conditions {
+		for _, truth := range []status.Truth{status.True, status.False, status.Unknown} {
+			out.gauge("condition", "1 for each condition's current status.", flag(truth == condition.Status), "type", string(condition.Type), "status", string(truth))
+		}
+	}
+	for _, id := range s.KeyIDs {
+		if !id.Since.IsZero() {
+			out.gauge("kms_key_id_since_timestamp_seconds", "When a KMS v2 provider's key ID was first seen.", float64(id.Since.Unix()), "provider", id.Provider, "key_id", id.ID)
+		}
+	}
+	if last := c.d.finisher.record().Last; last != nil {
+		out.gauge("last_rotation_timestamp_seconds", "When the cluster's last rotation was completed.", float64(last.Completed.Unix()))
+	}
 	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed()))
 	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.Tamperings))
 	out.send(prometheus.CounterValue, "rewritten_objects_total", "Objects that this daemon has moved to the write key.", float64(c.d.rewriter.moved.Load()))
@@ -81,7 +83,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
 	}
 	if view.Published != nil {
-		for pattern, since := range c.writeKeyTimes(view.Published) {
+		for pattern, since := range c.d.writeKeyTimes(view.Published) {
 			out.gauge("write_key_since_timestamp_seconds", "When a static key became the write key, or keyturn first found it so.",
 				float64(since.Unix()), "resource", pattern, "key", view.Published.Shape().WriteKey(pattern).String())
 		}
@@ -109,24 +111,4 @@ func collectAudit(out sink, latest *report.Audit) {
 		out.gauge("stored_objects", "Objects in etcd at the last periodic scan.", float64(n), "resource", s.resource, "key", s.key)
 		out.gauge("unreadable_objects", "Objects that the published config could not read at the last periodic scan.", float64(unreadable[s]), "resource", s.resource, "key", s.key)
 	}
-}
-
-// writeKeyTimes leaves KMS providers out: their keys turn where keyturn cannot see.
-func (c *collector) writeKeyTimes(published *config.File) map[string]time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sinceFor == published.Hash() {
-		return c.since
-	}
-	c.since, c.sinceFor = map[string]time.Time{}, published.Hash()
-	history := c.d.dir.History()
-	for pattern, keys := range published.Shape().Rules {
-		for _, event := range history {
-			if f, ok := c.d.dir.Get(event.Hash); ok && keys[0].Provider.IsStatic() && f.Shape().WriteKey(pattern) == keys[0] {
-				c.since[pattern] = event.Time
-				break
-			}
-		}
-	}
-	return c.since
 }

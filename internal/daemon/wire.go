@@ -1,9 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"k8s.io/apiserver/pkg/storage/value"
@@ -16,6 +19,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -30,6 +34,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk, Plugins: ledger.Plugins{},
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: d.clock.Now,
 		OnPublish: d.notifier.add, OnSnapshot: d.onSnapshot,
+		Setup: (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
 	}
 	if d.Cluster.API != nil {
 		cfg.Server = d.Cluster.API
@@ -47,15 +52,22 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	}
 	d.gate = gate.New(cfg)
 	d.rewriter = rewriter{
-		clock: d.clock, wake: newSignal(), keyIDs: d.keyIDs, rewrite: d.rewrite, onEnd: d.onRewrite,
+		clock: d.clock, wake: newSignal(), keyIDs: func() string { return fmt.Sprint(d.keyIDs()) }, rewrite: d.rewrite, onEnd: d.onRewrite,
 		order: func() gate.RewriteOrder { return d.gate.Snapshot().Rewrite },
 	}
 	d.auditor = auditor{
 		clock: d.clock, wake: newSignal(), interval: d.ScanInterval, snapshot: d.gate.Snapshot,
 		onDue: func() { d.rewriter.again.Store(true) },
 		scan: func(ctx context.Context, published *config.File) (*scan.Result, error) {
-			return scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files()})
+			result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files(), ListCRDs: true})
+			d.auditFailing.Store(err != nil || result.Empty)
+			return result, err
 		},
+	}
+	d.finisher = finisher{
+		clock: d.clock, wake: newSignal(), store: d.store, snapshot: d.gate.Snapshot, keyIDs: d.keyIDs, rewriteFor: d.gate.RewriteFor,
+		wasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
+		askRewrite:   func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
 	}
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
@@ -69,10 +81,20 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 func (d *daemon) snapshot() report.Snapshot {
 	s := report.Snapshot{
 		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Faults: slices.Clone(d.dir.Damage),
-		Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
+		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
 	}
 	if failure := d.notifier.failure.Load(); failure != nil {
 		s.Faults = append(s.Faults, *failure)
+	}
+	if warnings := d.fileWarnings.Load(); warnings != nil {
+		s.Faults = append(s.Faults, *warnings...)
+	}
+	rotations, keyIDs := d.finisher.record(), d.keyIDs()
+	if r := rotations.Current; r != nil {
+		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}
+	}
+	for _, provider := range slices.Sorted(maps.Keys(keyIDs)) {
+		s.KeyIDs = append(s.KeyIDs, status.KeyID{Provider: provider, ID: keyIDs[provider], Since: rotations.Since(provider, keyIDs[provider])})
 	}
 	return s
 }
@@ -80,7 +102,15 @@ func (d *daemon) snapshot() report.Snapshot {
 func (d *daemon) status() status.Status { return report.Status(d.snapshot()) }
 
 // onSnapshot wakes the loops, and logs a change of phase.
-func (d *daemon) onSnapshot(ctx context.Context, _ *gate.Snapshot) ledger.Summary {
+func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summary {
+	before := cmp.Or(d.previous, &gate.Snapshot{})
+	if d.previous = now; now.Rewrite.Drained && !before.Rewrite.Drained {
+		d.auditor.again.Store(true) // writes under other keys have ended, or the etcd has been verified
+	}
+	if now.Published != before.Published && now.Published != nil {
+		d.fileWarnings.Store(new(now.Published.Warnings()))
+	}
+	d.finisher.wake.send()
 	d.rewriter.wake.send()
 	d.auditor.wake.send()
 	snapshot := d.snapshot()
@@ -93,16 +123,9 @@ func (d *daemon) onSnapshot(ctx context.Context, _ *gate.Snapshot) ledger.Summar
 	return report.Summary(snapshot)
 }
 
-func (d *daemon) keyIDs() string {
-	var ids []string
-	for _, h := range d.reloader.Health() {
-		ids = append(ids, h.KeyID)
-	}
-	return fmt.Sprint(ids)
-}
-
 func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Result, error) {
 	opts.Etcd, opts.API, opts.Concurrency, opts.QPS = d.Cluster.Etcd, d.Cluster.API, d.RewriteConcurrency, d.RewriteQPS
+	d.rewriteBegan = d.clock.Now()
 	return rewrite.RunExclusively(ctx, d.store, opts)
 }
 
@@ -112,7 +135,36 @@ func (d *daemon) onRewrite(order gate.RewriteOrder, result *rewrite.Result) {
 	}
 	if result != nil && result.Complete {
 		d.gate.Rewritten(order, result.Rewritten)
+		d.finisher.proof.Store(&proof{order, d.rewriteBegan, result.Revision})
 	}
 	d.gate.Rescan()
 	d.reloader.Reload()
+}
+
+// keepManifest copies the API server's manifest to the state directory.
+func (d *daemon) keepManifest(ctx context.Context) {
+	data, err := os.ReadFile(d.Cluster.Options.Manifest)
+	if err == nil {
+		err = statedir.WriteFile(filepath.Join(d.StateDir, statedir.ManifestCopy), data)
+	}
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot keep a copy of the API server's manifest")
+	}
+}
+
+// watchRewrites looks again after anyone has moved objects.
+func (d *daemon) watchRewrites(ctx context.Context) {
+	seen := int64(-1)
+	d.store.WatchRecords(ctx, ledger.RewriteRecord, func() {
+		record, err := d.store.Get(ctx, ledger.RewriteRecord)
+		if err != nil {
+			return
+		}
+		if seen >= 0 && record.Revision != seen {
+			d.auditor.again.Store(true)
+			d.gate.Rescan()
+			d.reloader.Reload()
+		}
+		seen = record.Revision
+	})
 }

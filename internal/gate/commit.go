@@ -114,7 +114,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 	var approved []status.Allowance
 	g.amend(func(r *requests) { approved, r.approved = r.approved, step.Outlasting(r.approved) })
 	giveBack := func() { g.amend(func(r *requests) { r.approved = union(r.approved, approved) }) }
-	g.record.Pending = &statedir.Pending{Hash: step.File.Hash(), Stamp: content.Stamp}
+	g.record.Pending = &statedir.Pending{Hash: step.File.Hash(), Stamp: content.Stamp, StillOverwritten: step.StillOverwritten}
 	if err := g.save(); err != nil {
 		giveBack()
 		return fmt.Errorf("cannot write the state: %w", err)
@@ -135,7 +135,10 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 }
 
 func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
-	g.Published, g.record.Published, g.record.Pending, g.record.Overwritten = f, f.Hash(), nil, nil
+	if !g.record.Pending.StillOverwritten {
+		g.record.Overwritten = nil
+	}
+	g.Published, g.record.Published, g.record.Pending, g.rewriteDrain.since = f, f.Hash(), nil, time.Time{}
 	if g.HasServer {
 		g.Tracker.Publish(f.Shape(), at)
 		g.observed = time.Time{}

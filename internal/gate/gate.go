@@ -69,6 +69,8 @@ type Config struct {
 	// an approval. Otherwise Server and Plugins are required.
 	Etcd    Etcd
 	Plugins Plugins
+	// Setup, if set, holds the daemon's flags against the API server's manifest.
+	Setup func() survey.Setup
 	// Drain is how long a write may be in flight.
 	Drain       time.Duration
 	AutoRewrite bool
@@ -96,6 +98,8 @@ type Gate struct {
 	requests atomic.Pointer[requests]
 	// rescan is set when what is stored, or a hook's mind, may have changed.
 	rescan atomic.Bool
+	// looks counts the calls of LookAgain.
+	looks atomic.Int64
 	// saving is held to change requests or to write the record, of which saved
 	// is the passes' part as it last stood.
 	saving sync.Mutex
@@ -103,11 +107,16 @@ type Gate struct {
 
 	// The rest belongs to the passes. Facts becomes the next snapshot.
 	Facts
-	record   statedir.Record
-	observed time.Time
-	scans    survey.Scans
-	samples  samples
-	summary  ledger.Summary
+	record statedir.Record
+	// past is the record that this process started with.
+	past         statedir.Record
+	setup        survey.Setup
+	renewals     survey.Renewals
+	observed     time.Time
+	rewriteDrain rewriteDrain
+	scans        survey.Scans
+	samples      samples
+	summary      ledger.Summary
 	// registered is whether this process has written its record in the ledger.
 	registered bool
 	// attempt is the config that this pass handed to the reloader.
@@ -124,7 +133,7 @@ var _ reloader.Gate = (*Gate)(nil)
 // New returns a gate that does nothing until it is asked.
 func New(cfg Config) *Gate {
 	r := cfg.Disk.Record()
-	g := &Gate{cfg: cfg, run: rand.Text(), record: r, saved: r, summary: ledger.Summary{Phase: status.Starting}}
+	g := &Gate{cfg: cfg, run: rand.Text(), record: r, saved: r, past: r, summary: ledger.Summary{Phase: status.Starting}}
 	g.Member, g.HasServer, g.HasEtcd, g.Tracker.Drain = cfg.Name, cfg.Server != nil, cfg.Etcd != nil, cfg.Drain
 	if g.HasServer {
 		g.Tracker.Record = r.Tracked

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -43,6 +44,7 @@ func (g *Gate) sync(ctx context.Context) error {
 			WithHint(`give each machine its own --member-name and a state directory that is no copy; ` +
 				`if this machine has lost its state directory, run "keyturn member remove --force" here, with that name`)
 	}
+	g.checkPast(ctx, l)
 	g.refreshSamples(ctx, l)
 	if g.Published == nil && len(l.Members) == 0 && len(g.record.Seen) == 0 {
 		return nil // the first member registers with its first reservation
@@ -101,12 +103,28 @@ func (g *Gate) lease() string { return cmp.Or(g.record.Lease, g.cfg.Lease) }
 // RemoveMember takes a member, or an API server that never had one, out of the ledger.
 func (g *Gate) RemoveMember(ctx context.Context, name string, force bool) error {
 	if g.cfg.Etcd == nil {
-		return errors.New("this daemon has no etcd flags, and so no members")
+		return g.forget(name, force)
 	}
 	err := retryOnConflict(func() error { return g.remove(ctx, name, force) })
 	if err == nil {
 		klog.FromContext(ctx).Info("Removed a member", "name", name, "forced", force)
 	}
+	return err
+}
+
+// forget is all that removing a member can be with no ledger.
+func (g *Gate) forget(name string, force bool) (err error) {
+	if _, known := g.Snapshot().machine.Record.Seen[name]; !known || name == g.cfg.Name {
+		return fmt.Errorf("this daemon has no etcd flags, and so no members, and its state records no peer named %q", name)
+	}
+	if !force {
+		return fault.Errorf("with no etcd flags, nothing shows that the API server of %q has stopped", name).
+			WithHint("use --force if you know that it will not run again")
+	}
+	g.amend(func(r *requests) {
+		r.forgotten = append(slices.Clip(r.forgotten), name)
+		err = g.cfg.Disk.Save(r.in(g.saved))
+	})
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 )
 
 // How often to ask the API server. Its answer is over a megabyte.
@@ -23,8 +24,10 @@ const (
 var errStale = errors.New("its answer came too late to go by")
 
 func (g *Gate) observeInterval() time.Duration {
-	switch {
-	case g.Tracker.Evidence != "" && g.Tracker.Answered():
+	switch settled := g.Tracker.Evidence != "" && g.Tracker.Answered(); {
+	case settled && g.Survey != nil && g.Survey.Unverified != nil:
+		return slowInterval
+	case settled:
 		return idleInterval
 	case g.Tracker.Down() || g.cfg.Now().Sub(g.Tracker.PublishedAt) < eagerFor:
 		return watchInterval
@@ -38,6 +41,16 @@ func (g *Gate) observeInterval() time.Duration {
 func (g *Gate) observe(ctx context.Context, now bool) {
 	if !g.HasServer {
 		return
+	}
+	// The manifest comes first: a server that has restarted since was started from this one or a later.
+	if g.cfg.Setup != nil {
+		g.setup = g.cfg.Setup()
+	}
+	g.Tracker.SetOtherFile(g.setup.OtherFile)
+	if g.Tracker.NewSource = ""; g.Source != nil {
+		if _, archived := g.cfg.Disk.Get(g.SourceHash); !archived {
+			g.Tracker.NewSource = g.SourceHash
+		}
 	}
 	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval() {
 		limited, cancel := context.WithTimeout(ctx, observeLimit)
@@ -81,8 +94,28 @@ func (g *Gate) nextLook(d plan.Decision) time.Duration {
 	if left := g.Tracker.Tick(now); left > 0 {
 		wait = min(wait, left)
 	}
+	if g.verifying() {
+		wait = min(wait, watchInterval)
+	}
+	if left := g.rewriteDrain.left(g.cfg.Drain, now); left > 0 {
+		wait = min(wait, left)
+	}
 	if d.Wait != nil && d.Wait.Phase != status.Refused {
 		wait = min(wait, retryInterval)
 	}
 	return max(wait, 10*time.Millisecond)
+}
+
+// verifying reports whether the last survey was waiting for the server to renew its Lease.
+func (g *Gate) verifying() bool {
+	return g.Survey != nil && g.Survey.Unsure == nil && g.Survey.Unverified != nil && g.Survey.Unverified.Reason == status.Verifying
+}
+
+// server is what a survey needs to know of the API server.
+func (g *Gate) server() survey.Server {
+	s := survey.Server{Observation: g.Tracker.Last(), AskedAt: g.observed, Answers: g.Tracker.Answered(), Down: g.Tracker.Down(), Elsewhere: g.Tracker.Elsewhere()}
+	if trouble := g.Tracker.Trouble(g.cfg.Now()); trouble != nil && trouble.Reason == status.APIServerElsewhere {
+		s.Elsewhere = trouble
+	}
+	return s
 }

@@ -41,12 +41,13 @@ func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, err
 	}
 
 	// 2. Look, decide, and tell the others.
-	g.observe(ctx, false)
+	looks := g.looks.Load()
+	g.observe(ctx, looks != g.Looks)
 	s, d := g.decide(ctx)
 	if err := ctx.Err(); err != nil {
 		return reloader.Step{}, err
 	}
-	g.Survey, g.Decision = s, d
+	g.Survey, g.Decision, g.Looks = s, d, looks
 	g.conclude(ctx)
 
 	// 3. Have the reloader prove the step's KMS plugins, and then call commit.
@@ -72,7 +73,7 @@ func (g *Gate) setSource(pass reloader.Pass) {
 			r.rewriteFor = ""
 		}
 		r.source, r.approved, r.done = g.SourceHash, nil, nil
-		g.samples.due, g.failure = time.Time{}, failure{}
+		g.samples.due, g.failure, g.rewriteDrain = time.Time{}, failure{}, rewriteDrain{}
 	})
 }
 
@@ -81,7 +82,8 @@ func (g *Gate) machine() survey.Machine {
 	record, lease, idHash := g.requests.Load().in(g.record), g.lease(), g.Tracker.IDHash()
 	record.Tracked = g.Tracker.Record
 	return survey.Machine{
-		Name: g.cfg.Name, Source: g.Source, Published: g.Published, Record: record, Archive: g.cfg.Disk, ServerDown: g.Tracker.Down(),
+		Name: g.cfg.Name, Source: g.Source, Published: g.Published, Record: record, Archive: g.cfg.Disk,
+		Server: g.server(), Setup: g.setup, Drain: g.cfg.Drain, Renewals: g.renewals,
 		OwnLease: func(leases []ledger.Lease) string {
 			if i := slices.IndexFunc(leases, func(l ledger.Lease) bool { return idHash != "" && l.IDHash() == idHash }); i >= 0 {
 				return leases[i].Name
@@ -98,20 +100,21 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 		g.LedgerErr = retryOnConflict(func() error { return g.sync(ctx) })
 		s = survey.Take(ctx, g.machine(), g.cfg.Etcd, g.Ledger, g.LedgerErr, g.cfg.Now())
 	} else {
-		s = survey.Alone(g.machine())
+		s = survey.Alone(ctx, g.machine())
 	}
+	g.renewals, g.record.Etcd = s.Renewals, s.Etcd
 	if s.Lease != nil && g.Tracker.IDHash() != "" && s.Lease.IDHash() == g.Tracker.IDHash() {
 		g.record.Lease = s.Lease.Name
 	}
 	if g.Accepted = false; s.Source == nil {
 		return s, plan.Decision{}
 	}
-	s.Hold = g.Tracker.Hold()
+	s.Hold = cmp.Or(g.Tracker.Hold(), g.rewriteDrain.hold(g.cfg.Drain, g.cfg.Now()))
 	if g.Published == nil && g.HasServer && !g.Tracker.Answered() && !g.Tracker.Down() {
 		// It may be running anything.
 		s.Unsure = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
 	}
-	d := s.Next(ctx, &g.scans, g.cfg.Now)
+	d := g.drainRewrite(s, s.Next(ctx, &g.scans, g.cfg.Now))
 	if g.Accepted = d.Wait == nil || !d.Wait.Rejects(); !g.Accepted {
 		return s, d
 	}

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -28,6 +29,8 @@ type requests struct {
 	rewrites   int64
 	// rewritten is the last order that was fulfilled.
 	rewritten RewriteOrder
+	// forgotten are the peers that were removed with no etcd.
+	forgotten []string
 }
 
 // amend changes the requests. The next save makes that last.
@@ -50,6 +53,10 @@ func (g *Gate) save() error {
 
 func (r *requests) in(record statedir.Record) statedir.Record {
 	record.Source, record.Approved, record.Steps, record.RewriteFor = r.source, r.approved, r.done, r.rewriteFor
+	if len(r.forgotten) > 0 {
+		record.Seen = maps.Clone(record.Seen)
+		maps.DeleteFunc(record.Seen, func(name string, _ int64) bool { return slices.Contains(r.forgotten, name) })
+	}
 	return record
 }
 
@@ -95,3 +102,7 @@ func union(a, b []status.Allowance) []status.Allowance {
 
 // Rescan has the next pass take nothing on the word of an earlier scan or hook.
 func (g *Gate) Rescan() { g.rescan.Store(true) }
+
+// LookAgain has the next pass ask the API server afresh. A snapshot with at least
+// the returned Looks is of such a pass.
+func (g *Gate) LookAgain() int64 { return g.looks.Add(1) }

@@ -2,10 +2,12 @@ package gate
 
 import (
 	"slices"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 )
 
 // RewriteOrder says whether to rewrite now.
@@ -88,4 +90,47 @@ func (g *Gate) peerWantsRewrite() bool {
 		m := g.Ledger.Members[name]
 		return name != g.cfg.Name && m.Rewrite && m.SourceHash == g.SourceHash
 	})
+}
+
+// rewriteDrain keeps a key for one drain after the rewrite has ended. The later
+// pages of a LIST are read at the revision of its first, where objects may still
+// be under that key.
+type rewriteDrain struct {
+	// wasInUse is whether a scan has found objects under a key that the source drops.
+	wasInUse bool
+	// since is when a scan first allowed the retirement.
+	since time.Time
+}
+
+func (r rewriteDrain) left(drain time.Duration, now time.Time) time.Duration {
+	if r.since.IsZero() {
+		return 0
+	}
+	return drain - now.Sub(r.since)
+}
+
+func (r rewriteDrain) hold(drain time.Duration, now time.Time) *status.Cause {
+	if r.left(drain, now) <= 0 {
+		return nil
+	}
+	return status.Converging.Because(status.Draining, "lists that began before the rewrite ended may still need the old key")
+}
+
+// drainRewrite starts that drain, if d is a retirement that a rewrite may have cleared the way for.
+func (g *Gate) drainRewrite(s *survey.Survey, d plan.Decision) plan.Decision {
+	r := &g.rewriteDrain
+	if d.Wait != nil && d.Wait.Reason == status.KeyInUse {
+		*r = rewriteDrain{wasInUse: true}
+	}
+	if d.Step == nil || d.Step.Kind != status.RetireStep || !g.HasEtcd || s.Waives(plan.Scan) || !r.since.IsZero() {
+		return d
+	}
+	moved := func(step status.Step) bool { return step.Kind == status.PromoteStep || step.Kind == status.RewriteStep }
+	if r.wasInUse || slices.ContainsFunc(g.requests.Load().done, moved) || g.Rewrite.Awaited {
+		r.since = g.cfg.Now()
+	}
+	if cause := r.hold(g.cfg.Drain, g.cfg.Now()); cause != nil {
+		return plan.Decision{Wait: cause}
+	}
+	return d
 }

@@ -35,6 +35,8 @@ type Facts struct {
 	Ahead   []status.Step
 	Rewrite RewriteOrder
 	SaveErr error
+	// Looks is the last call of LookAgain that a pass has answered.
+	Looks int64
 	// Tampering is what someone else last did to the published file.
 	Tampering  string
 	TamperedAt time.Time
@@ -82,7 +84,7 @@ func (g *Gate) takeSnapshot(ctx context.Context) {
 func (g *Gate) SurveyFor(ctx context.Context, source *config.File) *survey.Survey {
 	m := g.Snapshot().machine
 	if m.Source = source; g.cfg.Etcd == nil {
-		return survey.Alone(m)
+		return survey.Alone(ctx, m)
 	}
 	l, err := g.cfg.Etcd.Load(ctx)
 	return survey.Take(ctx, m, g.cfg.Etcd, l, err, g.cfg.Now())

@@ -85,6 +85,7 @@ func (g *Gate) accept(ctx context.Context, f *config.File, content statedir.Cont
 		if !slices.Contains(g.record.Overwritten, previous) {
 			g.record.Overwritten = append(slices.Clip(g.record.Overwritten), previous)
 		}
+		g.amend(func(r *requests) { r.approved = nil }) // they were given for the way from another file
 		if g.Tracker.Given {
 			g.Tracker.Overwrite(f.Shape(), content.Changed)
 		}
@@ -114,7 +115,7 @@ func (g *Gate) replaceDamaged(ctx context.Context, content statedir.Content, cau
 
 // restore puts back the file that was published last, if there was one.
 func (g *Gate) restore(ctx context.Context, what string) error {
-	if g.Published == nil {
+	if g.Published == nil || g.remembersTooOld(ctx) {
 		g.record.Published, g.Tracker.Given, g.Tracker.Evidence, g.Tracker.Origin = "", false, "", ""
 		return nil
 	}

@@ -64,3 +64,13 @@ func (s *Store) Delete(ctx context.Context, name string, revision int64) error {
 func (s *Store) WatchRecords(ctx context.Context, prefix string, changed func()) {
 	s.watch(ctx, s.recordKey(prefix), changed, clientv3.WithPrefix())
 }
+
+// RewriteRecord is the name of an empty record that is written after objects have been moved.
+const RewriteRecord = "rewritten"
+
+// NoteRewrite tells the members that their last scans are out of date. It is only a hint to look.
+func (s *Store) NoteRewrite(ctx context.Context) {
+	if record, err := s.Get(ctx, RewriteRecord); err == nil {
+		_, _ = s.Put(ctx, RewriteRecord, nil, record.Revision)
+	}
+}

@@ -163,3 +163,19 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 	}
 	return rewrite(held)
 }
+
+// HoldsCluster reports whether this etcd has what only a cluster's main one has.
+func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for _, resource := range []string{"namespaces", "secrets"} {
+		resp, err := s.etcd.For(resource).Get(ctx, s.etcd.Prefix()+resource+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+		if err != nil {
+			return false, s.explain(err)
+		}
+		if len(resp.Kvs) > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}

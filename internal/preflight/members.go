@@ -18,7 +18,7 @@ func (s *subject) checkMembers(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cluster := survey.Request{Etcd: s.Etcd, Source: file, Published: file, StateDir: s.StateDir}.Take(ctx)
+	cluster := survey.Request{Etcd: s.Etcd, API: s.API, Flags: &survey.Flags{Cluster: &s.Cluster, Published: s.Publish}, Source: file, Published: file, StateDir: s.StateDir}.Take(ctx)
 	switch {
 	case cluster.Ledger == nil:
 		return "", fault.Unknown(cluster.Unsure)

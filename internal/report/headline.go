@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -15,14 +16,19 @@ func (s Snapshot) headline() *status.Cause {
 	if cause.Reason == status.KeyInUse && s.Rewrite.Wanted {
 		cause = cmp.Or(s.Rewrite.Blocked, status.Converging.Because(status.Rewriting, "%s", cause.Message))
 	}
+	if cause.Reason == status.Rewriting && s.Rewriter.Failure != nil {
+		cause = s.Rewriter.Failure
+	}
 	audit, progress := s.currentAudit(), s.Rewriter.Progress
 	switch {
-	case cause.Reason == status.Rewriting && s.Rewriter.Failure != nil:
-		return s.Rewriter.Failure
 	case progress != nil && (cause.Phase == status.InSync || cause.Reason == status.Draining || cause.Reason == status.Rewriting):
 		return status.Converging.Because(status.Rewriting, "moving %s to the write key", text.Count(progress.Total, "object"))
 	case cause.Phase == status.InSync && s.Restores > 0 && audit.Finding() != nil && len(audit.Rescues) > 0:
 		return audit.Finding() // a restore has brought back objects under a retired key
+	case cause.Phase == status.InSync && s.Rotation != nil && s.Rotation.Delivered:
+		return status.Converging.Because(status.Rewriting, "the rotation ends once no API server can be writing under a previous key, and a scan then finds nothing stale")
+	case (cause.Reason == status.KeyInUse || cause.Reason == status.RewriteFailed) && audit.Finding() != nil:
+		return new(*cause).WithHint("%s; to leave behind those that no key reads, run %s", cause.Hint, plan.Approval(s.SourceHash, status.AllowUnreadable))
 	case cause.NeedsSource:
 		return s.withAllLacking(*cause)
 	case s.joining() && (cause.Reason == status.KeyMissing || cause.Reason == status.PeerKeyMismatch):
@@ -51,6 +57,8 @@ func (s Snapshot) ofSteps() *status.Cause {
 		return s.Survey.Unsure
 	case serverIsBehind:
 		return trouble
+	case s.Survey.Unverified != nil && s.Survey.Unverified.Phase == status.Waiting && (wait != nil || s.Survey.Unverified.Reason != status.PeersUnseen):
+		return s.Survey.Unverified
 	case wait != nil:
 		return wait
 	case s.Unconfirmed():
@@ -79,7 +87,8 @@ func (s Snapshot) ownTrouble(headline *status.Cause) string {
 	}
 	switch headline.Reason {
 	case status.SourceInvalid, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
-		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence:
+		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence,
+		status.EtcdElsewhere, status.EtcdOverrideMissing:
 		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)
 	default:
 		return ""

@@ -28,7 +28,12 @@ type Snapshot struct {
 	Rewriter Rewriter
 	// Audit is nil until there has been one.
 	Audit *Audit
-	KMS   []kms.Health
+	// AuditFailing means that a later one has failed.
+	AuditFailing bool
+	KMS          []kms.Health
+	KeyIDs       []status.KeyID
+	// Rotation is the cluster's unfinished one, if there is one.
+	Rotation *status.Rotation
 	// Faults are further warnings, in words already.
 	Faults []string
 }
@@ -45,10 +50,14 @@ func Status(s Snapshot) status.Status {
 	if s.At.IsZero() {
 		return status.Status{Cause: status.Cause{Phase: status.Starting, Message: "the first pass has not ended"}, Member: s.Member}
 	}
-	cause := s.headline()
+	cause, conditions := s.headline(), s.conditions()
 	out := status.Status{
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
-		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.rows(cause), Warnings: s.warnings(cause),
+		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.rows(cause),
+		Conditions: conditions, Rotation: s.Rotation, KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
+	}
+	if s.Survey != nil {
+		out.Premises = s.Survey.Premises
 	}
 	if s.Published != nil {
 		out.PublishedHash, out.WriteKeys = s.Published.Hash(), writeKeys(s.Published.Shape())
@@ -74,10 +83,10 @@ func (s Snapshot) steps() []status.Step {
 	return steps
 }
 
-func (s Snapshot) warnings(headline *status.Cause) []string {
+func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition) []string {
 	var warnings []string
 	add := func(c *status.Cause) {
-		if c != nil && (c.Reason != headline.Reason || (c.Reason == status.KeyMissing && c.Message != headline.Message)) {
+		if c != nil && c.Reason != headline.Reason {
 			warnings = append(warnings, c.Message)
 		}
 	}
@@ -103,7 +112,20 @@ func (s Snapshot) warnings(headline *status.Cause) []string {
 	if s.Rewrite.Wanted {
 		add(s.Rewriter.Failure)
 	}
-	add(s.currentAudit().Finding())
+	for _, c := range conditions {
+		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words
+		if c.Status == status.False && !said {
+			warnings = append(warnings, c.Message)
+		}
+	}
+	if r := s.Rotation; r != nil && !r.Delivered {
+		warnings = append(warnings, fmt.Sprintf("the rotation that %s started is waiting for its source to be delivered here", r.Member))
+	}
+	if a := s.currentAudit(); a != nil {
+		for _, pattern := range a.Unmatched(s.Published.Shape()) {
+			warnings = append(warnings, fmt.Sprintf("the published file lists %q, which matches no resource; if it is misspelt, what you meant is not encrypted", pattern))
+		}
+	}
 	for _, h := range s.KMS {
 		if h.Err != nil {
 			warnings = append(warnings, h.Provider+" is unhealthy: "+fault.Message(h.Err))

@@ -14,8 +14,8 @@ import (
 )
 
 // RunInTurn is Run for a command. It refuses while the daemons would, or while
-// the API server is known not to write the config's keys. machine needs no Etcd
-// or Source, and opts must have a Notice.
+// the API server is known not to write the config's keys. machine needs no
+// Etcd, API or Source, and opts must have a Notice.
 func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Result, error) {
 	if opts.DryRun {
 		return Run(ctx, opts)
@@ -27,11 +27,13 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Res
 	if err != nil {
 		return Run(ctx, opts) // a prefix that leaves no room for a ledger has no members
 	}
-	machine.Etcd, machine.Source = opts.Etcd, opts.Config
+	machine.Etcd, machine.API, machine.Source = opts.Etcd, opts.API, opts.Config
 	s := machine.Take(ctx)
 	switch {
 	case s.Ledger == nil:
 		return nil, fault.Unknown(s.Unsure)
+	case s.Unverified != nil && s.Unsure == nil:
+		return nil, s.Unverified
 	case len(s.Ledger.Members) == 0 && len(s.Ledger.Awaited) == 0:
 		if len(s.Strangers) > 1 {
 			opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(s.Strangers)))
@@ -55,6 +57,9 @@ func RunExclusively(ctx context.Context, store *ledger.Store, opts Options) (res
 		result, err = Run(ctx, opts)
 		return err
 	})
+	if result != nil && result.Rewritten > 0 {
+		store.NoteRewrite(ctx)
+	}
 	if err != nil && !began {
 		err = fault.Unknown(err)
 	}

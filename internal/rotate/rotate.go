@@ -1,22 +1,23 @@
-// Package rotate starts a key rotation and follows it. The daemon does the
-// work: all that a rotation leaves behind is a new source and a request to rewrite.
+// Package rotate starts a key rotation and follows it. The daemons do the work:
+// all that starting one leaves behind is a record in etcd and a new source.
 package rotate
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
+	"os"
 	"slices"
+	"strings"
+	"time"
 
-	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -30,6 +31,13 @@ type Options struct {
 	Output   string
 	Provider config.Provider
 	Keep     int
+	// IfOlderThan, if set, leaves younger keys alone, and another member's rotation to that member.
+	IfOlderThan time.Duration
+	// By says who asks, for the record.
+	By string
+	// TurnKey, if set, turns the key in the KMS, once this rotation is the cluster's.
+	// Without it, that key has to have been turned already.
+	TurnKey func(context.Context) error
 }
 
 // Rotation is one that is about to start, or is under way.
@@ -38,54 +46,72 @@ type Rotation struct {
 	SourceHash string `json:"sourceHash"`
 	// Resumed means that it had been started before.
 	Resumed bool `json:"resumed"`
+	// NotDue, if set, says why Options.IfOlderThan leaves nothing to do.
+	NotDue string `json:"notDue,omitempty"`
 	// NewKeys is empty if Resumed, or if every write provider is a KMS.
 	NewKeys []string `json:"newKeys"`
-	// KMS are the write providers whose keys turn in a KMS.
-	KMS []string `json:"kms,omitempty"`
-	// LeftAlone are the KMS v1 write providers. Their values carry no key ID, so none is found stale.
+	// KMS are the write providers whose keys turn in a KMS, and KeyIDs how.
+	KMS    []string      `json:"kms,omitempty"`
+	KeyIDs []KeyIDChange `json:"keyIDs,omitempty"`
+	// LeftAlone are the KMS write providers that are not rotated: those whose key
+	// has not been turned, and those of v1, whose values carry no key ID.
 	LeftAlone []string      `json:"leftAlone,omitempty"`
 	Steps     []status.Step `json:"steps"`
 
-	// Daemon is the daemon as it was found.
-	Daemon control.Report `json:"-"`
+	// Daemon is the daemon as it was found, and Record the cluster's rotations.
+	Daemon control.Report   `json:"-"`
+	Record ledger.Rotations `json:"-"`
 
 	opts      Options
 	daemon    control.Daemon
 	old, next *config.File
+	// own is this rotation in the record. With no etcd there is none to put it in.
+	own *ledger.Rotation
+}
+
+// KeyIDChange is how a KMS provider's key has turned.
+type KeyIDChange struct {
+	Provider string `json:"provider"`
+	From     string `json:"from"`
+	To       string `json:"to"`
 }
 
 // Prepare works out the rotation, and changes nothing. The daemon may be this process.
 func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotation, error) {
 	r := &Rotation{opts: opts, daemon: daemon, NewKeys: []string{}}
-	if _, err := r.daemon.Report(ctx); err != nil {
+	if _, err := daemon.Report(ctx); err != nil {
 		return nil, err
 	}
 	if _, err := control.Follow(ctx, daemon, func(report control.Report) (error, error) { r.Daemon = report; return nil, nil }); err != nil {
 		return nil, err
 	}
-	if r.opts.Source == "" {
-		r.opts.Source = r.Daemon.SourcePath
+	keys, err := daemon.Keys(ctx)
+	if err != nil {
+		return nil, err
 	}
-	var err error
+	r.Record, r.opts.Source = keys.Rotations, cmp.Or(opts.Source, r.Daemon.SourcePath)
 	if r.old, err = r.readSource(); err != nil {
 		return nil, err
 	}
-	s := r.Daemon.Status
-	if r.leadTo(r.old); r.Daemon.RewriteFor == r.SourceHash {
-		r.Resumed, r.Steps = true, s.Steps
-		return r, nil
-	}
-	if done, err := r.resumeOutput(ctx); done || err != nil {
+	r.leadTo(r.old)
+	if err := r.resume(ctx, keys); err != nil || r.Resumed || r.NotDue != "" {
 		return r, err
 	}
-	if s.Phase != status.InSync {
+	if age := time.Since(keys.Since); opts.IfOlderThan > 0 && !keys.Since.IsZero() && age < opts.IfOlderThan {
+		r.NotDue = fmt.Sprintf("the keys are only %s old", duration.HumanDuration(age))
+		return r, nil
+	}
+	if s := r.Daemon.Status; s.Phase != status.InSync {
 		return nil, fmt.Errorf("the last change of the source is not finished, so no key was made: %w", &s.Cause)
 	}
 	if err := r.Daemon.Short(control.Published); err != nil {
 		return nil, fault.Errorf("the members do not agree yet, so no key was made: %w", err).
 			WithHint(`"keyturn status" shows them; if a rotation was started on another machine, copy its source here`)
 	}
-	return r, r.mint(ctx)
+	if err := r.mint(keys); err != nil {
+		return nil, err
+	}
+	return r, r.preview(ctx)
 }
 
 func (r *Rotation) leadTo(next *config.File) {
@@ -100,6 +126,19 @@ func (r *Rotation) leadTo(next *config.File) {
 	r.next, r.SourceHash, r.KMS, r.LeftAlone = next, next.Hash(), writers(config.KMSv2), writers(config.KMSv1)
 }
 
+// turnKMS sorts the KMS providers into those that leave a key ID, and the rest.
+func (r *Rotation) turnKMS(from map[string]string, keys control.Keys) {
+	providers := r.KMS
+	r.KMS = nil
+	for _, provider := range providers {
+		if id, turns := from[provider]; turns {
+			r.KMS, r.KeyIDs = append(r.KMS, provider), append(r.KeyIDs, KeyIDChange{provider, id, keys.KeyIDs[provider]})
+		} else {
+			r.LeftAlone = append(r.LeftAlone, provider)
+		}
+	}
+}
+
 func (r *Rotation) readSource() (*config.File, error) {
 	f, err := config.Open(r.opts.Source)
 	if err != nil {
@@ -111,46 +150,98 @@ func (r *Rotation) readSource() (*config.File, error) {
 	return f, nil
 }
 
-// resumeOutput recognises an output file that an earlier run wrote, and that is yet to be delivered.
-func (r *Rotation) resumeOutput(ctx context.Context) (bool, error) {
-	if r.opts.Output == "" {
-		return false, nil
-	}
-	f, err := config.Open(r.opts.Output)
+// resume recognises a rotation that is under way, and refuses one that is not this machine's to follow.
+func (r *Rotation) resume(ctx context.Context, keys control.Keys) error {
+	current, member := r.Record.Current, r.Daemon.Status.Member
+	output, err := r.readOutput()
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return false, nil
-	case err != nil || f.Hash() != r.Daemon.RewriteFor:
-		return false, fmt.Errorf("%s exists, and may hold keys; it was not overwritten", r.opts.Output)
+	case current != nil && current.Member == member && current.WrittenBy(r.old):
+		r.Resumed, r.own, r.Steps = true, current, r.Daemon.Status.Steps
+		r.turnKMS(current.From, keys)
+	case current == nil && r.Daemon.RewriteFor == r.SourceHash && (r.Record.Last == nil || r.Record.Last.Member == member):
+		r.Resumed, r.Steps = true, r.Daemon.Status.Steps // only a retirement is left, or there is no record
+	case output != nil && (output.Hash() == r.Daemon.RewriteFor || (current != nil && len(current.Keys) > 0 && current.WrittenBy(output))):
+		r.leadTo(output)
+		r.Resumed = true
+		return r.preview(ctx)
+	case current != nil && current.Member == member && !current.Output:
+		// Its keys never reached the source, or have left it. This rotation takes its place.
+	case current != nil && r.opts.IfOlderThan > 0:
+		r.NotDue = fmt.Sprintf("the rotation that %s started is under way", current.Member)
+	case current != nil:
+		return fault.Errorf("the rotation that %s started at %s is not finished, so no key was made", current.Member, current.Started.Format(time.RFC3339)).
+			WithHint(`deliver its source to every machine, and "keyturn wait --for=rewritten" follows it; if that source is lost, run "keyturn rotate --abandon"`)
 	}
-	r.leadTo(f)
-	r.Resumed = true
-	return true, r.preview(ctx)
+	if r.Resumed || r.NotDue != "" || r.opts.IfOlderThan > 0 {
+		return nil
+	}
+	return err
 }
 
-func (r *Rotation) mint(ctx context.Context) (err error) {
-	var keys []config.Key
-	r.next, keys, err = r.old.Rotate(config.RotateOptions{Provider: r.opts.Provider, Keep: r.opts.Keep})
+// readOutput returns an error unless the output file is free to be written.
+func (r *Rotation) readOutput() (*config.File, error) {
+	if _, err := os.Lstat(r.opts.Output); err != nil {
+		return nil, nil //nolint:nilerr // creating it will tell
+	}
+	f, _ := config.Open(r.opts.Output)
+	return f, fmt.Errorf("%s exists, and may hold keys; it was not overwritten", r.opts.Output)
+}
+
+func (r *Rotation) mint(keys control.Keys) error {
+	next, fresh, err := r.old.Rotate(config.RotateOptions{Provider: r.opts.Provider, Keep: r.opts.Keep})
 	if err == nil {
-		err = r.next.Hazards(r.old)
+		err = next.Hazards(r.old)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.opts.Source, err)
 	}
-	r.leadTo(r.next)
-	for _, key := range keys {
-		r.NewKeys = append(r.NewKeys, key.String())
+	r.leadTo(next)
+	r.own = &ledger.Rotation{Member: r.Daemon.Status.Member, By: r.opts.By, Keys: fresh, From: map[string]string{}, Output: r.opts.Output != ""}
+	r.NewKeys = r.own.KeyNames()
+	v2 := r.KMS
+	for _, provider := range v2 {
+		switch now, settled := keys.KeyIDs[provider], r.Record.Settled[provider]; {
+		case now == "":
+		case r.opts.TurnKey != nil:
+			r.own.From[provider] = now
+		case settled != "" && settled != now:
+			r.own.From[provider] = settled
+		}
 	}
+	r.turnKMS(r.own.From, keys)
 	switch {
-	case len(keys) == 0 && len(r.KMS) == 0 && len(r.LeftAlone) > 0:
+	case len(fresh) > 0:
+		return nil
+	case len(v2) == 0 && len(r.LeftAlone) > 0:
 		return fault.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move", text.Safe(r.LeftAlone[0])).
 			WithHint(`turn the key in the KMS, then give the provider a new name in the source and run "keyturn rewrite"`)
-	case len(keys) == 0 && len(r.KMS) == 0:
+	case len(v2) == 0:
 		return fault.Errorf("the source encrypts nothing, so there is no key to turn").WithHint("put a key before identity, or give --provider")
-	case len(keys) == 0 && !r.Daemon.HasEtcd:
+	case r.opts.Output != "":
+		return fault.Errorf("the key of %s turns in the KMS, so the source stays as it is, and there is no file to write", text.Safe(v2[0])).
+			WithHint("turn the key there, and run this without --output")
+	case !r.Daemon.HasEtcd:
 		return fault.Errorf("the write key turns in the KMS, and all that keyturn could do is rewrite").WithHint("give the daemon the etcd flags")
+	case len(r.KMS) > 0:
+		return nil
+	case keys.KeyIDs[v2[0]] == "":
+		return fault.Unknown(fault.Errorf("%s does not give its key ID", text.Safe(v2[0])).WithHint(`"keyturn status" shows what is wrong with the plugin`))
 	}
-	return r.preview(ctx)
+	return fault.Errorf("%s still has the key ID %q, so no key has been turned, and nothing was changed", text.Safe(v2[0]), keys.KeyIDs[v2[0]]).
+		WithHint("%s", wayToTurn(keys.KeyIDs[v2[0]]))
+}
+
+// wayToTurn goes by the form of a key ID, which is all that a plugin shows of itself.
+func wayToTurn(keyID string) string {
+	const secondSocket = "run a second plugin with the new key on another socket, and put that first in the source under a new provider name"
+	switch {
+	case strings.HasPrefix(keyID, "arn:"):
+		return "AWS's plugin keeps its key ID through a rotation: " + secondSocket
+	case strings.HasPrefix(keyID, "projects/"):
+		return `run "gcloud kms keys versions create --primary" for that key, and then this again`
+	}
+	return `turn the key in the KMS (Vault and OpenBao: "write -f transit/keys/NAME/rotate"), and run this again; ` +
+		"if the plugin keeps one key ID, as AWS's and Azure's do, " + secondSocket
 }
 
 func (r *Rotation) preview(ctx context.Context) (err error) {
@@ -158,32 +249,6 @@ func (r *Rotation) preview(ctx context.Context) (err error) {
 		r.Steps = plan.WithRewrite(r.Steps)
 	}
 	return err
-}
-
-// Start asks for the rewrite, then writes the new source. In that order, no
-// crash leaves a new key that a second run would not recognise as a rotation.
-func (r *Rotation) Start(ctx context.Context) error {
-	if r.Resumed {
-		return r.daemon.Rescan(ctx)
-	}
-	lock := flock.New(filepath.Join(r.opts.StateDir, "rotate.lock"))
-	if err := lock.Lock(); err != nil {
-		return err
-	}
-	defer func() { _ = lock.Close() }()
-	if _, err := r.readSource(); err != nil {
-		return err
-	}
-	if err := r.daemon.AskRewrite(ctx, r.SourceHash); err != nil || r.next == r.old {
-		return err
-	}
-	if r.opts.Output != "" {
-		return r.next.Create(r.opts.Output)
-	}
-	if err := statedir.WriteFile(r.opts.Source, r.next.Bytes()); err != nil {
-		return fault.Errorf("cannot write the source: %w", err).WithHint("if other tooling delivers it, use --output")
-	}
-	return nil
 }
 
 // SourcePath returns where this process finds the daemon's source.

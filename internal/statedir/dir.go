@@ -23,7 +23,10 @@ const (
 	historyFile = "history.jsonl"
 	archiveDir  = "archive"
 	sourcesDir  = "sources"
-	lockFile    = "lock"
+	accessFile  = "published-access.json"
+	// ManifestCopy is the API server's manifest as it last was, for a start while that is moved away.
+	ManifestCopy = "apiserver-manifest.yaml"
+	lockFile     = "lock"
 	// OwnPublished stands in for the published file of a daemon that has none.
 	OwnPublished = "published.yaml"
 )
@@ -40,6 +43,8 @@ type Dir struct {
 	locks           []*flock.Flock
 	record          Record
 	saved           []byte
+	// access is that of the published file when it was last seen.
+	access *access
 }
 
 // member is the content of memberFile, which is written once.
@@ -134,6 +139,12 @@ func (d *Dir) load() error {
 	if err != nil {
 		return err
 	}
+	var a access
+	if known, err := readVersioned(d, accessFile, &a, func() bool { return a.Version == Version }); err != nil {
+		return err
+	} else if known {
+		d.access = &a
+	}
 	if !hasRecord {
 		d.record = Record{Version: Version, Published: d.lastPublished()}
 	}
@@ -151,7 +162,7 @@ func (d *Dir) load() error {
 // readVersioned decodes one of the directory's files into v. A newer format is
 // an error. A damaged file is set aside, because the daemon can work out a safe
 // state without it, and must not keep the API server's Pod unready.
-func readVersioned[T member | Record](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
+func readVersioned[T member | Record | access](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
 	path := filepath.Join(d.path, name)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {

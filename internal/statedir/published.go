@@ -1,10 +1,13 @@
 package statedir
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -37,9 +40,36 @@ func (d *Dir) ReadPublished() (Content, error) {
 		return Content{}, fmt.Errorf("%s: %w", d.published, err)
 	}
 	stat := info.Sys().(*syscall.Stat_t)
+	d.remember(accessOf(info))
 	changed := time.Unix(stat.Ctim.Unix())
 	return Content{data, fmt.Sprintf("%d@%d", stat.Ino, changed.UnixNano()), changed}, nil
 }
 
-// Publish replaces the published file.
-func (d *Dir) Publish(f *config.File) error { return WriteFile(d.published, f.Bytes()) }
+// Publish replaces the published file. If that has been deleted, it gets the
+// owner and mode that it had, which the API server may need.
+func (d *Dir) Publish(f *config.File) error {
+	return writeFile(d.published, f.Bytes(), d.access, func() error { return nil })
+}
+
+// access is a file's owner and mode.
+type access struct {
+	Version int         `json:"version"`
+	UID     uint32      `json:"uid"`
+	GID     uint32      `json:"gid"`
+	Mode    fs.FileMode `json:"mode"`
+}
+
+func accessOf(info fs.FileInfo) access {
+	stat := info.Sys().(*syscall.Stat_t)
+	return access{Version, stat.Uid, stat.Gid, info.Mode().Perm()}
+}
+
+func (d *Dir) remember(a access) {
+	usual := access{Version, uint32(os.Geteuid()), uint32(os.Getegid()), 0o600}
+	if a == *cmp.Or(d.access, &usual) {
+		return
+	}
+	d.access = &a
+	data, _ := json.Marshal(a)                             // four plain fields
+	_ = WriteFile(filepath.Join(d.path, accessFile), data) // or else only this process knows
+}

@@ -33,6 +33,8 @@ type Record struct {
 	Tracked confirm.Record `json:"live,omitzero"`
 	// Lease is the name of the API server's Lease, once the server has shown it.
 	Lease string `json:"lease,omitempty"`
+	// Etcd is the last verdict on whether the API server writes to the etcd that keyturn reads.
+	Etcd EtcdVerdict `json:"etcd,omitzero"`
 	// Seen is the newest ledger that this member has read.
 	Seen ledger.Serials `json:"seen,omitempty"`
 
@@ -45,11 +47,20 @@ type Record struct {
 	RewriteFor string `json:"rewriteFor,omitempty"`
 }
 
+// EtcdVerdict stands while the API server is down, and so cannot show where it writes.
+type EtcdVerdict struct {
+	// Servers are the addresses that keyturn had then.
+	Servers string `json:"servers"`
+	Proved  bool   `json:"proved"`
+}
+
 // Pending is written before the published file is replaced.
 type Pending struct {
 	Hash string `json:"hash"`
 	// Stamp is that of the file it is to replace.
 	Stamp string `json:"stamp"`
+	// StillOverwritten is the step's.
+	StillOverwritten bool `json:"stillOverwritten,omitempty"`
 }
 
 func (r Record) wellFormed() bool {

@@ -20,7 +20,7 @@ import (
 // to, so that a reader or a crash finds the old content or the new and nothing
 // else. A new file gets mode 0600; an existing one keeps its owner and mode.
 func WriteFile(path string, data []byte) error {
-	return writeFile(path, data, func() error { return nil })
+	return writeFile(path, data, nil, func() error { return nil })
 }
 
 // ErrChanged means that someone else has written a file since it was read.
@@ -30,7 +30,7 @@ var ErrChanged = errors.New("the file has just been changed")
 // ErrChanged unless, just before the rename, the file has oldHash, which is
 // empty for no file.
 func ReplaceFile(path string, data []byte, oldHash string) error {
-	return writeFile(path, data, func() error {
+	return writeFile(path, data, nil, func() error {
 		old, err := config.ReadFile(path)
 		var hash string
 		if err == nil {
@@ -45,7 +45,8 @@ func ReplaceFile(path string, data []byte, oldHash string) error {
 	})
 }
 
-func writeFile(path string, data []byte, lastLook func() error) error {
+// writeFile gives a new file ifNew's owner and mode, if that is not nil.
+func writeFile(path string, data []byte, ifNew *access, lastLook func() error) error {
 	path, err := Resolve(path)
 	if err != nil {
 		return err
@@ -59,7 +60,7 @@ func writeFile(path string, data []byte, lastLook func() error) error {
 	if _, err := pending.Write(data); err != nil {
 		return err
 	}
-	if err := inherit(pending.File, path); err != nil {
+	if err := inherit(pending.File, path, ifNew); err != nil {
 		return err
 	}
 	// The slow part comes before the last look.
@@ -78,22 +79,24 @@ func writeFile(path string, data []byte, lastLook func() error) error {
 	return syncDir(dir)
 }
 
-// inherit gives f the owner and mode of the file at path, if there is one.
-func inherit(f *os.File, path string) error {
-	old, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+// inherit gives f the owner and mode of the file at path, or else those of a.
+func inherit(f *os.File, path string, a *access) error {
+	switch old, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
 		return err
-	}
-	if !old.Mode().IsRegular() {
+	case !old.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
+	default:
+		a = new(accessOf(old))
 	}
-	owner := old.Sys().(*syscall.Stat_t)
-	if err := f.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
+	if a == nil {
+		return nil
+	}
+	if err := f.Chown(int(a.UID), int(a.GID)); err != nil {
 		return fmt.Errorf("cannot keep the owner of %s: %w", path, err)
 	}
-	return f.Chmod(old.Mode().Perm())
+	return f.Chmod(a.Mode.Perm())
 }
 
 func syncDir(dir string) error {

@@ -75,6 +75,11 @@ type Status struct {
 	Approved  []Allowance       `json:"approved,omitempty"`
 	Rewrite   *Rewrite          `json:"rewrite,omitempty"`
 	Members   []Member          `json:"members,omitempty"`
+	// Conditions are in order of gravity.
+	Conditions []Condition `json:"conditions,omitempty"`
+	Premises   []Premise   `json:"premises,omitempty"`
+	Rotation   *Rotation   `json:"rotation,omitempty"`
+	KeyIDs     []KeyID     `json:"keyIDs,omitempty"`
 	// Warnings are faults that hold up no step.
 	Warnings []string `json:"warnings,omitempty"`
 }

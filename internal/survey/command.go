@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/confirm"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/kms"
@@ -17,8 +21,10 @@ import (
 
 // Request is a survey for a command, which has no memory of its own.
 type Request struct {
-	// Etcd may be nil.
-	Etcd *etcd.Client
+	// Etcd may be nil. So may API, and Flags, which leaves more to be assumed.
+	Etcd  *etcd.Client
+	API   *apiserver.Client
+	Flags *Flags
 	// Source is not nil. Published may be.
 	Source, Published *config.File
 	// StateDir may be empty. It counts only if its archive has Published, or if
@@ -37,8 +43,24 @@ func (r Request) Take(ctx context.Context) *Survey {
 		m.Archive = archive
 		id, m.Record, _ = statedir.Peek(r.StateDir) // the archive is of use without it
 	}
+	if r.Flags != nil {
+		m.Setup = r.Flags.Setup()
+	}
 	if r.Etcd == nil {
-		return Alone(m)
+		m.Record.Seen = nil // the flags that this command lacks are its own affair
+		return Alone(ctx, m)
+	}
+	m.Setup.Etcd = strings.Join(slices.Sorted(slices.Values(r.Etcd.Main().Endpoints())), ",")
+	if m.Record.Etcd.Proved {
+		m.Record.Etcd = statedir.EtcdVerdict{} // a command may know that etcd by another address
+	}
+	m.Server.Elsewhere = (&confirm.Tracker{Record: m.Record.Tracked}).Elsewhere()
+	if r.API != nil {
+		o, err := r.API.Observe(ctx)
+		m.Server.Observation, m.Server.Answers, m.Server.AskedAt = o, err == nil, time.Now()
+		if r.Flags == nil {
+			m.Server.EtcdOverrides = 0
+		}
 	}
 	store, err := ledger.NewStore(r.Etcd)
 	var l *ledger.Ledger
@@ -63,9 +85,33 @@ func (r Request) Take(ctx context.Context) *Survey {
 			keys = set
 		}
 	}
-	s := Take(ctx, m, Store{store, r.Etcd, func() value.ResourceTransformers { return keys }}, l, nil, time.Now())
+	etcd := Store{store, r.Etcd, func() value.ResourceTransformers { return keys }}
+	if m.Server.Answers && !m.Server.NoLease {
+		m.Renewals = awaitRenewal(ctx, etcd, m.Server)
+		m.Server.AskedAt = time.Now()
+	}
+	s := Take(ctx, m, etcd, l, nil, time.Now())
 	s.Archived = slices.Concat(s.Archived, s.Self.Running, s.Self.Draining)
 	return s
+}
+
+// awaitRenewal stands in for the daemon's memory. A command may be asking any of
+// the servers, so any Lease will do, and it takes one that is younger than two
+// renewals as having just advanced.
+func awaitRenewal(ctx context.Context, etcd Etcd, server Server) Renewals {
+	r, first := Renewals{missedSince: server.AskedAt}, map[string]int64{}
+	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, renewalPatience, true, func(ctx context.Context) (bool, error) {
+		leases, empty, err := etcd.Leases(ctx)
+		for _, lease := range leases {
+			first[lease.Name] = cmp.Or(first[lease.Name], lease.Revision)
+			recent := time.Since(lease.Renewed).Abs() < 2*renewalInterval && lease.Renewed.After(server.Started.Add(time.Second))
+			if recent || lease.Revision != first[lease.Name] {
+				r.renewed = time.Now()
+			}
+		}
+		return empty || !r.renewed.IsZero(), err
+	})
+	return r
 }
 
 func has(archive Archive, f *config.File) bool {

@@ -23,6 +23,8 @@ type Etcd interface {
 	Leases(context.Context) (leases []ledger.Lease, empty bool, err error)
 	// Others reports whether there is a ledger for any other prefix.
 	Others(context.Context) (bool, error)
+	// HoldsCluster reports whether it has what only a cluster's main etcd has.
+	HoldsCluster(context.Context) (bool, error)
 	// Scan answers q from all that was stored when it was called, or fails.
 	Scan(ctx context.Context, q plan.Question, known []config.Shape) (stored plan.Stored, empty bool, err error)
 }
@@ -43,8 +45,11 @@ type Machine struct {
 	Archive Archive
 	// OwnLease returns the name of its API server's Lease.
 	OwnLease func([]ledger.Lease) string
-	// ServerDown means that the API server is known not to be running.
-	ServerDown bool
+	Server   Server
+	Setup    Setup
+	Drain    time.Duration
+	// Renewals are those of the last survey.
+	Renewals Renewals
 }
 
 // Survey is the cluster at one moment, as one machine sees it.
@@ -53,21 +58,33 @@ type Survey struct {
 	// Ledger is nil if there is no etcd, or it could not be read.
 	Ledger *ledger.Ledger
 	// Lease is the API server's own, if it was found.
-	Lease *ledger.Lease
+	Lease    *ledger.Lease
+	Premises []status.Premise
+	// Renewals and Etcd are for the next survey.
+	Renewals Renewals
+	Etcd     statedir.EtcdVerdict
 
 	etcd Etcd
+	// leases is nil if they were not read.
+	leases []ledger.Lease
 	// newCluster means that an empty prefix is no sign of a wrong flag.
 	newCluster bool
 }
 
 // Alone is the survey of a machine that has no etcd to ask.
-func Alone(m Machine) *Survey {
+func Alone(ctx context.Context, m Machine) *Survey {
+	s := &Survey{Input: m.input(), Etcd: m.Record.Etcd}
+	s.verify(ctx, m, time.Time{})
+	return s
+}
+
+func (m Machine) input() plan.Input {
 	in := plan.Input{Source: m.Source, Published: m.Published, Self: plan.Member{Name: m.Name, Server: m.Record.Tracked.Server}, Offline: true}
 	if m.Source != nil && m.Source.Hash() == m.Record.Source {
 		in.Approved = m.Record.Approved
 	}
 	if m.Archive == nil {
-		return &Survey{Input: in}
+		return in
 	}
 	for _, hash := range m.Record.Overwritten {
 		if f, ok := m.Archive.Get(hash); ok {
@@ -83,17 +100,23 @@ func Alone(m Machine) *Survey {
 			in.Archived = append(in.Archived, f.Shape())
 		}
 	}
-	return &Survey{Input: in}
+	return in
 }
 
 // Take surveys the cluster, from the ledger or the failure to get it.
 func Take(ctx context.Context, m Machine, etcd Etcd, l *ledger.Ledger, ledgerErr error, now time.Time) *Survey {
-	s := Alone(m)
-	s.etcd, s.Offline = etcd, false
-	if ledgerErr != nil {
+	s := &Survey{Input: m.input(), Renewals: m.Renewals, Etcd: m.Record.Etcd, etcd: etcd}
+	if s.Offline = false; ledgerErr != nil {
 		s.Unsure = ledger.CauseOf(ledgerErr)
-		return s
+	} else {
+		s.Unsure = s.readMembers(ctx, m, l, now)
 	}
+	s.verify(ctx, m, now)
+	return s
+}
+
+// readMembers finds the other members, or says why their records are not to be believed.
+func (s *Survey) readMembers(ctx context.Context, m Machine, l *ledger.Ledger, now time.Time) *status.Cause {
 	s.Ledger, s.Trials = l, l.Trials()
 	for _, name := range l.Names() {
 		if peer := l.Members[name]; name != m.Name {
@@ -101,14 +124,13 @@ func Take(ctx context.Context, m Machine, etcd Etcd, l *ledger.Ledger, ledgerErr
 		}
 	}
 	if awaited := l.Awaiting(m.Record.Seen); len(awaited) > 0 {
-		s.Unsure = status.Waiting.Because(status.LedgerRestored,
+		cause := status.Waiting.Because(status.LedgerRestored,
 			"the ledger has gone backwards, as after a restore of etcd, and %s has not registered since", strings.Join(awaited, ", ")).
 			WithHint(`start keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
-		s.Unsure.WaitingFor = awaited
-		return s
+		cause.WaitingFor = awaited
+		return cause
 	}
-	s.Unsure = s.readLeases(ctx, m, now)
-	return s
+	return s.readLeases(ctx, m, now)
 }
 
 var errEmpty = fault.Errorf("etcd holds nothing under the API server's prefix, which proves nothing about a cluster that has run").
@@ -124,6 +146,8 @@ func (s *Survey) readLeases(ctx context.Context, m Machine, now time.Time) *stat
 	if i := slices.IndexFunc(leases, func(lease ledger.Lease) bool { return lease.Name == own }); i >= 0 {
 		s.Lease = &leases[i]
 	}
+	s.leases = append([]ledger.Lease{}, leases...)
+	s.Renewals.read(own, s.Lease, now)
 	s.Strangers = s.Ledger.Strangers(leases, own, now)
 	if !empty {
 		return nil
@@ -131,7 +155,7 @@ func (s *Survey) readLeases(ctx context.Context, m Machine, now time.Time) *stat
 	// A record may be left from a reservation that was never published. Were that
 	// to count, the members of a new cluster could wait for each other for ever.
 	hasConfig := func(peer plan.Member) bool { return len(peer.Running) > 0 }
-	if m.Published == nil && m.ServerDown && !slices.ContainsFunc(s.Peers, hasConfig) {
+	if m.Published == nil && m.Server.Down && !slices.ContainsFunc(s.Peers, hasConfig) {
 		others, err := s.etcd.Others(ctx)
 		if err != nil {
 			return ledger.CauseOf(err)

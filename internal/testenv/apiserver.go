@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -170,4 +172,9 @@ func (s *APIServer) Restart() {
 	s.t.Helper()
 	s.Kill()
 	s.Start()
+}
+
+// SetFlag replaces a flag's value, from the next start.
+func (s *APIServer) SetFlag(name, value string) {
+	s.Args = append(slices.DeleteFunc(s.Args, func(arg string) bool { return strings.HasPrefix(arg, name+"=") }), name+"="+value)
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -107,10 +108,15 @@ func TestRotateAKMSKey(t *testing.T) {
 	plugin := fx.Plugin(t)
 	m := running(t, testenv.APIServerOptions{}, fx.File(fx.KMS("v2", "vault", plugin, 10*time.Second)))
 	fx.Must(t, m.API.PutSecret("default", "s", "one"))
+	first := m.Await("the key ID to be recorded", func(s status.Status) bool { return len(s.KeyIDs) == 1 && !s.KeyIDs[0].Since.IsZero() }).KeyIDs[0].ID
+	fx.Contains(t, m.Expect(1, "rotate"), fmt.Sprintf("still has the key ID %q", first), "new provider name")
+	fx.Contains(t, m.Expect(1, "rotate", "--output", t.TempDir()+"/none.yaml"), "no file to write")
 	plugin.SetKeyID("turned")
 	m.API.Restart()
 	before := m.SourceHash()
-	fx.Contains(t, m.Expect(0, "rotate"), "turns in the KMS", "Rotation complete")
+	fx.Contains(t, m.Expect(0, "rotate"), "turns in the KMS", fmt.Sprintf(`from key ID %q to "turned"`, first), "Rotation complete")
+	fx.Contains(t, m.Expect(1, "rotate"), `still has the key ID "turned"`)
+	fx.Contains(t, get(t, m, "/metrics", 200), `keyturn_kms_key_id_since_timestamp_seconds{key_id="turned"`)
 	fx.Contains(t, string(m.API.Etcd.Get("/registry/secrets/default/s")), "turned")
 	fx.Equal(t, "source", m.SourceHash(), before)
 

@@ -187,3 +187,29 @@ func (m *Machine) AwaitInSync() status.Status {
 	m.t.Helper()
 	return m.AwaitReason(status.InSync, "")
 }
+
+// WriteManifest writes a static Pod with the API server's present flags, in which
+// every path is the host's own, and returns where it is.
+func (m *Machine) WriteManifest() string {
+	m.t.Helper()
+	command, err := json.Marshal(append([]string{"kube-apiserver"}, m.API.Args...))
+	m.must(err)
+	path := filepath.Join(filepath.Dir(m.Source), "kube-apiserver.yaml")
+	m.must(os.WriteFile(path+".new", fmt.Appendf(nil, `{apiVersion: v1, kind: Pod, spec: {volumes: [{name: all, hostPath: {path: /}}],
+  containers: [{name: kube-apiserver, volumeMounts: [{name: all, mountPath: /}], command: %s}]}}`, command), 0o600))
+	m.must(os.Rename(path+".new", path))
+	return path
+}
+
+// AwaitCondition waits until a condition has a status.
+func (m *Machine) AwaitCondition(t status.ConditionType, truth status.Truth) (c status.Condition) {
+	m.t.Helper()
+	m.Await(fmt.Sprint(t, " to be ", truth), func(s status.Status) bool {
+		i := slices.IndexFunc(s.Conditions, func(c status.Condition) bool { return c.Type == t && c.Status == truth })
+		if i >= 0 {
+			c = s.Conditions[i]
+		}
+		return i >= 0
+	})
+	return c
+}

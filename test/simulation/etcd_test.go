@@ -173,3 +173,7 @@ func (c cluster) Open(ctx context.Context, e config.Entry, sample ledger.Sample)
 	}
 	return string(sample.Sealed.Ciphertext) == realKeyOf(e, c.site).secret, nil
 }
+
+func (c cluster) HoldsCluster(ctx context.Context) (bool, error) {
+	return c.etcd.used, c.reach(ctx, "HoldsCluster", &c.etcd.out)
+}

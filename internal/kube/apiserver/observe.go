@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
 	"time"
 )
 
 const (
 	observeTimeout = 30 * time.Second
+	leaseHook      = "poststarthook/start-kube-apiserver-identity-lease-controller"
 	reloadHook     = "poststarthook/start-encryption-provider-config-automatic-reload"
 )
 
@@ -35,6 +37,11 @@ type Observation struct {
 	Reloads, Failures int64
 	// IDHash is the apiserver_id_hash label, if any metric shows it.
 	IDHash string
+	// NoLease means that the server's identity Lease is switched off.
+	NoLease bool
+	// EtcdOverrides counts the different sets of servers in its
+	// --etcd-servers-overrides. Older servers do not show them.
+	EtcdOverrides int
 }
 
 // Observe asks the server what it has loaded. It works on a server that is not
@@ -77,6 +84,13 @@ func (c *Client) Observe(ctx context.Context) (Observation, error) {
 		return Observation{}, fmt.Errorf("reading %s/metrics: %w", c.URL(), err)
 	}
 	_, o.AutoReload = checks[reloadHook]
+	_, hasLease := checks[leaseHook]
+	o.NoLease = !hasLease
+	for name := range checks {
+		if strings.HasPrefix(name, "etcd-override-") {
+			o.EtcdOverrides++
+		}
+	}
 	o.Encrypts = o.Encrypts || o.AutoReload
 	return o, nil
 }

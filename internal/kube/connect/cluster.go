@@ -31,6 +31,8 @@ type Options struct {
 	Kubeconfig    string   `json:"kubeconfig,omitempty"`
 	APIServerURL  string   `json:"apiserverURL,omitempty"`
 	Manifest      string   `json:"apiserverManifest,omitempty"`
+	// ManifestCopy, if set, is read while nothing is at Manifest.
+	ManifestCopy string `json:"apiserverManifestCopy,omitempty"`
 	// KMSv1 is the value of that feature gate: "true", "false" or "".
 	KMSv1 string `json:"kmsV1,omitempty"`
 }
@@ -50,7 +52,7 @@ type Cluster struct {
 // this process's KMSv1 feature gate, so call it before parsing a config.
 func (o Options) Open() (*Cluster, error) {
 	var err error
-	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest} {
+	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest, &o.ManifestCopy} {
 		if *path == "" {
 			continue
 		}
@@ -60,7 +62,11 @@ func (o Options) Open() (*Cluster, error) {
 	}
 	c := &Cluster{Options: o}
 	if o.Manifest != "" {
-		if c.Manifest, err = staticpod.Load(o.Manifest, ""); err != nil {
+		c.Manifest, err = staticpod.Load(o.Manifest, "")
+		if kept, keptErr := staticpod.Load(o.ManifestCopy, ""); errors.Is(err, fs.ErrNotExist) && keptErr == nil {
+			c.Manifest, err = kept, nil
+		}
+		if err != nil {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
 		if err := o.fillFrom(c.Manifest); err != nil {

@@ -1,0 +1,89 @@
+package rotate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+)
+
+// Start records the rotation, then writes the new source. In that order, no
+// crash leaves a new key that nobody knows to be a rotation's.
+func (r *Rotation) Start(ctx context.Context) error {
+	if r.Resumed {
+		return r.daemon.Rescan(ctx)
+	}
+	// The lock is on the directory itself, as a file there would belong to whoever came first.
+	lock := flock.New(r.opts.StateDir, flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if _, err := r.readSource(); err != nil {
+		return err
+	}
+	if !r.Daemon.HasEtcd {
+		r.own = nil
+		if err := r.daemon.AskRewrite(ctx, r.SourceHash); err != nil {
+			return err
+		}
+		return r.write()
+	}
+
+	r.own.Started = time.Now().UTC()
+	r.Record.Current = r.own
+	if err := r.daemon.SwapRotations(ctx, r.Record); err != nil {
+		return err
+	}
+	var err error
+	if r.opts.TurnKey != nil && len(r.KMS) > 0 {
+		err = r.opts.TurnKey(ctx)
+	}
+	if err == nil {
+		err = r.write()
+	}
+	if err != nil {
+		_, _ = abandon(context.WithoutCancel(ctx), r.daemon, r.own) // or else it lapses
+	}
+	return err
+}
+
+func (r *Rotation) write() error {
+	switch {
+	case r.next == r.old:
+		return nil
+	case r.opts.Output != "":
+		return r.next.Create(r.opts.Output)
+	}
+	switch err := statedir.ReplaceFile(r.opts.Source, r.next.Bytes(), r.old.Hash()); {
+	case errors.Is(err, statedir.ErrChanged):
+		return fmt.Errorf("%s has just changed; nothing was written", r.opts.Source)
+	case err != nil:
+		return fault.Errorf("cannot write the source: %w", err).WithHint("if other tooling delivers it, use --output")
+	}
+	return nil
+}
+
+// Abandon takes the unfinished rotation out of the record, and returns it, or
+// nil if there was none. No file and no key is touched.
+func Abandon(ctx context.Context, daemon control.Daemon) (*ledger.Rotation, error) {
+	return abandon(ctx, daemon, nil)
+}
+
+func abandon(ctx context.Context, daemon control.Daemon, only *ledger.Rotation) (*ledger.Rotation, error) {
+	keys, err := daemon.Keys(ctx)
+	current := keys.Rotations.Current
+	if err != nil || current == nil || (only != nil && !only.Is(current)) {
+		return nil, err
+	}
+	keys.Rotations.Current = nil
+	return current, daemon.SwapRotations(ctx, keys.Rotations)
+}
