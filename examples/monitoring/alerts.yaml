@@ -33,6 +33,47 @@ groups:
           description: If the API server beside {{ $labels.instance }} rejects the file, it will not start again.
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnpublishednotlive
 
+      - alert: KeyturnNotVerified
+        expr: keyturn_condition{type="Verified", status="False"} == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: keyturn's picture of the cluster is wrong.
+          description: 'A premise is false on {{ $labels.instance }}, so its other conditions prove nothing.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotverified
+
+      - alert: KeyturnNotReadable
+        expr: keyturn_condition{type="Readable", status="False"} == 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: An API server cannot read all that is stored.
+          description: 'Read "keyturn status" on {{ $labels.instance }} before you restart anything.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotreadable
+
+      - alert: KeyturnNotEncrypted
+        expr: keyturn_condition{type="Encrypted", status="False"} == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: Objects of a listed resource are stored in plaintext.
+          description: '"keyturn status" on {{ $labels.instance }} counts them.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotencrypted
+
+      - alert: KeyturnNotRewritten
+        expr: keyturn_condition{type="Rewritten", status="False"} == 1
+        for: 6h
+        labels:
+          severity: info
+        annotations:
+          summary: Objects are not under their write key.
+          description: '"keyturn status" on {{ $labels.instance }} counts them.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrewritten
+
+      # This is the condition KMSHealthy, by provider.
       - alert: KeyturnKMSFailing
         expr: keyturn_kms_healthy == 0
         for: 2m

@@ -227,3 +227,71 @@ tests:
               summary: keyturn cannot be scraped.
               description: The API server beside a is unaffected, but no change can finish without it.
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturndown
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Verified", status="False"}
+        values: 1x400
+      - series: keyturn_condition{job="keyturn", instance="b", type="Verified", status="Unknown"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: KeyturnNotVerified, eval_time: 0m}
+      - alertname: KeyturnNotVerified
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: keyturn, instance: a, type: Verified, status: "False"}
+            exp_annotations:
+              summary: keyturn's picture of the cluster is wrong.
+              description: 'A premise is false on a, so its other conditions prove nothing.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotverified
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Readable", status="False"}
+        values: 1x400
+      - series: keyturn_condition{job="keyturn", instance="b", type="Readable", status="Unknown"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: KeyturnNotReadable, eval_time: 0m}
+      - alertname: KeyturnNotReadable
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: keyturn, instance: a, type: Readable, status: "False"}
+            exp_annotations:
+              summary: An API server cannot read all that is stored.
+              description: 'Read "keyturn status" on a before you restart anything.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotreadable
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Encrypted", status="False"}
+        values: 1x400
+      - series: keyturn_condition{job="keyturn", instance="b", type="Encrypted", status="Unknown"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: KeyturnNotEncrypted, eval_time: 0m}
+      - alertname: KeyturnNotEncrypted
+        eval_time: 121m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a, type: Encrypted, status: "False"}
+            exp_annotations:
+              summary: Objects of a listed resource are stored in plaintext.
+              description: '"keyturn status" on a counts them.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotencrypted
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Rewritten", status="False"}
+        values: 1x400
+      - series: keyturn_condition{job="keyturn", instance="b", type="Rewritten", status="Unknown"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: KeyturnNotRewritten, eval_time: 0m}
+      - alertname: KeyturnNotRewritten
+        eval_time: 361m
+        exp_alerts:
+          - exp_labels: {severity: info, job: keyturn, instance: a, type: Rewritten, status: "False"}
+            exp_annotations:
+              summary: Objects are not under their write key.
+              description: '"keyturn status" on a counts them.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrewritten

@@ -2,9 +2,11 @@ package gate
 
 import (
 	"context"
+	"slices"
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/confirm"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -20,11 +22,14 @@ func (g *Gate) checkPast(ctx context.Context, l *ledger.Ledger) (outdated bool) 
 	if g.registered || g.past.Published == "" || !known || !running || own.ID != g.cfg.ID || own.Serial <= g.past.Seen[g.cfg.Name] {
 		return false
 	}
-	// A crash can leave the ledger ahead too, but only by a file that is archived.
+	remembers := func(hash string) bool {
+		return hash == g.past.Published || (g.past.Pending != nil && hash == g.past.Pending.Hash)
+	}
+	// A crash can leave the ledger ahead too, by a file that is archived and was
+	// reserved. Only a published file that is still there can show that.
 	_, archived := g.cfg.Disk.Get(last.Hash)
-	remembered := own.Index(g.past.Published) >= 0 || (g.past.Pending != nil && own.Index(g.past.Pending.Hash) >= 0)
-	recordLost := len(g.past.Seen) == 0 // then it claims to know nothing
-	if archived && (remembered || recordLost) {
+	reserved := g.Published != nil && archived && slices.ContainsFunc(own.Running, func(s config.Shape) bool { return remembers(s.Hash) })
+	if remembers(last.Hash) || reserved {
 		return false
 	}
 	klog.FromContext(ctx).Error(nil, "The state directory is older than this member's record in the ledger, and is not relied on")

@@ -116,7 +116,7 @@ func TestTheArchiveKnowsAndMendsDamage(t *testing.T) {
 	d, data := open(t, t.TempDir()), []byte(fx.File(fx.Static("aescbc", "key1")))
 	hash := config.Hash(data)
 	fx.Must(t, d.Put(data))
-	fx.Must(t, os.WriteFile(d.Archive.path(hash), data[:len(data)-1], 0o600))
+	fx.Must(t, os.WriteFile(d.Path(hash), data[:len(data)-1], 0o600))
 	out := filepath.Join(t.TempDir(), "out.yaml")
 	if err := d.Export(hash, out); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Fatalf("exporting a damaged file: got %v", err)

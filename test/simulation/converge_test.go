@@ -32,6 +32,8 @@ func (m *machine) attend() {
 		})
 	case s.Reason == status.KeyInUse, m.calm && !view.Rewrite.Wanted && m.awaitsJoin() && m.stale():
 		d.request("asks for a rewrite", func() error { return d.gate.AskRewrite(s.SourceHash) })
+	case d.gate.Snapshot().Tracker.Unpublished != nil && m.calm && m.server.runs != nil:
+		m.server.stop()
 	case s.Reason == status.DuplicateMember:
 		d.request("removes its own old record", func() error { return d.gate.RemoveMember(silent, m.name, true) })
 	}
@@ -108,6 +110,7 @@ func (w *world) converge() {
 	target := w.operator.latest()
 	for _, m := range w.machines {
 		m.server.rejects, m.server.muted, m.kmsOut, m.disk.failing = false, false, false, false
+		m.mendMistakes()
 	}
 	mended := false
 	for deadline := w.now.Add(patience); w.err == nil; w.advance(drain + time.Second) {

@@ -56,6 +56,7 @@ func (m *machine) startDaemon() {
 	if m.noDrain {
 		cfg.Drain = 0
 	}
+	m.misconfigure(&cfg)
 	m.daemon, d.gate = d, gate.New(cfg)
 	d.resume, d.stop = iter.Pull(d.loop)
 	m.logf("daemon starts")
@@ -81,8 +82,11 @@ func (m *machine) run(hurry bool) {
 	if m.daemon == nil {
 		m.startDaemon()
 	}
+	whole := hurry && !m.daemon.busy()
 	m.daemon.hurry = hurry
-	m.daemon.resume()
+	if m.daemon.resume(); whole && !m.daemon.busy() && m.daemon.gate.Snapshot().Failure == nil {
+		m.checkConditions()
+	}
 }
 
 // pause is called at each call to the world. The calls that a step hangs on are the likeliest to be slow.
@@ -141,7 +145,7 @@ func (d *daemon) pass() (again bool) {
 	before := d.status().Cause
 	step, err := d.gate.Next(ctx, pass)
 	next := (*config.File)(step.Config)
-	if err == nil && next == nil && step.RequeueAfter <= 0 {
+	if err == nil && next == nil && step.RequeueAfter <= 0 && !d.noFlags {
 		d.fail(errStuck, "%s asks for no further pass", d.name)
 	}
 	if err == nil && next != nil {

@@ -25,6 +25,13 @@
 //   - A server with no daemon has a Lease before anyone plans a step.
 //   - A KMS plugin may be out, but keeps its key.
 //
+// # False premises
+//
+// A daemon may be given a copy of etcd, lose its cluster flags, or have an old
+// state directory and no published file; a server may be moved to a copy of the
+// published file. The oracle holds through all of these. Nor may such a member
+// show every condition true while its server cannot read what is stored.
+//
 // # What is outside the invariant
 //
 // No protocol keeps every object readable through these:
@@ -32,7 +39,8 @@
 //   - a restore of etcd that brings back objects under a key since retired;
 //   - a restore that some member cannot notice, because it has seen nothing
 //     newer than the backup or has lost its state;
-//   - an edit of the published file, by someone else, that changes its keys.
+//   - an edit of the published file, by someone else, that changes its keys;
+//   - a server that is started on the source.
 //
 // They are simulated all the same. From such a fault on, the oracle checks only
 // that every stored key is still in some machine's archive or published file,
@@ -40,5 +48,5 @@
 // daemon must also put them back in its next pass, or be converging on that.
 //
 // Not simulated: edits of the published file in the instant before keyturn
-// replaces it, power cuts that undo a rename, hooks, and daemons without etcd.
+// replaces it, power cuts that undo a rename, and hooks.
 package simulation

@@ -124,15 +124,16 @@ func (c cluster) Leases(ctx context.Context) ([]ledger.Lease, bool, error) {
 	if err := c.reach(ctx, "Leases", &c.etcd.out); err != nil {
 		return nil, false, err
 	}
-	leases := make([]ledger.Lease, 0, len(c.machines)+len(c.gone))
-	for _, machines := range [][]*machine{c.machines, c.gone} {
-		for _, m := range machines {
-			if lease, ok := m.server.lease(); ok {
-				leases = append(leases, lease)
-			}
+	return c.allLeases(), !c.etcd.used, nil
+}
+
+func (w *world) allLeases() (leases []ledger.Lease) {
+	for _, m := range slices.Concat(w.machines, w.gone) {
+		if lease, ok := m.server.lease(); ok {
+			leases = append(leases, lease)
 		}
 	}
-	return leases, !c.etcd.used, nil
+	return leases
 }
 
 func (c cluster) Scan(ctx context.Context, q plan.Question, _ []config.Shape) (plan.Stored, bool, error) {
@@ -140,15 +141,20 @@ func (c cluster) Scan(ctx context.Context, q plan.Question, _ []config.Shape) (p
 		return plan.Stored{}, false, err
 	}
 	defer c.daemon.pause("the end of Scan")
+	stored, err := c.answer(q, c.etcd.contents)
+	return stored, !c.etcd.used, err
+}
+
+func (c cluster) answer(q plan.Question, from contents) (plan.Stored, error) {
 	stored := plan.Stored{Question: q}
 	for r, resource := range resources {
-		for _, key := range c.etcd.objects[r] {
+		for _, key := range from.objects[r] {
 			if key == 0 || !q.Wants(resource) {
 				continue
 			}
 			u := plan.Usage{Resource: resource, Key: key.first().name, Objects: 1}
 			if q.Reader != nil && u.Key.Provider.IsKMS() && c.kmsOut {
-				return plan.Stored{}, false, errFault
+				return plan.Stored{}, errFault
 			}
 			if q.Reader != nil && c.behaviourOf(q.Reader).reads[r]&key == 0 {
 				u.Unreadable = 1
@@ -156,7 +162,7 @@ func (c cluster) Scan(ctx context.Context, q plan.Question, _ []config.Shape) (p
 			stored.Usage = append(stored.Usage, u)
 		}
 	}
-	return stored, !c.etcd.used, nil
+	return stored, nil
 }
 
 func (c cluster) Seal(ctx context.Context, e config.Entry) (ledger.Sample, error) {

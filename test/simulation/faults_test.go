@@ -28,6 +28,7 @@ var faults = []func(*machine){
 	func(m *machine) { m.toggle(&m.disk.failing, "disk failing") },
 	func(m *machine) { m.toggle(&m.etcd.out, "etcd out") },
 	(*machine).stepClock,
+	(*machine).readOtherEtcd, (*machine).readOtherFile, (*machine).loseFlags, (*machine).restoreState,
 }
 
 func (m *machine) toggle(fault *bool, name string) {
@@ -156,7 +157,7 @@ func (m *machine) restoreEtcd() {
 
 // loseState loses the record, or the whole state directory.
 func (m *machine) loseState() {
-	if m.disk.valid == nil || m.excused || m.etcd.restored {
+	if m.disk.valid == nil || m.excused || m.etcd.restored || m.otherEtcd != nil || m.noFlags {
 		return
 	}
 	m.crash()
@@ -196,7 +197,7 @@ func (m *machine) tamper() {
 func (m *machine) overwrite() {
 	had, f := m.disk.valid, m.operator.latest()
 	// With other trouble about, the mend may rightly have to wait for a person.
-	troubled := m.disk.record.Pending != nil || m.disk.failing || m.etcd.out || m.source == nil || m.awaitsJoin()
+	troubled := m.disk.record.Pending != nil || m.disk.failing || m.etcd.out || m.source == nil || m.awaitsJoin() || m.noFlags
 	if troubled || !slices.Equal(m.operator.pool, statics) {
 		return
 	}

@@ -30,6 +30,8 @@ func (s *server) start() {
 	switch {
 	case s.runs != nil, s.now.Before(s.booted.Add(3 * time.Second)):
 		return
+	case s.otherFile != nil:
+		s.runs, s.legacy = s.otherFile, false
 	case s.disk.valid != nil && !s.rejects:
 		s.runs, s.legacy = s.disk.valid, false
 	case s.legacy && s.disk.written == 0 && !s.daemon.busy():
@@ -70,7 +72,7 @@ func (s *server) write() {
 func (s *server) tick() {
 	s.due = s.now.Add(time.Minute)
 	switch file := s.disk.valid; {
-	case s.runs == unencrypted:
+	case s.runs == unencrypted, s.otherFile != nil:
 	case s.loading != nil:
 		if s.rejects || s.loading.kms && s.kmsOut {
 			s.failures++
@@ -113,7 +115,7 @@ func (s *server) Observe(ctx context.Context) (apiserver.Observation, error) {
 	}
 	o := apiserver.Observation{
 		ReportsHash: s.reportsHash, Encrypts: s.runs != unencrypted, AutoReload: s.runs != unencrypted,
-		Started: s.started, Reloads: s.reloads, Failures: s.failures,
+		Started: s.started, Reloads: s.reloads, Failures: s.failures, NoLease: s.noLeaseCheck,
 	}
 	claimed := s.runs
 	if s.eagerServer && o.Encrypts && s.disk.valid != nil {

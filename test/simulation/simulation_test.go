@@ -29,8 +29,9 @@ var coverage = map[uint64][]string{
 	40: {
 		"crash in a publish", "disk failure", "lost state", "removes a member", "removes its own old record", "tampering", "marked copy",
 		"failed reload", "overtaken reload", "endpoint move", "new name", "PeerKeyMismatch", "LedgerRestored",
+		"another etcd", "another file", "lost flags", "old state directory",
 	},
-	2: {"foreign edit", "unnoticed restore", "restore of objects under an old key"},
+	2: {"foreign edit", "unnoticed restore", "restore of objects under an old key", "unreadable data under a false premise"},
 }
 
 // explore runs schedules on every core until visit returns false.
@@ -118,6 +119,10 @@ func TestSabotageIsFound(t *testing.T) {
 		"a swap that ignores the revision":          {blindSwap: true},
 		"no drain":                                  {noDrain: true},
 		"a server that claims every published file": {eagerServer: true},
+		"no check of the Lease":                     {noLeaseCheck: true},
+		"no check of the manifest":                  {noManifest: true},
+		"no memory of peers":                        {forgetsPeers: true},
+		"no check of the state directory":           {trustsOldState: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			found := false

@@ -22,7 +22,11 @@ var (
 )
 
 // sabotage takes one of the protocol's supports away.
-type sabotage struct{ blindSwap, noDrain, eagerServer bool }
+type sabotage struct {
+	blindSwap, noDrain, eagerServer bool
+	// Each of these blinds the check of a premise.
+	noLeaseCheck, noManifest, forgetsPeers, trustsOldState bool
+}
 
 // world is one schedule's cluster.
 type world struct {
@@ -53,6 +57,7 @@ type machine struct {
 	server server
 	daemon *daemon // nil while it is not running
 	kmsOut bool
+	mistakes
 	// goneAt is when the machine was destroyed.
 	goneAt time.Time
 }
