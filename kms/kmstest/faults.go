@@ -2,6 +2,7 @@ package kmstest
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -15,11 +16,17 @@ type Calls struct {
 }
 
 type state struct {
-	keyID       string
+	// versions are the IDs that the key has had, ending with the current one.
+	versions    []string
+	minVersion  string
 	delay       time.Duration
 	hung        bool
+	failure     error
 	denyDecrypt bool
+	lastDenial  time.Time
 }
+
+func (s state) version() string { return s.versions[len(s.versions)-1] }
 
 // SetDelay makes every call take d longer.
 func (p *Plugin) SetDelay(d time.Duration) { p.update(func(s *state) { s.delay = d }) }
@@ -32,7 +39,16 @@ func (p *Plugin) SetHung(hung bool) { p.update(func(s *state) { s.hung = hung })
 func (p *Plugin) DenyDecrypt(deny bool) { p.update(func(s *state) { s.denyDecrypt = deny }) }
 
 // SetKeyID changes the v2 key ID. Data under earlier IDs stays readable.
-func (p *Plugin) SetKeyID(id string) { p.update(func(s *state) { s.keyID = id }) }
+func (p *Plugin) SetKeyID(id string) {
+	p.update(func(s *state) { s.versions = append(slices.Clip(s.versions), id) })
+}
+
+// SetMinKeyID makes a v2 Decrypt refuse the data of the key IDs that came before
+// id, as Vault's min_decryption_version does. An empty id lifts that.
+func (p *Plugin) SetMinKeyID(id string) { p.update(func(s *state) { s.minVersion = id }) }
+
+// SetError makes every call fail with err, as when the KMS is sealed. nil ends that.
+func (p *Plugin) SetError(err error) { p.update(func(s *state) { s.failure = err }) }
 
 // Calls returns the counts so far.
 func (p *Plugin) Calls() Calls {
@@ -64,7 +80,7 @@ func (p *Plugin) admit(ctx context.Context, count *int) (state, error) {
 		if !s.hung {
 			left := s.delay - time.Since(arrived)
 			if left <= 0 {
-				return s, nil
+				return s, s.failure
 			}
 			due = time.After(left)
 		}

@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"google.golang.org/grpc"
 	kmsv1 "k8s.io/kms/apis/v1beta1"
@@ -37,11 +38,21 @@ type Config struct {
 	Key []byte
 	// KeyID is the v2 key ID. If empty, it is "key-1".
 	KeyID string
+
+	// FixedKeyID makes it report KeyID for ever, as AWS's plugin does. SetKeyID
+	// still turns the key, where no caller can see it.
+	FixedKeyID bool
+	// UnhealthyAfterDenial is how long Status reports ill health after a Decrypt
+	// has been refused. AWS's plugin does so for 30 seconds.
+	UnhealthyAfterDenial time.Duration
+	// PinnedVersion makes it refuse the data of every key ID but the current
+	// one, as Azure's plugin does.
+	PinnedVersion bool
 }
 
 // Plugin is a running plugin. Its methods are safe for concurrent use.
 type Plugin struct {
-	socket string
+	config Config
 	aead   cipher.AEAD
 
 	lifecycle sync.Mutex
@@ -76,7 +87,8 @@ func Start(cfg Config) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plugin{socket: cfg.Socket, aead: aead, state: state{keyID: cmp.Or(cfg.KeyID, "key-1")}, changed: make(chan struct{})}
+	cfg.KeyID = cmp.Or(cfg.KeyID, "key-1")
+	p := &Plugin{config: cfg, aead: aead, state: state{versions: []string{cfg.KeyID}}, changed: make(chan struct{})}
 	if err := p.Restart(); err != nil {
 		return nil, err
 	}
@@ -85,7 +97,7 @@ func Start(cfg Config) (*Plugin, error) {
 
 // Endpoint returns the value for a provider's "endpoint" field.
 func (p *Plugin) Endpoint() string {
-	return (&url.URL{Scheme: "unix", Path: "/" + strings.TrimPrefix(p.socket, "/")}).String()
+	return (&url.URL{Scheme: "unix", Path: "/" + strings.TrimPrefix(p.config.Socket, "/")}).String()
 }
 
 // Stop drops every connection and removes the socket. It may be called twice.
@@ -109,7 +121,7 @@ func (p *Plugin) Restart() error {
 	defer p.lifecycle.Unlock()
 	p.stopLocked()
 
-	listener, err := listen(p.socket)
+	listener, err := listen(p.config.Socket)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package kmstest
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,14 +17,43 @@ func (p *Plugin) decrypt(ctx context.Context, ciphertext []byte, keyID string) (
 	if err != nil {
 		return nil, err
 	}
+	plain, err := p.open(s, ciphertext, keyID)
+	if err != nil {
+		p.update(func(s *state) { s.lastDenial = time.Now() })
+	}
+	return plain, err
+}
+
+// open gets an empty keyID for KMS v1, whose data has no version.
+func (p *Plugin) open(s state, ciphertext []byte, keyID string) ([]byte, error) {
 	if s.denyDecrypt {
 		return nil, status.Error(codes.PermissionDenied, "decryption is denied")
 	}
-	plain, err := p.aead.Open(nil, nil, ciphertext, []byte(keyID))
-	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, "the ciphertext was not made with this plugin's key")
+	candidates := []string{keyID}
+	if p.config.FixedKeyID && keyID == p.config.KeyID {
+		candidates = s.versions
 	}
-	return plain, nil
+	for _, version := range candidates {
+		plain, err := p.aead.Open(nil, nil, ciphertext, []byte(version))
+		switch {
+		case err != nil:
+			continue
+		case keyID == "":
+		case p.config.PinnedVersion && version != s.version():
+			return nil, status.Errorf(codes.Unknown, "the plugin is pinned to key %s, and the ciphertext is of %s", s.version(), version)
+		case s.minVersion != "" && slices.Index(s.versions, version) < slices.Index(s.versions, s.minVersion):
+			return nil, status.Errorf(codes.Unknown, "key %s is older than the minimum version", version)
+		}
+		return plain, nil
+	}
+	return nil, status.Error(codes.InvalidArgument, "the ciphertext was not made with this plugin's key")
+}
+
+func (p *Plugin) keyID(s state) string {
+	if p.config.FixedKeyID {
+		return p.config.KeyID
+	}
+	return s.version()
 }
 
 type v2Service struct {
@@ -35,7 +66,11 @@ func (v v2Service) Status(ctx context.Context, _ *kmsv2.StatusRequest) (*kmsv2.S
 	if err != nil {
 		return nil, err
 	}
-	return &kmsv2.StatusResponse{Version: "v2", Healthz: "ok", KeyId: s.keyID}, nil
+	health := "ok"
+	if time.Since(s.lastDenial) < v.plugin.config.UnhealthyAfterDenial {
+		health = "err"
+	}
+	return &kmsv2.StatusResponse{Version: "v2", Healthz: health, KeyId: v.plugin.keyID(s)}, nil
 }
 
 func (v v2Service) Encrypt(ctx context.Context, req *kmsv2.EncryptRequest) (*kmsv2.EncryptResponse, error) {
@@ -43,7 +78,7 @@ func (v v2Service) Encrypt(ctx context.Context, req *kmsv2.EncryptRequest) (*kms
 	if err != nil {
 		return nil, err
 	}
-	return &kmsv2.EncryptResponse{Ciphertext: v.plugin.aead.Seal(nil, nil, req.Plaintext, []byte(s.keyID)), KeyId: s.keyID}, nil
+	return &kmsv2.EncryptResponse{Ciphertext: v.plugin.aead.Seal(nil, nil, req.Plaintext, []byte(s.version())), KeyId: v.plugin.keyID(s)}, nil
 }
 
 func (v v2Service) Decrypt(ctx context.Context, req *kmsv2.DecryptRequest) (*kmsv2.DecryptResponse, error) {
