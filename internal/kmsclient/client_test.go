@@ -134,7 +134,7 @@ func TestCheckFindsProtocolErrors(t *testing.T) {
 		`encrypts with "other"`:  func(s *scripted) { s.sealed.KeyId = "other" },
 		"would reject":           func(s *scripted) { s.sealed.Annotations = map[string][]byte{"no domain": nil} },
 		"decrypts to other":      func(*scripted) {},
-		`one\n\x1b[2Jtwo`:        func(s *scripted) { s.err = errors.New("one\n\x1b[2Jtwo") },
+		`one \x1b[2Jtwo`:         func(s *scripted) { s.err = errors.New("one\n\x1b[2Jtwo") },
 		"does not speak kms-v2;": func(s *scripted) { s.err = status.Error(codes.Unimplemented, "") },
 	} {
 		s := &scripted{
@@ -166,4 +166,64 @@ func TestProbeAnswersForEachEntry(t *testing.T) {
 	results := kmsclient.Probe(t.Context(), entries...)
 	fx.Equal(t, "the absent plugin is unreachable", errors.Is(results[0].Err, kmsclient.ErrUnreachable), true)
 	fx.Equal(t, "the healthy plugin", results[1], kmsclient.Result{Key: entries[1].Key, KeyID: "key-1"})
+}
+
+func start(t *testing.T, cfg kmstest.Config) (*kmstest.Plugin, *kmsclient.Client) {
+	t.Helper()
+	cfg.Socket = filepath.Join(testenv.SocketDir(t), "kms.sock")
+	p, err := kmstest.Start(cfg)
+	fx.Must(t, err)
+	t.Cleanup(p.Stop)
+	return p, dial(t, config.KMSv2, p.Endpoint(), time.Minute)
+}
+
+func TestOpenTellsALostKeyFromAnOutage(t *testing.T) {
+	raiseMinimum := func(p *kmstest.Plugin) { p.SetKeyID("key-2"); p.SetMinKeyID("key-2") }
+	for name, c := range map[string]struct {
+		config        kmstest.Config
+		change        func(*kmstest.Plugin)
+		opens, refuse bool
+	}{
+		"turned":            {change: func(p *kmstest.Plugin) { p.SetKeyID("key-2") }, opens: true},
+		"turned unseen":     {config: kmstest.Config{FixedKeyID: true}, change: func(p *kmstest.Plugin) { p.SetKeyID("key-2") }, opens: true},
+		"minimum version":   {change: raiseMinimum, refuse: true},
+		"pinned":            {config: kmstest.Config{PinnedVersion: true}, change: func(p *kmstest.Plugin) { p.SetKeyID("key-2") }, refuse: true},
+		"lost, as at AWS":   {config: kmstest.Config{FixedKeyID: true, UnhealthyAfterDenial: time.Hour}, change: raiseMinimum, refuse: true},
+		"sealed":            {change: func(p *kmstest.Plugin) { p.SetError(errors.New("sealed")) }},
+		"may never decrypt": {change: func(p *kmstest.Plugin) { p.DenyDecrypt(true) }},
+		"stopped":           {change: (*kmstest.Plugin).Stop},
+	} {
+		p, client := start(t, c.config)
+		sealed, err := client.Encrypt(t.Context(), []byte("seed"))
+		fx.Must(t, err)
+		c.change(p)
+		plain, err := client.Open(t.Context(), sealed)
+		if (string(plain) == "seed") != c.opens || (err == nil) != c.opens || kmsclient.IsRefused(err) != c.refuse {
+			t.Errorf("%s: Open = %q, %v", name, plain, err)
+		}
+	}
+}
+
+func TestCheckNoticesThatADenialDoesHarm(t *testing.T) {
+	for _, unhealthyFor := range []time.Duration{0, time.Hour} {
+		p, client := start(t, kmstest.Config{UnhealthyAfterDenial: unhealthyFor})
+		p.DenyDecrypt(true)
+		_, err := client.Check(t.Context())
+		fx.Equal(t, "code", status.Code(err), codes.PermissionDenied)
+		fx.Equal(t, "fragile", errors.Is(err, kmsclient.ErrFragile), unhealthyFor > 0)
+	}
+}
+
+func TestSealedVaultIsOneLineEvenIfItComesLate(t *testing.T) {
+	p := fx.Plugin(t)
+	client := dial(t, config.KMSv2, p.Endpoint(), 2*time.Second)
+	p.SetDelay(2*time.Second + time.Millisecond)
+	p.SetError(errors.New("Error making API request.\n\nCode: 503. Errors:\n\n* Vault is sealed"))
+	_, err := client.Check(t.Context())
+	fx.Equal(t, "error", err.Error(), "Status: Unknown: Error making API request. Code: 503. Errors: * Vault is sealed")
+
+	p.SetDelay(60 * time.Millisecond)
+	p.SetError(nil)
+	_, err = dial(t, config.KMSv2, p.Endpoint(), 50*time.Millisecond).Check(t.Context())
+	fx.Contains(t, err.Error(), "Status: the plugin did not answer within 50ms")
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -23,6 +25,10 @@ var ErrUnreachable = errors.New("cannot reach the plugin")
 
 var errClosed = errors.New("the connection to the plugin has been closed")
 
+// maxOvertime is how much longer than its timeout a Status call is heard out. A
+// plugin retries a sealed Vault for some seconds, and only then says what is wrong.
+const maxOvertime = 3 * time.Second
+
 // conn is a gRPC channel that remembers why it last failed to connect.
 type conn struct {
 	*grpc.ClientConn
@@ -35,10 +41,18 @@ func (c *Client) call(ctx context.Context, method string, rpc func(context.Conte
 	if err != nil {
 		return err
 	}
-	callCtx, cancel := context.WithTimeout(ctx, c.entry.KMS.Timeout)
+	timeout, start := c.entry.KMS.Timeout, time.Now()
+	var overtime time.Duration
+	if method == "Status" {
+		overtime = min(timeout, maxOvertime)
+	}
+	callCtx, cancel := context.WithTimeout(ctx, timeout+overtime)
 	defer cancel()
 	if err = rpc(callCtx, cc.ClientConn); err == nil {
-		return nil
+		if overtime == 0 || time.Since(start) <= timeout {
+			return nil
+		}
+		err = status.Error(codes.DeadlineExceeded, "") // kube-apiserver would have given up
 	}
 	// gRPC would now back off for up to two minutes. With the channel gone,
 	// the next call tries the socket afresh and nothing runs in between.
@@ -53,7 +67,7 @@ func (c *Client) call(ctx context.Context, method string, rpc func(context.Conte
 	case dialErr != nil:
 		return fmt.Errorf("%w at %s: %w", ErrUnreachable, text.Safe(c.entry.KMS.Endpoint), *dialErr)
 	case st.Code() == codes.DeadlineExceeded:
-		return fmt.Errorf("%s: the plugin did not answer within %s", method, c.entry.KMS.Timeout)
+		return fmt.Errorf("%s: the plugin did not answer within %s; its log may say why", method, timeout)
 	case st.Code() == codes.Unimplemented:
 		return fmt.Errorf("%s: the plugin does not speak %s; check the provider's apiVersion", method, c.entry.Key.Provider)
 	}
@@ -69,6 +83,12 @@ func (c *Client) open() (*conn, error) {
 	if c.conn != nil {
 		return c.conn, nil
 	}
+	cc, err := c.newConn()
+	c.conn = cc
+	return cc, err
+}
+
+func (c *Client) newConn(options ...grpc.DialOption) (*conn, error) {
 	cc := &conn{}
 	dial := func(ctx context.Context, _ string) (net.Conn, error) {
 		socket, err := new(net.Dialer).DialContext(ctx, "unix", c.address)
@@ -84,12 +104,12 @@ func (c *Client) open() (*conn, error) {
 		return socket, nil
 	}
 	var err error
-	cc.ClientConn, err = grpc.NewClient("passthrough:///localhost",
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial))
+	// With no idle timeout, a connection ends only because its plugin has.
+	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial), grpc.WithIdleTimeout(0))
+	cc.ClientConn, err = grpc.NewClient("passthrough:///localhost", options...)
 	if err != nil {
 		return nil, fmt.Errorf("setting up gRPC: %w", err)
 	}
-	c.conn = cc
 	return cc, nil
 }
 
@@ -109,8 +129,11 @@ type statusError struct {
 }
 
 func (e *statusError) Error() string {
-	return fmt.Sprintf("%s: %s: %s", e.method, e.status.Code(), text.Safe(e.status.Message()))
+	return fmt.Sprintf("%s: %s: %s", e.method, e.status.Code(), oneLine(e.status.Message()))
 }
+
+// oneLine flattens a plugin's message. Vault's run to five lines.
+func oneLine(message string) string { return text.Safe(strings.Join(strings.Fields(message), " ")) }
 
 // GRPCStatus lets status.Code see through the error.
 func (e *statusError) GRPCStatus() *status.Status { return e.status }
