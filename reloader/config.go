@@ -40,8 +40,16 @@ type Config struct {
 	HealthTimeout time.Duration
 
 	// ProbeInterval is the time between checks of a live, healthy KMS provider.
-	// Each costs one Status, Encrypt and Decrypt. If zero, it is 4 seconds.
+	// Each costs one Status, Encrypt and Decrypt. If zero, it is 4 seconds. A
+	// plugin that ends is checked at once, whatever the interval.
 	ProbeInterval time.Duration
+
+	// ProviderErr, if not nil, says what else is wrong with a KMS provider, such
+	// as stored data that its plugin no longer decrypts. An error takes the place
+	// of the probe's result in Health, Check and the metrics, and keeps the
+	// reloader from loading the live config again, which would empty its cache.
+	// It must answer at once, and be safe for concurrent use.
+	ProviderErr func(provider string) error
 
 	// StartupHold is how long a transformer call waits for the first config
 	// before it fails with a 503 Status error. If zero, it is 10 seconds.

@@ -1,6 +1,7 @@
 package reloader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -10,15 +11,9 @@ import (
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/kms"
-)
-
-const (
-	// Knocking on an empty socket is free, but a plugin that answers with errors
-	// may be passing every call on to a KMS that is overloaded.
-	unreachableProbeInterval = 100 * time.Millisecond
-	failingProbeInterval     = time.Second
 )
 
 var errUnchecked = errors.New("not checked yet")
@@ -29,7 +24,7 @@ var _ healthz.HealthChecker = (*Reloader)(nil)
 // the file's order. The checks run in the background, so it answers at once.
 func (r *Reloader) Health() []kms.Health {
 	if g := r.live.Load(); g != nil {
-		return g.lastHealth()
+		return r.healthOf(g)
 	}
 	return nil
 }
@@ -52,10 +47,16 @@ func (r *Reloader) Check(*http.Request) error {
 	return nil
 }
 
-func (g *generation) lastHealth() []kms.Health {
+func (r *Reloader) healthOf(g *generation) []kms.Health {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.Clone(g.health)
+	health := slices.Clone(g.health)
+	g.mu.Unlock()
+	if r.config.ProviderErr != nil {
+		for i, h := range health {
+			health[i].Err = cmp.Or(r.config.ProviderErr(h.Provider), h.Err)
+		}
+	}
+	return health
 }
 
 // probe keeps g.health[i] fresh until ctx ends. Each provider has its own
@@ -72,7 +73,16 @@ func (r *Reloader) probe(runCtx, ctx context.Context, g *generation, i int, last
 		r.metrics.probeDuration.WithLabelValues(provider).Observe(last.Latency.Seconds())
 	}
 
-	for sleep(ctx, r.probeDelay(last.Err)) {
+	changed := make(chan struct{}, 1)
+	r.background.Go(func() { kmsclient.Watch(ctx, (*config.File)(g.set.Config()).KMSEntries()[i], changed) })
+	pace := pacer{interval: r.config.ProbeInterval, denied: kmsclient.Backoff()}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-time.After(pace.after(last.Err)):
+		}
 		health := g.set.Check(ctx, provider)[0]
 		if ctx.Err() != nil {
 			return
@@ -97,23 +107,11 @@ func (r *Reloader) probe(runCtx, ctx context.Context, g *generation, i int, last
 	}
 }
 
-func (r *Reloader) probeDelay(last error) time.Duration {
-	switch {
-	case last == nil:
-		return r.config.ProbeInterval
-	case errors.Is(last, errUnchecked):
-		return 0
-	case errors.Is(last, kmsclient.ErrUnreachable):
-		return min(r.config.ProbeInterval, unreachableProbeInterval)
-	}
-	return min(r.config.ProbeInterval, failingProbeInterval)
-}
-
 // refresh replaces a set that is slow to recover from an outage by a new load
 // of the same config. It holds off while any plugin is still out, because the
 // old set can read that plugin's data from its cache and a new one could not.
 func (r *Reloader) refresh(runCtx, ctx context.Context, g *generation) {
-	if !pluginsWork(g.lastHealth()) || !g.refreshing.TryLock() {
+	if !pluginsWork(r.healthOf(g)) || !g.refreshing.TryLock() {
 		return
 	}
 	defer g.refreshing.Unlock()

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -128,4 +129,64 @@ func TestRecoveryOfOnePluginKeepsTheOthersCache(t *testing.T) {
 
 	cached.DenyDecrypt(false)
 	h.await("recovery", func() bool { return h.Check(nil) == nil })
+}
+
+func TestOutageIsSeenWithoutWaitingForAProbe(t *testing.T) {
+	t.Parallel()
+	p := fx.Plugin(t)
+	content := fx.File(fx.KMS("v2", "p", p, patience))
+	h := start(t, reloader.Config{ProbeInterval: time.Hour}, content)
+	h.awaitLive(content)
+	calls := p.Calls()
+	time.Sleep(quiet)
+	fx.Equal(t, "calls while idle", p.Calls(), calls)
+
+	p.SetKeyID("key-2")
+	fx.Must(t, p.Restart())
+	h.await("the restart", func() bool { return h.Check(nil) == nil && h.Health()[0].KeyID == "key-2" })
+	p.Stop()
+	h.await("the outage", func() bool { return h.Check(nil) != nil })
+}
+
+// Each denial makes such a plugin, and so its API server, unready.
+func TestDenialIsNotRepeatedWhereItDoesHarm(t *testing.T) {
+	t.Parallel()
+	for _, alreadyLive := range []bool{true, false} {
+		p, err := kmstest.Start(kmstest.Config{Socket: testenv.SocketDir(t) + "/kms.sock", UnhealthyAfterDenial: 2 * time.Second})
+		fx.Must(t, err)
+		t.Cleanup(p.Stop)
+		content := fx.File(fx.KMS("v2", "p", p, patience))
+		p.DenyDecrypt(!alreadyLive)
+		h := start(t, reloader.Config{ProbeInterval: 20 * time.Millisecond}, content)
+		if alreadyLive {
+			h.awaitLive(content)
+			p.DenyDecrypt(true)
+		}
+		h.await("the denial", func() bool { return strings.Contains(h.logged(), "out of service") })
+		time.Sleep(quiet) // a pass that was queued already may still ask for Status
+		decrypts := p.Calls().Decrypt
+		time.Sleep(2*time.Second + quiet)
+		fx.Equal(t, "Decrypt calls", p.Calls().Decrypt, decrypts)
+	}
+}
+
+func TestProviderErrFailsOnlyItsProvider(t *testing.T) {
+	t.Parallel()
+	var lost atomic.Bool
+	errLost := errors.New("a key is lost")
+	content := fx.File(fx.KMS("v2", "a", fx.Plugin(t), patience), fx.KMS("v2", "b", fx.Plugin(t), patience))
+	h := start(t, reloader.Config{ProbeInterval: time.Hour, ProviderErr: func(provider string) error {
+		if lost.Load() && provider == "kms-v2/b" {
+			return errLost
+		}
+		return nil
+	}}, content)
+	h.awaitLive(content)
+
+	lost.Store(true)
+	fx.Equal(t, "Check has the error", errors.Is(h.Check(nil), errLost), true)
+	fx.Equal(t, "a's metric", h.metric("keyturn_kms_healthy", "kms-v2/a"), 1)
+	fx.Equal(t, "b's metric", h.metric("keyturn_kms_healthy", "kms-v2/b"), 0)
+	lost.Store(false)
+	fx.Must(t, h.Check(nil))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
@@ -61,7 +62,7 @@ func (r *Reloader) load(ctx context.Context, step Step) (*kms.Set, []kms.Health,
 		if !sleep(ctx, healthPollInterval) {
 			return nil, nil, ctx.Err()
 		}
-		if time.Now().After(deadline) {
+		if time.Now().After(deadline) || anyFragile(failed) {
 			return nil, nil, &UnhealthyError{Providers: failed}
 		}
 	}
@@ -78,7 +79,7 @@ func pollHealth(ctx context.Context, set *kms.Set, deadline time.Time) []kms.Hea
 			only = nil // the others' results have aged
 			continue
 		}
-		if pluginsWork(health) || time.Now().After(deadline) || !sleep(ctx, healthPollInterval) {
+		if pluginsWork(health) || anyFragile(failed) || time.Now().After(deadline) || !sleep(ctx, healthPollInterval) {
 			return health
 		}
 		only = only[:0]
@@ -109,6 +110,11 @@ func failures(health []kms.Health) []kms.Health {
 // pluginsWork reports whether the plugins work, whatever the state of the set.
 func pluginsWork(health []kms.Health) bool {
 	return !slices.ContainsFunc(health, func(h kms.Health) bool { return h.Err != nil && !errors.Is(h.Err, kms.ErrStale) })
+}
+
+// anyFragile reports whether checking again would harm a plugin.
+func anyFragile(health []kms.Health) bool {
+	return slices.ContainsFunc(health, func(h kms.Health) bool { return errors.Is(h.Err, kmsclient.ErrFragile) })
 }
 
 // sleep returns false if ctx ends before d has passed.

@@ -169,7 +169,7 @@ func TestManyReloadsUnderLoad(t *testing.T) {
 	}
 	cancel()
 	clients.Wait()
-	h.await("the old sets to close", func() bool { return descriptors(t) <= before+5 }) // inotify, and both ends of two connections
+	h.await("the old sets to close", func() bool { return descriptors(t) <= before+7 }) // inotify, and both ends of three connections
 	h.stop()
 	h.await("every descriptor to close", func() bool { return descriptors(t) <= before })
 	h.expectReloads(reloads+1, 0)

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
@@ -156,9 +157,12 @@ func commit(ctx context.Context, step Step) error {
 }
 
 func (w *worker) requeue(step Step, swapped bool, err error) {
-	if err == nil || isPermanent(err) {
+	switch {
+	case err == nil || isPermanent(err):
 		w.queue.Forget(queueKey)
-	} else {
+	case errors.Is(err, kmsclient.ErrFragile):
+		w.queue.AddAfter(queueKey, kmsclient.Backoff().Duration)
+	default:
 		w.queue.AddRateLimited(queueKey)
 	}
 	if step.RequeueAfter > 0 {
