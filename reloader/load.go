@@ -114,7 +114,7 @@ func pluginsWork(health []kms.Health) bool {
 
 // anyFragile reports whether checking again would harm a plugin.
 func anyFragile(health []kms.Health) bool {
-	return slices.ContainsFunc(health, func(h kms.Health) bool { return errors.Is(h.Err, kmsclient.ErrFragile) })
+	return slices.ContainsFunc(health, func(h kms.Health) bool { return kmsclient.IsFragile(h.Err) })
 }
 
 // sleep returns false if ctx ends before d has passed.

@@ -34,7 +34,7 @@ func (p *pacer) after(err error) time.Duration {
 		return 0
 	case errors.Is(err, kmsclient.ErrUnreachable):
 		return min(p.interval, unreachableProbeInterval)
-	case errors.Is(err, kmsclient.ErrFragile):
+	case kmsclient.IsFragile(err):
 		return p.denied.Step()
 	}
 	// Whoever sets a long interval pays for each call, in an outage too.

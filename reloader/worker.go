@@ -160,7 +160,7 @@ func (w *worker) requeue(step Step, swapped bool, err error) {
 	switch {
 	case err == nil || isPermanent(err):
 		w.queue.Forget(queueKey)
-	case errors.Is(err, kmsclient.ErrFragile):
+	case kmsclient.IsFragile(err):
 		w.queue.AddAfter(queueKey, kmsclient.Backoff().Duration)
 	default:
 		w.queue.AddRateLimited(queueKey)

@@ -22,10 +22,7 @@ import (
 )
 
 var (
-	// ErrFragile marks a denied Decrypt that made the plugin report ill health,
-	// which makes its API server unready. Do not try again before Backoff has passed.
-	ErrFragile = errors.New("each such denial takes the plugin out of service for a while")
-
+	errFragile   = errors.New("each such denial takes the plugin out of service for a while")
 	errUnhealthy = errors.New("the plugin reports its health")
 )
 
@@ -37,8 +34,15 @@ type RefusedError struct {
 }
 
 func (e *RefusedError) Error() string {
-	return "the KMS works, but cannot decrypt this object's data key: " + e.answer.Error()
+	return "the KMS works, but cannot decrypt the data key: " + e.answer.Error()
 }
+
+func (e *RefusedError) Unwrap() error { return e.answer }
+
+// IsFragile reports whether err is about a denied Decrypt that made the plugin
+// report ill health, which makes its API server unready. Do not try again before
+// Backoff has passed.
+func IsFragile(err error) bool { return errors.Is(err, errFragile) }
 
 // IsRefused reports whether err is a *RefusedError.
 func IsRefused(err error) bool { return errors.As(err, new(*RefusedError)) }
@@ -108,7 +112,7 @@ func (c *Client) roundTrip(ctx context.Context, reported string) (keyID string, 
 	switch {
 	case isFinal(err):
 		if _, after := c.health(ctx); errors.Is(after, errUnhealthy) {
-			err = fmt.Errorf("%w, and %w", err, ErrFragile)
+			err = fmt.Errorf("%w, and %w", err, errFragile)
 		}
 	case err == nil && !bytes.Equal(plain, seed):
 		err = errors.New("the plugin decrypts to other bytes than it was given to encrypt")

@@ -210,7 +210,7 @@ func TestCheckNoticesThatADenialDoesHarm(t *testing.T) {
 		p.DenyDecrypt(true)
 		_, err := client.Check(t.Context())
 		fx.Equal(t, "code", status.Code(err), codes.PermissionDenied)
-		fx.Equal(t, "fragile", errors.Is(err, kmsclient.ErrFragile), unhealthyFor > 0)
+		fx.Equal(t, "fragile", kmsclient.IsFragile(err), unhealthyFor > 0)
 	}
 }
 
