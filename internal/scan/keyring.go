@@ -40,6 +40,9 @@ func (k *keyring) rule(resource string) (*rule, error) {
 	if resource != "" && k.opts.Depth != Prefixes {
 		own := k.opts.Config.Shape().Keys(resource)
 		for _, key := range own {
+			if k.opts.onlyKMSv2 && !isKMSv2(key) {
+				continue
+			}
 			reader, err := k.reader(k.opts.Config, readerID{key: key})
 			if err != nil {
 				return nil, err

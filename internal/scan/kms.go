@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -46,41 +44,20 @@ func dialPlugin(entry config.Entry) (*kmsPlugin, error) {
 	return &kmsPlugin{key: entry.Key.Named(), client: client}, err
 }
 
-// unwrap blames the value only if the plugin turns it down twice, and in
-// between shows that it can decrypt something else. Plugins agree on no status
-// code for "not my ciphertext".
+// unwrap returns a *kmsclient.RefusedError if the value is to blame.
 func (p *kmsPlugin) unwrap(ctx context.Context, sealed kmsclient.Sealed) ([]byte, error) {
 	if outage := p.outage.Load(); outage != nil {
 		return nil, outage
 	}
-	key, err := p.client.Decrypt(ctx, sealed)
-	if err == nil {
-		return key, nil
-	}
-	if _, err = p.client.Check(ctx); err == nil {
-		if key, err = p.client.Decrypt(ctx, sealed); err == nil {
-			return key, nil
-		}
-		if isRefusal(err) {
-			return nil, fmt.Errorf("the KMS works, but cannot decrypt this object's data key: %w", err)
-		}
+	key, err := p.client.Open(ctx, sealed)
+	if err == nil || kmsclient.IsRefused(err) {
+		return key, err
 	}
 	outage := &outageError{p.key, err}
 	if ctx.Err() == nil {
 		p.outage.Store(outage)
 	}
 	return nil, outage
-}
-
-// isRefusal reports whether err is a plugin's own answer, and not one that asks
-// the caller to try later.
-func isRefusal(err error) bool {
-	answer, ok := status.FromError(err)
-	switch answer.Code() {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Canceled, codes.Aborted:
-		return false
-	}
-	return ok
 }
 
 func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {

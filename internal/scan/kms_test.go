@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
@@ -126,18 +124,4 @@ func TestKMS(t *testing.T) {
 		store(t, e, cbc, "secrets/a/1")
 		wantUsage(t, mustRun(t, src, Options{Config: parse(t, "secrets", remote("v2", "vault", p), cbc)}).Usage, "secrets aescbc/old 1 0")
 	})
-}
-
-func TestThrottlingIsNoRefusal(t *testing.T) {
-	for err, want := range map[error]bool{
-		status.Error(codes.Unknown, "bad ciphertext"):        true,
-		status.Error(codes.PermissionDenied, "not this key"): true,
-		status.Error(codes.ResourceExhausted, "slow down"):   false,
-		status.Error(codes.Unavailable, "try later"):         false,
-		kmsclient.ErrUnreachable:                             false,
-	} {
-		if got := isRefusal(err); got != want {
-			t.Errorf("isRefusal(%v) = %v", err, got)
-		}
-	}
 }

@@ -142,6 +142,7 @@ func (s *scanner) consume(ctx context.Context, batches <-chan batch, total int64
 				continue
 			}
 			tally.add(f)
+			tally.result.Lost.note(f.Object, s.opts.Config)
 			if s.opts.Visit != nil {
 				if err := s.opts.Visit(f.Object); err != nil {
 					return err
@@ -176,7 +177,7 @@ func (s *scanner) examine(ctx context.Context, b batch, findings []finding) erro
 		group.Go(func() error {
 			for i := next.Add(1) - 1; i < int64(len(b.kvs)); i = next.Add(1) - 1 {
 				kv, f := b.kvs[i], &findings[i]
-				f.Path, f.Size = string(kv.Key), len(kv.Value)
+				f.Path, f.Size, f.revision = string(kv.Key), len(kv.Value), kv.ModRevision
 				if b.resource != "" {
 					o, _ := resource.Locate(strings.TrimPrefix(f.Path, s.prefix))
 					f.Resource, f.Namespace, f.Name = b.resource, o.Namespace, o.Name

@@ -39,6 +39,10 @@ func (r *Result) Totals() Totals {
 type Summary struct {
 	*Result
 	Decrypted bool `json:"decrypted"`
+	// KeyIDs has the ID that each KMS v2 provider in use writes with, if that was asked and answered.
+	KeyIDs map[config.Key]string `json:"-"`
+	// Live is false for a snapshot.
+	Live bool `json:"-"`
 	// Unused are the config's keys that nothing is stored under, by rule.
 	Unused           []Usage `json:"unused,omitempty"`
 	PlaintextSecrets int64   `json:"plaintextSecrets"`
@@ -55,6 +59,9 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 		return nil, nothingUnder(src.prefix())
 	}
 	s := &Summary{Result: result, Decrypted: opts.Depth != Prefixes}
+	if _, s.Live = src.(etcdSource); s.Decrypted {
+		s.KeyIDs = result.currentKeyIDs(ctx, opts.Config)
+	}
 	if opts.Config != nil {
 		s.Unused = slices.DeleteFunc(result.Unused(opts.Config.Shape()), func(u Usage) bool { return !opts.selects(u.Resource) })
 	}

@@ -14,6 +14,8 @@ type finding struct {
 	Object
 	// also holds shorter known names that fit the value as well as Key does.
 	also []config.Key
+	// revision is when the object was last written.
+	revision int64
 	// body is the stored value after the key's name.
 	body []byte
 	// rescue is the spare key that reads the object, or else one that might
@@ -63,11 +65,13 @@ func (t *tally) add(f *finding) {
 // not stand for a whole KMS.
 func (t *tally) keepWrapped(f *finding) {
 	id := usageID{key: f.Key, keyID: f.KeyID}
-	if kept, ok := t.wrapped[id]; ok && (!kept.Unreadable || f.Err != nil) {
+	kept, ok := t.wrapped[id]
+	better := !ok || (f.Err == nil && (kept.Unreadable || f.revision < kept.Revision))
+	if !better {
 		return
 	}
 	if sealed, ok := wrappedIn(f.Key.Provider, f.body); ok {
-		t.wrapped[id] = Wrapped{Key: f.Key, Sealed: sealed, Unreadable: f.Err != nil}
+		t.wrapped[id] = Wrapped{Key: f.Key, Sealed: sealed, Unreadable: f.Err != nil, Revision: f.revision}
 	}
 }
 

@@ -34,6 +34,8 @@ type Options struct {
 	// Config is what must read the objects. It may be nil at Depth Prefixes.
 	Config *config.File
 	Depth  Depth
+	// onlyKMSv2 leaves all other values undecrypted, as if Config lacked their keys.
+	onlyKMSv2 bool
 	// Resources selects what to read; nil selects everything. Paths that
 	// belong to no known resource are always read.
 	Resources func(resource string) bool
@@ -95,6 +97,8 @@ type Result struct {
 	// Wrapped has, at any Depth, one wrapped key for each KMS provider and key
 	// ID that an object of a known resource names, sorted by those.
 	Wrapped []Wrapped `json:"-"`
+	// Lost are the keys of unreadable objects that their KMS no longer has.
+	Lost LostKeys `json:"-"`
 	// CRDs are the resources that the cluster's CustomResourceDefinitions define,
 	// as in "widgets.example.com". It is nil without Options.ListCRDs.
 	CRDs []string `json:"-"`

@@ -22,6 +22,8 @@ type Wrapped struct {
 	// Unreadable is set if the scan decrypted, and could read no object under
 	// this provider and key ID.
 	Unreadable bool
+	// Revision is when the object was last written. The oldest object is chosen.
+	Revision int64
 }
 
 // wrappedIn returns a copy of the wrapped key in the envelope of a KMS provider.
