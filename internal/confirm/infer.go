@@ -3,6 +3,7 @@ package confirm
 import (
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -33,6 +34,26 @@ func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, rest
 	return o.Reloads - c.Reloads, o.Failures - c.Failures, o.Started.Sub(c.Started).Abs() > startWander
 }
 
+// ExpectKMS notes the files that the server may be loading. One that cannot
+// reach a plugin counts its failure only after its poll, the plugin's timeout to
+// load and twice that for the health check, and is quiet until then.
+func (t *Tracker) ExpectKMS(files ...*config.File) {
+	t.kmsWait = 0
+	for _, file := range files {
+		var sum time.Duration
+		for _, entry := range file.KMSEntries() {
+			sum += 3 * entry.KMS.Timeout
+			if entry.Key.Provider == config.KMSv1 {
+				sum += 2 * entry.KMS.Timeout // its health check makes two calls
+			}
+		}
+		t.kmsWait = max(t.kmsWait, sum)
+	}
+}
+
+// pollLimit is PollLimit, which allows a minute for the KMS, or more where they may need it.
+func (t *Tracker) pollLimit() time.Duration { return PollLimit + max(0, t.kmsWait-time.Minute) }
+
 // infer confirms the published file on a server that does not say what it runs.
 func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 	reloads, failures, restarted := t.Latest.since(o)
@@ -53,7 +74,7 @@ func (t *Tracker) infer(o apiserver.Observation, now time.Time) {
 		t.confirm(status.ByRestart)
 	case t.Origin == Sole && reloads > 0:
 		t.confirm(status.ByReload)
-	case o.AutoReload && t.mayHaveLoaded() && now.Sub(t.quietSince) >= PollLimit:
+	case o.AutoReload && t.mayHaveLoaded() && now.Sub(t.quietSince) >= t.pollLimit():
 		// The reload or restart may have been onto an earlier file. But a server
 		// whose file differs from what it runs counts a reload or a failure at
 		// every poll, and this one has counted neither.

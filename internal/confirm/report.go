@@ -57,7 +57,7 @@ func (t *Tracker) Hold() *status.Cause {
 func (t *Tracker) Awaiting(usual string) *status.Cause {
 	if t.Answered() && !t.last.ReportsHash && t.last.AutoReload && t.mayHaveLoaded() {
 		return status.Converging.Because(status.NotLive,
-			"the API server (%s) does not say which file it has loaded, so it is watched for %.0f seconds in which it finds nothing to reload", t.last.Version, PollLimit.Seconds())
+			"the API server (%s) does not say which file it has loaded, so it is watched for %.0f seconds in which it finds nothing to reload", t.last.Version, t.pollLimit().Seconds())
 	}
 	return status.Converging.Because(status.NotLive, "%s", usual)
 }
@@ -89,7 +89,7 @@ func (t *Tracker) Trouble(now time.Time) *status.Cause {
 	case !t.last.AutoReload:
 		return status.Waiting.Because(status.ReloadOverdue, "the API server does not reload its encryption config").
 			WithHint("restart it, with --encryption-provider-config-automatic-reload=true or from a postSwap hook")
-	case now.Sub(t.PublishedAt) < PollLimit || now.Sub(t.last.Started) < PollLimit || !t.last.ReportsHash && t.mayHaveLoaded():
+	case now.Sub(t.PublishedAt) < t.pollLimit() || now.Sub(t.last.Started) < t.pollLimit() || !t.last.ReportsHash && t.mayHaveLoaded():
 		return nil
 	case t.last.Hash != "" && t.Running[0].Hash == plan.Unknown.Hash:
 		return status.Waiting.Because(status.APIServerElsewhere, "the API server runs a config that keyturn has not seen (%s)", text.ShortHash(t.last.Hash)).

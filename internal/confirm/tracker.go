@@ -69,6 +69,7 @@ type Tracker struct {
 	quietSince time.Time
 	drainUntil time.Time // zero after a restart, so the drain starts over
 	crowded    time.Time
+	kmsWait    time.Duration // the longest that a load may wait for its plugins
 }
 
 // Publish records that shape has become the published file.
@@ -187,7 +188,7 @@ func (t *Tracker) runs(shape config.Shape) {
 // the server has named its own. Until it has had time to finish a reload, it may
 // yet move to one of those.
 func (t *Tracker) identify(now time.Time) {
-	if i := t.Index(plan.Unknown.Hash); i > 0 && now.Sub(t.PublishedAt) >= PollLimit {
+	if i := t.Index(plan.Unknown.Hash); i > 0 && now.Sub(t.PublishedAt) >= t.pollLimit() {
 		t.Running = slices.Delete(slices.Clone(t.Running), i, i+1)
 		t.retire([]config.Shape{plan.Unknown})
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/status"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -51,6 +52,14 @@ func adopt(name string) step     { return func(s *scene) { s.Adopt(shape(name), 
 func overwrite(name string) step { return func(s *scene) { s.Overwrite(shape(name), s.now) } }
 func withdraw(name string) step  { return func(s *scene) { s.Withdraw(shape(name)) } }
 func answerAs(id string) step    { return func(s *scene) { s.server.IDHash = id; look(s) } }
+
+func slowKMS(s *scene) {
+	file, err := config.Parse([]byte(fx.File(`  - kms: {apiVersion: v2, name: slow, endpoint: "unix:///kms.sock", timeout: 60s}`+"\n")))
+	if err != nil {
+		panic(err)
+	}
+	s.ExpectKMS(file)
+}
 
 func setClock(d time.Duration) step {
 	return func(s *scene) { s.server.Started = s.server.Started.Add(d) }
@@ -176,6 +185,9 @@ func TestAServerThatReportsNoHash(t *testing.T) {
 		{"a failure that is mended", stacked(reject, look, reload("c"), look), want{running: "a b c"}},
 		{"an adopted file is rejected", []step{forget, adopt("b"), look, reject, look}, want{running: "unknown b", trouble: status.APIServerRejects}},
 		{"a failure from before the adoption", []step{reject, forget, adopt("a"), look, look}, want{running: "unknown a"}},
+		{"a slow KMS makes the quiet longer", stacked(slowKMS, quiet, look), want{running: "a b c"}},
+		{"and the failure that follows counts", stacked(slowKMS, quiet, look, wait(104*time.Second), reject, look), want{running: "a b c", trouble: status.APIServerRejects}},
+		{"or the quiet ends", stacked(slowKMS, reload("c"), look, quiet, quiet, look), want{running: "c", draining: "a b", evidence: status.ByQuiet}},
 		{"a timeout breaks the quiet", stacked(quiet, timeout, look), want{running: "a b c"}},
 		{"a crash breaks the quiet", stacked(quiet, crash, look), want{running: "a b c"}},
 		{"a server that does not poll is always quiet", []step{noAutoReload, forget, adopt("b"), look, quiet, look},
