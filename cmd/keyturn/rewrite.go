@@ -61,6 +61,9 @@ With no --config, the source and the cluster flags are the daemon's.`,
 				return usage(fmt.Errorf("--config is required, as %w", err))
 			}
 			f.config, f.publish = report.SourcePath, report.PublishedPath
+			if report.KeyLost { // the source is held back until this has rescued the objects
+				f.config = report.PublishedPath
+			}
 			f.cluster.inherit(report.Cluster)
 		}
 		if err := f.validate(); err != nil {

@@ -38,6 +38,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.StringVar(&cfg.MemberName, "member-name", "", "this machine's name in the ledger (default: the host name)")
 	flags.DurationVar(&cfg.Drain, "drain", time.Minute, "how long a write may be in flight: at least the API server's --request-timeout")
 	flags.DurationVar(&cfg.ScanInterval, "scan-interval", time.Hour, "time between scans that decrypt every object, for the metrics; 0 for none")
+	flags.DurationVar(&cfg.KMSProbeInterval, "kms-probe-interval", time.Minute, "time between checks of a healthy KMS provider; a plugin that ends is seen at once")
 	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", false, "move stale objects to the write key without being asked")
 	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites")
 	flags.Float64Var(&cfg.RewriteQPS, "rewrite-qps", 0, "most requests a second in the daemon's rewrites (default: no limit)")

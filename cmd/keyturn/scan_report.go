@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -50,9 +51,14 @@ func printScan(w io.Writer, r *scanReport) {
 		var lines []string
 		for _, o := range r.Unreadable {
 			name := strings.TrimPrefix(o.Namespace+"/"+o.Name, "/")
-			lines = append(lines, fmt.Sprintf("%s %s (%s): %v", o.Resource, name, o.Key, o.Err))
+			line := fmt.Sprintf("%s %s (%s)", o.Resource, name, o.Key)
+			if !kmsclient.IsRefused(o.Err) { // which is said once, below
+				line += ": " + o.Err.Error()
+			}
+			lines = append(lines, line)
 		}
 		printScanList(w, lines, r.totals.Unreadable)
+		r.printLostKeys(w)
 		r.printRescues(w)
 	}
 
@@ -119,6 +125,8 @@ func (r *scanReport) note(u scan.Usage) string {
 	shape := r.config.Shape()
 	if _, ok := shape.Find(u.Resource, u.Key); !ok {
 		notes = append(notes, "not in the config")
+	} else if current := r.KeyIDs[u.Key]; current != "" && u.KeyID != "" && u.KeyID != current {
+		notes = append(notes, "old key ID")
 	} else if shape.WriteKey(u.Resource).Named() == u.Key {
 		notes = append(notes, "write key")
 	}
@@ -126,6 +134,16 @@ func (r *scanReport) note(u scan.Usage) string {
 		notes = append(notes, "unused")
 	}
 	return strings.Join(notes, ", ")
+}
+
+func (r *scanReport) printLostKeys(w io.Writer) {
+	if err := r.Lost.Err(); err != nil && r.Live {
+		fmt.Fprintf(w, "\n%v\n", err)
+		return
+	}
+	for _, lost := range r.Lost { // no cache has a snapshot's objects
+		fmt.Fprintf(w, "\n%s under %s: %v\n", text.Count(lost.Objects, "object"), text.Safe(lost.Key.String()), lost.Refusal)
+	}
 }
 
 func (r *scanReport) printRescues(w io.Writer) {

@@ -33,6 +33,16 @@ groups:
           description: If the API server beside {{ $labels.instance }} rejects the file, it will not start again.
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnpublishednotlive
 
+      # No "for": the objects can be saved only until the API server restarts.
+      - alert: KeyturnKMSKeyLost
+        expr: keyturn_kms_lost_objects > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A KMS has lost a key that is in use. Do not restart the API server.
+          description: 'Only the cache of the API server on {{ $labels.instance }} may still read {{ $value }} objects. Run "keyturn rewrite" there now.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnkmskeylost
+
       - alert: KeyturnNotVerified
         expr: keyturn_condition{type="Verified", status="False"} == 1
         for: 5m

@@ -79,6 +79,21 @@ tests:
               description: kms-v2/vault cannot encrypt and decrypt on a.
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnkmsfailing
 
+  - interval: 1m
+    input_series:
+      - series: keyturn_kms_lost_objects{job="keyturn", instance="a"}
+        values: 0 0 20
+    alert_rule_test:
+      - {alertname: KeyturnKMSKeyLost, eval_time: 1m}
+      - alertname: KeyturnKMSKeyLost
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: keyturn, instance: a}
+            exp_annotations:
+              summary: A KMS has lost a key that is in use. Do not restart the API server.
+              description: Only the cache of the API server on a may still read 20 objects. Run "keyturn rewrite" there now.
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnkmskeylost
+
   # Two members that see the same objects give one alert.
   - interval: 1m
     input_series:

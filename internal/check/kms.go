@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apiserver/pkg/features"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -12,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -40,6 +42,20 @@ func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
 		}
 	}
 	return healthy
+}
+
+// findLostKeys says no to any file while a plugin that is in use has lost a key:
+// loading it would empty the cache that still reads those objects.
+func (c *checker) findLostKeys(lost scan.LostKeys) {
+	var inUse scan.LostKeys
+	for _, e := range c.file.KMSEntries() {
+		if c.Current == nil || slices.ContainsFunc(c.Current.KMSEntries(), func(old config.Entry) bool { return old.Key == e.Key }) {
+			inUse = append(inUse, lost.Of(e.Key.String())...)
+		}
+	}
+	if err := inUse.Err(); err != nil {
+		c.find(findingOf(No, status.KMSUnhealthy, err))
+	}
 }
 
 // trySamples has the file's plugins decrypt the members' samples, and each new

@@ -49,6 +49,7 @@ func (c *checker) readObjects(ctx context.Context) {
 		})
 	}
 	c.Revision = result.Revision
+	c.findLostKeys(result.Lost)
 	c.account(stored.Usage)
 	c.warnOfMissingCRDs(crds)
 }

@@ -54,7 +54,7 @@ func withdraw(name string) step  { return func(s *scene) { s.Withdraw(shape(name
 func answerAs(id string) step    { return func(s *scene) { s.server.IDHash = id; look(s) } }
 
 func slowKMS(s *scene) {
-	file, err := config.Parse([]byte(fx.File(`  - kms: {apiVersion: v2, name: slow, endpoint: "unix:///kms.sock", timeout: 60s}`+"\n")))
+	file, err := config.Parse([]byte(fx.File(`  - kms: {apiVersion: v2, name: slow, endpoint: "unix:///kms.sock", timeout: 60s}` + "\n")))
 	if err != nil {
 		panic(err)
 	}

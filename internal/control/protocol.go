@@ -58,8 +58,10 @@ type Report struct {
 	// RewriteFor is the source for which a rewrite has been asked here.
 	RewriteFor string          `json:"rewriteFor"`
 	Cluster    connect.Options `json:"cluster"`
-	HasEtcd    bool            `json:"hasEtcd"`
-	HasServer  bool            `json:"hasServer"`
+	// KeyLost means that a KMS has lost a key in use, so nothing is being published.
+	KeyLost   bool `json:"keyLost,omitempty"`
+	HasEtcd   bool `json:"hasEtcd"`
+	HasServer bool `json:"hasServer"`
 }
 
 // Approval grants allowances to one source.

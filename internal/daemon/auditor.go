@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -58,7 +59,9 @@ func (a *auditor) run(ctx context.Context) {
 		next := a.interval
 		if err := a.audit(ctx, s.Published); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "The periodic scan failed")
-			next = min(next, auditRetry)
+			if !kmsclient.IsFragile(err) {
+				next = min(next, auditRetry)
+			}
 		}
 		last, due = s, a.clock.After(next)
 	}

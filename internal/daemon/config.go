@@ -24,6 +24,7 @@ type Config struct {
 	Version                   string
 	// ScanInterval is 0 for no periodic scan.
 	Drain, ScanInterval time.Duration
+	KMSProbeInterval    time.Duration
 	AutoRewrite         bool
 	RewriteConcurrency  int
 	RewriteQPS          float64
@@ -47,6 +48,8 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--member-name %q must be letters, digits, dots, dashes and underscores", c.MemberName)
 	case c.Drain < 0 || c.ScanInterval < 0:
 		return errors.New("--drain and --scan-interval must not be negative")
+	case c.KMSProbeInterval < time.Second:
+		return errors.New("--kms-probe-interval must be at least 1s")
 	case c.RewriteConcurrency < 1 || c.RewriteConcurrency > 256 || !(c.RewriteQPS >= 0):
 		return errors.New("--rewrite-concurrency must be from 1 to 256, and --rewrite-qps must not be negative")
 	}

@@ -26,7 +26,7 @@ func (d *daemon) Report(context.Context) (control.Report, error) {
 	r := control.Report{
 		Rotations: d.finisher.record(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
 		RewriteFor: d.gate.RewriteFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
-		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil,
+		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(d.kms.Lost()) > 0,
 	}
 	if data, err := config.ReadFile(d.Source); err == nil {
 		r.OnDisk = config.Hash(data)

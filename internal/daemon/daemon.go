@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/kmswatch"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -38,6 +39,7 @@ type daemon struct {
 	auditor  auditor
 	finisher finisher
 	notifier notifier
+	kms      *kmswatch.Watcher
 
 	keyAges      keyAges
 	auditFailing atomic.Bool
@@ -90,6 +92,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
 		wg.Go(func() { d.rewriter.run(ctx) })
 		wg.Go(func() { d.auditor.run(ctx) })
+		wg.Go(func() { d.kms.Run(ctx) })
 		wg.Go(func() { d.finisher.run(ctx) })
 		wg.Go(func() { d.watchRewrites(ctx) })
 		wg.Go(func() {
@@ -130,6 +133,8 @@ func (d *daemon) reloadOnSignal(ctx context.Context) {
 func (d *daemon) rescan() {
 	d.gate.Rescan()
 	d.gate.LookAgain()
+	d.gate.RetryKMS()
+	d.kms.Rescan()
 	d.rewriter.again.Store(true)
 	d.auditor.again.Store(true)
 	d.reloader.Reload()

@@ -70,6 +70,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	if last := c.d.finisher.record().Last; last != nil {
 		out.gauge("last_rotation_timestamp_seconds", "When the cluster's last rotation was completed.", float64(last.Completed.Unix()))
 	}
+	out.gauge("kms_lost_objects", "Stored objects whose key their KMS no longer decrypts with.", float64(c.d.kms.Lost().Objects()))
 	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed()))
 	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.Tamperings))
 	out.send(prometheus.CounterValue, "rewritten_objects_total", "Objects that this daemon has moved to the write key.", float64(c.d.rewriter.moved.Load()))

@@ -33,9 +33,10 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	cfg := gate.Config{
 		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk, Plugins: ledger.Plugins{},
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: d.clock.Now,
-		OnPublish: d.notifier.add, OnSnapshot: d.onSnapshot,
+		OnPublish: d.notifier.add, OnSnapshot: d.onSnapshot, SampleLife: d.KMSProbeInterval,
 		Setup: (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
 	}
+	d.kms = d.newKMSWatcher()
 	if d.Cluster.API != nil {
 		cfg.Server = d.Cluster.API
 	}
@@ -43,6 +44,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		if d.store, err = ledger.NewStore(d.Cluster.Etcd); err != nil {
 			return err
 		}
+		cfg.Holds, cfg.Prove = append(cfg.Holds, d.kms.Hold), d.kms.Prove
 		cfg.Etcd = survey.Store{Store: d.store, Client: d.Cluster.Etcd, Keys: func() value.ResourceTransformers {
 			if d.reloader.Current() == nil {
 				return nil
@@ -53,7 +55,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	d.gate = gate.New(cfg)
 	d.rewriter = rewriter{
 		clock: d.clock, wake: newSignal(), keyIDs: func() string { return fmt.Sprint(d.keyIDs()) }, rewrite: d.rewrite, onEnd: d.onRewrite,
-		order: func() gate.RewriteOrder { return d.gate.Snapshot().Rewrite },
+		order: d.rewriteOrder,
 	}
 	d.auditor = auditor{
 		clock: d.clock, wake: newSignal(), interval: d.ScanInterval, snapshot: d.gate.Snapshot,
@@ -61,6 +63,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		scan: func(ctx context.Context, published *config.File) (*scan.Result, error) {
 			result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files(), ListCRDs: true})
 			d.auditFailing.Store(err != nil || result.Empty)
+			d.kms.Audited(result)
 			return result, err
 		},
 	}
@@ -71,7 +74,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	}
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
-		Path: d.Source, Gate: d.gate, Registerer: d.registry,
+		Path: d.Source, Gate: d.gate, Registerer: d.registry, ProbeInterval: d.KMSProbeInterval, ProviderErr: d.kms.ProviderErr,
 		OnPass: func(result reloader.Result) { d.gate.Done(ctx, result) },
 	})
 	return err
@@ -80,7 +83,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 // snapshot gathers what the gate and the loops know.
 func (d *daemon) snapshot() report.Snapshot {
 	s := report.Snapshot{
-		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Faults: slices.Clone(d.dir.Damage),
+		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
 		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
 	}
 	if failure := d.notifier.failure.Load(); failure != nil {
@@ -132,6 +135,7 @@ func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Re
 func (d *daemon) onRewrite(order gate.RewriteOrder, result *rewrite.Result) {
 	if result != nil && result.Rewritten > 0 {
 		d.auditor.again.Store(true)
+		d.kms.Rescan()
 	}
 	if result != nil && result.Complete {
 		d.gate.Rewritten(order, result.Rewritten)

@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -29,6 +30,11 @@ var errOvertaken = errors.New("the cluster changed while the step was being prep
 // take time, so the step is planned again on the very ledger that it is
 // reserved in.
 func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
+	if g.cfg.Prove != nil {
+		if cause := g.cfg.Prove(ctx, g.Survey.Input, step); cause != nil {
+			return cause
+		}
+	}
 	event := g.event(step)
 	points := []hooks.Point{hooks.PreSwap}
 	if step.Kind == status.RetireStep {
@@ -172,8 +178,11 @@ func (g *Gate) Done(ctx context.Context, result reloader.Result) {
 		cause = status.Waiting.Because(status.PublishFailed, "%w", err)
 	}
 	g.Failure, g.failure = cause, failure{hash: g.attempt.Hash(), cause: cause}
-	if cause.Reason == status.HookFailed {
+	switch {
+	case cause.Reason == status.HookFailed:
 		g.failure.retryAt = g.cfg.Now().Add(hookRetry)
+	case kmsclient.IsFragile(err), isCause && cause.Reason == status.KMSUnhealthy: // a Decrypt was denied
+		g.failure.retryAt = g.cfg.Now().Add(kmsclient.Backoff().Duration)
 	}
 	g.takeSnapshot(ctx)
 }

@@ -69,6 +69,8 @@ type Config struct {
 	// an approval. Otherwise Server and Plugins are required.
 	Etcd    Etcd
 	Plugins Plugins
+	// SampleLife is the time between checks of this member's samples, if that is under a minute.
+	SampleLife time.Duration
 	// Setup, if set, holds the daemon's flags against the API server's manifest.
 	Setup func() survey.Setup
 	// Drain is how long a write may be in flight.
@@ -78,6 +80,9 @@ type Config struct {
 	Hooks *hooks.Hooks
 	// Holds are asked about each decision. The first to object has its way.
 	Holds []Hold
+	// Prove, if set, may hold back a step that is about to be published, and may
+	// take its time. Its cause must have the reason KMSUnhealthy.
+	Prove func(context.Context, plan.Input, *plan.Step) *status.Cause
 	// OnPublish, if set, is told of each step that has been published.
 	OnPublish func(hooks.Event)
 	// OnSnapshot, if set, is given each new Snapshot, and returns what the other
@@ -100,6 +105,8 @@ type Gate struct {
 	rescan atomic.Bool
 	// looks counts the calls of LookAgain.
 	looks atomic.Int64
+	// retryKMS is set when a KMS plugin may have changed.
+	retryKMS atomic.Bool
 	// saving is held to change requests or to write the record, of which saved
 	// is the passes' part as it last stood.
 	saving sync.Mutex

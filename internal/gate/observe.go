@@ -65,6 +65,7 @@ func (g *Gate) observe(ctx context.Context, now bool) {
 			err = errStale // this process was held up, and the time that passed would count as quiet
 		}
 		g.observed = asked
+		g.Tracker.ExpectKMS(g.archived(g.Tracker.Running)...)
 		g.Tracker.Observe(o, err, answered, g.shapeOf)
 	}
 	g.Tracker.Tick(g.cfg.Now())

@@ -52,7 +52,8 @@ func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, err
 
 	// 3. Have the reloader prove the step's KMS plugins, and then call commit.
 	next := reloader.Step{RequeueAfter: g.nextLook(d)}
-	if d.Step != nil && (g.Failure == nil || !g.cfg.Now().Before(g.failure.retryAt)) {
+	resting := g.Failure != nil && g.cfg.Now().Before(g.failure.retryAt)
+	if d.Step != nil && (!resting || (g.Failure.Reason == status.KMSUnhealthy && s.Waives(plan.KMSHealth))) {
 		g.attempt = d.Step.File
 		next.Config = (*kms.Config)(d.Step.File)
 		next.SkipHealth = s.Waives(plan.KMSHealth)
@@ -73,7 +74,8 @@ func (g *Gate) setSource(pass reloader.Pass) {
 			r.rewriteFor = ""
 		}
 		r.source, r.approved, r.done = g.SourceHash, nil, nil
-		g.samples.due, g.failure, g.rewriteDrain = time.Time{}, failure{}, rewriteDrain{}
+		g.failure, g.rewriteDrain = failure{}, rewriteDrain{}
+		g.samples.recheck()
 	})
 }
 

@@ -43,7 +43,7 @@ func TestFormat1IsReadAndWritten(t *testing.T) {
 			Samples: []Sample{{Key: vault, Sealed: sealed, Digest: strings.Repeat("3", 64)}},
 			Trials:  []Trial{{Key: moved, Digest: strings.Repeat("3", 64), Passed: true}},
 			Rewrite: true, SourceHash: hash("1"), LiveHash: hash("2"),
-			Summary: Summary{Phase: status.Waiting, Reason: status.LedgerRestored, WaitingFor: []string{"cp-2"}, Trouble: "the API server is not running"},
+			Summary:  Summary{Phase: status.Waiting, Reason: status.LedgerRestored, WaitingFor: []string{"cp-2"}, Trouble: "the API server is not running"},
 			LastSeen: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
 		}},
 		Removed: Serials{"cp-0": 4}, Dismissed: map[string]int64{"apiserver-3s5ogxbvqzfcnkqhrjtdewl6ia": 812}, Awaited: []string{"cp-2"},

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
@@ -27,15 +28,21 @@ type Trial struct {
 	Passed bool       `json:"passed"`
 }
 
-// Trials returns the results for every sample that is in the ledger now.
+// Trials returns the results for every sample that is in the ledger now. A
+// plugin that fails on another's sample withholds its own, and then the failure
+// stands for both directions.
 func (l *Ledger) Trials() map[plan.Trial]bool {
 	results := map[plan.Trial]bool{}
 	for reader, r := range l.Members {
 		for _, trial := range r.Trials {
 			for writer, w := range l.Members {
 				for _, sample := range w.Samples {
-					if sample.Digest == trial.Digest {
-						results[plan.Trial{Reader: reader, Writer: writer, ReaderKey: trial.Key, WriterKey: sample.Key}] = trial.Passed
+					if sample.Digest != trial.Digest {
+						continue
+					}
+					results[plan.Trial{Reader: reader, Writer: writer, ReaderKey: trial.Key, WriterKey: sample.Key}] = trial.Passed
+					if !trial.Passed && !slices.ContainsFunc(r.Samples, func(own Sample) bool { return own.Key == trial.Key }) {
+						results[plan.Trial{Reader: writer, Writer: reader, ReaderKey: sample.Key, WriterKey: trial.Key}] = false
 					}
 				}
 			}
@@ -70,12 +77,11 @@ func (Plugins) Open(ctx context.Context, entry config.Entry, sample Sample) (boo
 		return false, err
 	}
 	defer client.Close()
-	plain, err := client.Decrypt(ctx, sample.Sealed)
-	if err != nil {
-		_, err = client.Check(ctx)
-		return false, err
+	plain, err := client.Open(ctx, sample.Sealed)
+	if kmsclient.IsRefused(err) {
+		return false, nil
 	}
-	return digest(plain) == sample.Digest, nil
+	return digest(plain) == sample.Digest, err
 }
 
 func digest(plain []byte) string { return fmt.Sprintf("%x", sha256.Sum256(plain)) }

@@ -62,12 +62,12 @@ func TestOnlyAPluginWithTheSameKeyOpensACanary(t *testing.T) {
 	}
 }
 
-func TestATrialCountsOnlyWhileItsCanaryIsOffered(t *testing.T) {
+func TestATrialCountsOnlyWhileItsSampleIsOffered(t *testing.T) {
 	key := config.Key{Provider: config.KMSv2, Name: "vault"}
 	l := New()
 	l.Members["a"] = Member{Samples: []Sample{{Key: key, Digest: "current"}}}
 	l.Members["b"] = Member{Trials: []Trial{{key, "current", true}}}
-	l.Members["c"] = Member{Trials: []Trial{{key, "current", false}}}
+	l.Members["c"] = Member{Samples: []Sample{{Key: key, Digest: "untried"}}, Trials: []Trial{{key, "current", false}}}
 	l.Members["d"] = Member{Trials: []Trial{{key, "replaced", true}}}
 	want := map[plan.Trial]bool{
 		{Reader: "b", Writer: "a", ReaderKey: key, WriterKey: key}: true,
@@ -75,5 +75,11 @@ func TestATrialCountsOnlyWhileItsCanaryIsOffered(t *testing.T) {
 	}
 	if got := l.Trials(); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+
+	l.Members["c"] = Member{Trials: l.Members["c"].Trials}
+	want[plan.Trial{Reader: "a", Writer: "c", ReaderKey: key, WriterKey: key}] = false
+	if got := l.Trials(); !maps.Equal(got, want) {
+		t.Errorf("with the sample withheld: got %v, want %v", got, want)
 	}
 }

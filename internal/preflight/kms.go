@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/scan"
 )
 
 func (s *subject) checkKMS(ctx context.Context) (string, error) {
@@ -28,6 +29,13 @@ func (s *subject) checkKMS(ctx context.Context) (string, error) {
 	}
 	if len(healthy) == 0 {
 		return "", notApplicable("the config has no KMS provider")
+	}
+	if len(errs) == 0 && s.Etcd != nil {
+		result, err := scan.FindLost(ctx, scan.Etcd(s.Etcd), file)
+		if err != nil {
+			return "", fault.Unknown(err)
+		}
+		errs = append(errs, result.Lost.Err())
 	}
 	return "healthy: " + strings.Join(healthy, ", "), errors.Join(errs...)
 }

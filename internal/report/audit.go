@@ -30,6 +30,9 @@ func (a *Audit) Finding() *status.Cause {
 	if a == nil || len(a.Unreadable) == 0 {
 		return nil
 	}
+	if cause := lostCause(a.Lost); cause != nil {
+		return cause
+	}
 	var unreadable int64
 	for _, u := range a.Usage {
 		unreadable += u.Unreadable

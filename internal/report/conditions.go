@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,6 +58,10 @@ func (s Snapshot) kmsHealthy() status.Condition {
 		return because(status.KMSHealthy, status.False, status.Waiting.Because(status.KMSUnhealthy, "%s", strings.Join(failing, "; ")).
 			WithHint("mend the plugin, and do not restart the API server meanwhile"))
 	}
+	if diverged := s.divergedPlugins(); len(diverged) > 0 {
+		return because(status.KMSHealthy, status.False, status.Waiting.Because(status.PeerKeyMismatch, "%s", strings.Join(diverged, "; ")).
+			WithHint("give the plugins the same key; if that takes no restart of a plugin, then send its keyturn SIGHUP"))
+	}
 	if len(s.KMS) == 0 {
 		return condition(status.KMSHealthy, status.True, "NoKMS", "the published file has no KMS provider")
 	}
@@ -83,7 +88,7 @@ func (s Snapshot) ofAudit(verified status.Condition) (readable, encrypted, rewri
 		return condition(t, status.True, "Scanned", "%s", well)
 	}
 	var unreadable, plaintext, stale *status.Condition
-	if cause := a.Finding(); cause != nil {
+	if cause := cmp.Or(lostCause(s.Lost), a.Finding()); cause != nil {
 		unreadable = new(because(status.Readable, status.False, cause))
 	}
 	if a != nil {

@@ -14,7 +14,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
@@ -32,6 +34,8 @@ type Snapshot struct {
 	AuditFailing bool
 	KMS          []kms.Health
 	KeyIDs       []status.KeyID
+	// Lost are the keys that a KMS has lost, which may be newer than Audit.
+	Lost scan.LostKeys
 	// Rotation is the cluster's unfinished one, if there is one.
 	Rotation *status.Rotation
 	// Faults are further warnings, in words already.
@@ -127,11 +131,11 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 		}
 	}
 	for _, h := range s.KMS {
-		if h.Err != nil {
-			warnings = append(warnings, h.Provider+" is unhealthy: "+fault.Message(h.Err))
+		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
+			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
 		}
 	}
-	return append(warnings, s.Faults...)
+	return slices.Concat(warnings, s.divergedPlugins(), s.Faults)
 }
 
 func writeKeys(shape config.Shape) map[string]string {

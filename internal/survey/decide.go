@@ -3,8 +3,10 @@ package survey
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -47,7 +49,13 @@ func (s *Survey) Next(ctx context.Context, last *Scans, now func() time.Time) pl
 	stored, empty, err := s.etcd.Scan(ctx, q, s.Known())
 	// A step that waits for long keeps etcd busy for about 1% of the time.
 	rest := min(max(100*now().Sub(began), retryInterval), 10*time.Minute)
+	denied := func(u plan.Usage) bool { return u.Key.Provider.IsKMS() && u.Unreadable > 0 }
+	if slices.ContainsFunc(stored.Usage, denied) {
+		rest = max(rest, kmsclient.Backoff().Duration)
+	}
 	switch {
+	case kmsclient.IsFragile(err):
+		stored, rest = plan.Stored{Failure: err}, kmsclient.Backoff().Duration
 	case err != nil:
 		stored, rest = plan.Stored{Failure: err}, retryInterval
 	case empty && !s.newCluster:

@@ -12,6 +12,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -49,7 +50,8 @@ type Cluster struct {
 }
 
 // Open reads the files that o names, and connects to nothing. It also sets
-// this process's KMSv1 feature gate, so call it before parsing a config.
+// this process's KMSv1 feature gate and where it looks for KMS sockets, so call
+// it before parsing a config.
 func (o Options) Open() (*Cluster, error) {
 	var err error
 	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest, &o.ManifestCopy} {
@@ -69,6 +71,7 @@ func (o Options) Open() (*Cluster, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
+		kmsclient.FollowMounts(c.Manifest)
 		if err := o.fillFrom(c.Manifest); err != nil {
 			return nil, err
 		}
