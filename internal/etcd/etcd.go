@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -42,6 +43,10 @@ type Client struct {
 	main      *clientv3.Client
 	overrides map[string]*clientv3.Client // by resource
 	clusters  map[string]*clientv3.Client // by server list
+	tls       *tls.Config
+
+	mu     sync.Mutex
+	quotas map[string]knownQuota // by endpoint
 }
 
 // Dial checks cfg and prepares its connections. It does not wait for a server,
@@ -63,6 +68,8 @@ func Dial(cfg Config) (*Client, error) {
 		prefix:    CleanPrefix(cfg.Prefix),
 		overrides: map[string]*clientv3.Client{},
 		clusters:  map[string]*clientv3.Client{},
+		tls:       tlsConfig,
+		quotas:    map[string]knownQuota{},
 	}
 	if c.main, err = c.connect(cfg.Servers, tlsConfig); err != nil {
 		return nil, err

@@ -145,18 +145,20 @@ func TestPreflight(t *testing.T) {
 	t.Run("command", h.testCommand)
 
 	t.Run("quota", func(t *testing.T) {
-		s := subject{Cluster: *h.options(t).Cluster}
-		if got, err := s.quotaMetric(t.Context(), h.Etcd.Endpoints[0]); got != quota {
-			t.Errorf("the quota from etcd's metrics is %d, %v", got, err)
+		h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.published, Count: 80, Size: 100 << 10})
+		awaitQuota := func(want string) {
+			testenv.Eventually(t, func() error { // etcd's figures follow its next commit
+				if got := fmt.Sprint(Run(t.Context(), h.options(t))); !strings.Contains(got, want) {
+					return errors.New(got)
+				}
+				return nil
+			})
 		}
-		h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.published, Count: 40, Size: 200 << 10})
-		testenv.Eventually(t, func() error { // etcd's figures follow its next commit
-			if Run(t.Context(), h.options(t)).OK {
-				return errors.New("there is still room")
-			}
-			return nil
-		})
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "failed: defragment"})
+		awaitQuota("will pause")
+		expect(t, Run(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "passed: will pause"})
+		h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.published, Count: 45, Size: 100 << 10})
+		awaitQuota("too near")
+		expect(t, Run(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "failed: etcdctl defrag"})
 	})
 
 	t.Run("outages", func(t *testing.T) {

@@ -30,19 +30,23 @@ const (
 type client struct {
 	api     *apiserver.Client
 	limiter *rate.Limiter
+	pace    *pace
+	// notice is told when the server has been turning requests away for a while.
+	notice func(message string)
 
 	mu sync.Mutex
 	// notBefore holds back every request: a server that turns one away is not
 	// helped by the others.
 	notBefore time.Time
+	noticedAt time.Time
 }
 
-func newClient(api *apiserver.Client, qps float64) *client {
+func newClient(api *apiserver.Client, qps float64, concurrency int) *client {
 	limit := rate.Inf
 	if qps > 0 {
 		limit = rate.Limit(qps)
 	}
-	return &client{api: api, limiter: rate.NewLimiter(limit, 1)}
+	return &client{api: api, limiter: rate.NewLimiter(limit, 1), pace: newPace(concurrency), notice: func(string) {}}
 }
 
 // answer is the body of a response to a GET.
@@ -59,7 +63,9 @@ func (c *client) do(ctx context.Context, req apiserver.Request) (answer, error) 
 		if err := c.wait(ctx); err != nil {
 			return answer{}, err
 		}
+		start := time.Now()
 		a, err := c.once(ctx, req)
+		c.gauge(req, start, err)
 		if err == nil || ctx.Err() != nil {
 			return a, ctx.Err()
 		}
@@ -82,7 +88,22 @@ func (c *client) do(ctx context.Context, req apiserver.Request) (answer, error) 
 		if time.Since(failingSince) > patience {
 			return answer{}, fault.Unknown(err)
 		}
-		c.pause(pause)
+		c.pause(pause, err)
+	}
+}
+
+// gauge adapts the pace to how a request went. A LIST may take long on a healthy
+// server, and a GET fails with 500 for an object that does not decrypt.
+func (c *client) gauge(req apiserver.Request, start time.Time, err error) {
+	write := req.Method == http.MethodPut
+	status, answered := errors.AsType[*apiserver.StatusError](err)
+	switch {
+	case err != nil && (!answered || overloaded(status) || status.Code == http.StatusGatewayTimeout):
+		c.pace.strained(start)
+	case write && (time.Since(start) > slowWrite || apiserver.Code(err) == http.StatusInternalServerError):
+		c.pace.strained(start)
+	case write && err == nil:
+		c.pace.answered()
 	}
 }
 
@@ -108,11 +129,19 @@ func (c *client) once(ctx context.Context, req apiserver.Request) (answer, error
 	return answer{body, resp.Header.Get("Content-Type")}, err
 }
 
-func (c *client) pause(d time.Duration) {
+// pause holds back every request, and tells of a long pause once a minute.
+func (c *client) pause(d time.Duration, cause error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	if until := time.Now().Add(d); until.After(c.notBefore) {
 		c.notBefore = until
+	}
+	tell := d >= time.Second && time.Since(c.noticedAt) > time.Minute
+	if tell {
+		c.noticedAt = time.Now()
+	}
+	c.mu.Unlock()
+	if tell {
+		c.notice("backing off: " + fault.Message(cause))
 	}
 }
 

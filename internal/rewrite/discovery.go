@@ -36,9 +36,6 @@ func (e endpoint) object(o *object) string {
 // resource: a version whose schema lacks a field would prune it. Where the
 // stored version is not served, such a field goes as with any client's update.
 func (c *client) discover(ctx context.Context, resource string) (endpoint, error) {
-	if resource == "" {
-		return endpoint{}, errUnmapped
-	}
 	plural, group, _ := strings.Cut(resource, ".")
 	root, versions := "/api", []metav1.GroupVersionForDiscovery{{Version: "v1"}}
 	if group != "" {

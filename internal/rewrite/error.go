@@ -32,18 +32,16 @@ type failure struct {
 	reason string
 	// final is set if asking again would get the same answer.
 	final bool
+	// remedy is set if the object is a Leftover.
+	remedy string
 }
 
 func (f *failure) Error() string { return f.reason }
 
 var (
 	// These reasons are shown only if etcd still has the object afterwards.
-	errNotFound = &failure{reason: "etcd holds it, but the API server finds no such object, or no such namespace"}
+	errNotFound = &failure{reason: "etcd holds it, but the API server finds no such object, or no such namespace; create the namespace again if it is missing"}
 	errConflict = &failure{reason: "it kept changing while it was being rewritten"}
-
-	errUnmapped  = &failure{final: true, reason: "this etcd path belongs to no resource that keyturn knows"}
-	errNotServed = &failure{final: true, reason: "the API server serves no version of this resource that can be updated; " +
-		"serve one, or delete the object from etcd"}
 )
 
 // The server writes these words itself, ahead of whatever a webhook or a policy says.
@@ -53,6 +51,25 @@ var (
 	policyDenial  = regexp.MustCompile(`^\S+ "[^"]*" is forbidden: (\w+AdmissionPolicy '[\w.-]+')`)
 	fieldPath     = regexp.MustCompile(`^[A-Za-z.]*`)
 )
+
+// pluginDenials are the built-in admission plugins that judge an update, by words of theirs.
+var pluginDenials = []struct {
+	words  *regexp.Regexp
+	reason string
+}{
+	{regexp.MustCompile(`is forbidden: violates PodSecurity`), "PodSecurity: it violates its namespace's level"},
+	{regexp.MustCompile(`is forbidden: (exceeded|failed|insufficient|status unknown for) quota`), "ResourceQuota: it does not fit a quota of its namespace"},
+	{regexp.MustCompile(`is forbidden: \[?(minimum|maximum) \S+ usage per`), "LimitRanger: it is outside a LimitRange of its namespace"},
+}
+
+func admissionDenial(message string) *failure {
+	for _, plugin := range pluginDenials {
+		if plugin.words.MatchString(message) {
+			return &failure{final: true, reason: "denied by the admission plugin " + plugin.reason}
+		}
+	}
+	return &failure{final: true, reason: "the credentials allow the update, but one of the API server's admission plugins forbids it"}
+}
 
 // explain turns the server's refusal into a failure. It passes on none of the
 // server's message, in which webhooks, policies and validation quote values.
@@ -76,6 +93,8 @@ func explain(err error) error {
 		return &apiserver.StatusError{Method: status.Method, Path: status.Path, Code: status.Code}
 	case status.Unauthorized():
 		return &failure{final: true, reason: "the credentials lack the RBAC rule " + status.Rule()}
+	case status.Code == http.StatusForbidden && status.Method == http.MethodPut:
+		return admissionDenial(status.Message)
 	case status.Code == http.StatusNotFound:
 		return errNotFound
 	case status.Code == http.StatusConflict:

@@ -50,7 +50,7 @@ func newHarness(t *testing.T) *harness {
 		path := testenv.WriteFile(t, "config.yaml", fmt.Sprintf(`apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
 resources:
-- resources: [secrets, events, roles.rbac.authorization.k8s.io, clusterroles.rbac.authorization.k8s.io, "*.example.com"]
+- resources: [secrets, events, persistentvolumeclaims, roles.rbac.authorization.k8s.io, clusterroles.rbac.authorization.k8s.io, "*.example.com"]
   providers: [{aescbc: {keys: [%s]}}, {identity: {}}]
 - resources: [podtemplates, limitranges]
   providers: [{kms: {apiVersion: v2, name: vault, endpoint: %q, timeout: 30s}}]
@@ -186,7 +186,7 @@ func (h *harness) expect(t *testing.T, opts Options, want Counts) *Result {
 	t.Helper()
 	result, err := h.run(t.Context(), t, opts)
 	fx.Must(t, err)
-	if result.Counts != want || result.Complete != (want.Remaining == 0) {
+	if result.Counts != want || result.Complete != (want.Remaining == 0) || result.Settled != (want.Remaining == want.Leftover) {
 		t.Fatalf("got %+v, want %+v", *result, want)
 	}
 	return result

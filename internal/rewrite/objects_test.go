@@ -3,6 +3,7 @@ package rewrite
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -14,6 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // expectFailures checks each failure's reason, by the object's name.
@@ -25,6 +27,17 @@ func expectFailures(t *testing.T, result *Result, want map[string]string) {
 	for _, f := range result.Failures {
 		if reason, ok := want[f.Name]; !ok || !strings.Contains(f.Reason, reason) {
 			t.Errorf("got %+v, want %q", f, reason)
+		}
+	}
+}
+
+// expectLeftovers checks each leftover's reason, by its etcd key.
+func expectLeftovers(t *testing.T, result *Result, want map[string]string) {
+	t.Helper()
+	fx.Equal(t, "leftovers", len(result.Leftovers), len(want))
+	for _, l := range result.Leftovers {
+		if reason, ok := want[l.Path]; !ok || !strings.Contains(l.Reason, reason) || !strings.HasSuffix(l.Hint, "etcdctl del "+l.Path) {
+			t.Errorf("got %+v, want %q", l, reason)
 		}
 	}
 }
@@ -96,8 +109,8 @@ func (h *harness) testCustomResources(t *testing.T) {
 	h.age(t, "gadgets.example.com", "/registry/example.com/gadgets/default/gadgetsa")
 	h.age(t, "relics.example.com", "/registry/example.com/relics/default/relicsa")
 
-	result := h.expect(t, Options{}, Counts{Stale: 5, Rewritten: 4, Remaining: 1})
-	expectFailures(t, result, map[string]string{"relicsa": "serves no version"})
+	result := h.expect(t, Options{}, Counts{Stale: 5, Rewritten: 4, Remaining: 1, Leftover: 1})
+	expectLeftovers(t, result, map[string]string{"/registry/example.com/relics/default/relicsa": "serves no version"})
 	for _, check := range checks {
 		check()
 	}
@@ -111,12 +124,45 @@ func (h *harness) testOutOfReach(t *testing.T) {
 		h.Etcd.Put(path, []byte("k8s:enc:aescbc:v1:lost:0123456789abcdef"))
 		defer h.Etcd.DeletePrefix(path)
 	}
-	expectFailures(t, h.expect(t, Options{}, Counts{Stale: 8, Rewritten: 4, Remaining: 4}), map[string]string{
-		testenv.SecretName(9): "no such namespace",
-		"undecryptable":       "whether it decrypts",
-		"orphan":              "serves no version",
-		"/registry/mystery/x": "no resource that keyturn knows",
+	var done int64
+	result := h.expect(t, Options{Progress: func(d, _ int64) { done = d }}, Counts{Stale: 8, Rewritten: 4, Remaining: 4, Leftover: 2})
+	fx.Equal(t, "progress", done, 4)
+	expectFailures(t, result, map[string]string{testenv.SecretName(9): "no such namespace", "undecryptable": "whether it decrypts"})
+	expectLeftovers(t, result, map[string]string{
+		"/registry/gone.example.com/things/orphan": "serves no version",
+		"/registry/mystery/x":                      "no resource that keyturn knows",
 	})
+	fx.Equal(t, "key", result.Leftovers[0].Key, "aescbc/lost")
+}
+
+// The tap plays an aggregated server, which takes an update and keeps its own key.
+func (h *harness) testAggregated(t *testing.T) {
+	const stored = "/registry/wardle.example.com/flunders/a"
+	h.Etcd.Put(stored, []byte("k8s:enc:secretbox:v1:theirs:0123456789abcdef"))
+	defer h.Etcd.DeletePrefix(stored)
+	tap := h.tap(t, func(w http.ResponseWriter, r *http.Request) bool {
+		_, _ = fmt.Fprint(w, `{"versions": [{"version": "v1"}], "resources": [{"name": "flunders", "verbs": ["update"]}]}`)
+		return true
+	})
+	result := h.expect(t, Options{API: tap.api}, Counts{Stale: 1, Remaining: 1, Leftover: 1})
+	expectLeftovers(t, result, map[string]string{stored: "another API server"})
+}
+
+func (h *harness) testAdmissionPlugin(t *testing.T) {
+	h.namespace(t, "limited")
+	const core, claim = "/api/v1/namespaces/limited", "/registry/persistentvolumeclaims/limited/big"
+	h.create(t, core+"/persistentvolumeclaims", "metadata: {name: big}\nspec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 5Gi}}}")
+	h.create(t, core+"/limitranges", "metadata: {name: small}\nspec: {limits: [{type: PersistentVolumeClaim, max: {storage: 1Gi}}]}")
+	defer h.MustDo(http.MethodDelete, core+"/limitranges/small", "")
+	defer h.Etcd.DeletePrefix(claim)
+	testenv.Eventually(t, func() error {
+		if _, err := h.Do(http.MethodPatch, core+"/persistentvolumeclaims/big?dryRun=All", "{}"); err == nil {
+			return errors.New("the claim is still admitted")
+		}
+		return nil
+	})
+	h.age(t, "persistentvolumeclaims", claim)
+	expectFailures(t, h.expect(t, Options{}, Counts{Stale: 1, Remaining: 1}), map[string]string{"big": "admission plugin LimitRanger"})
 }
 
 func (h *harness) testAdmission(t *testing.T) {

@@ -23,8 +23,13 @@ const (
 func (r *run) probe(ctx context.Context, b *batch) error {
 	pending := b.pending()
 	for _, o := range pending[:min(len(pending), probeTries)] {
+		done, err := b.guard.admit(ctx, o)
+		if err != nil {
+			return err
+		}
 		o.pending = false
 		moved, err := r.probeObject(ctx, b, o)
+		done()
 		r.landed = r.landed || moved
 		if err := r.record(o, err); err != nil || moved {
 			return err
@@ -46,9 +51,7 @@ func (r *run) probeObject(ctx context.Context, b *batch, o *object) (moved bool,
 			return false, &NotWritingError{b.resource, b.want.key.String(), got.key.String()}
 		case deadline.IsZero():
 			r.keyIDDeadlines[b.want] = time.Now().Add(r.KeyIDWait)
-			if r.Notice != nil {
-				r.Notice(fmt.Sprintf("waiting up to %s for the API server to pick up key ID %q of %s", r.KeyIDWait, b.want.keyID, text.Safe(got.key.String())))
-			}
+			r.notice(fmt.Sprintf("waiting up to %s for the API server to pick up key ID %q of %s", r.KeyIDWait, b.want.keyID, text.Safe(got.key.String())))
 		case time.Now().After(deadline):
 			withID := func(t target) string { return fmt.Sprintf("%s with key ID %q", t.key, t.keyID) }
 			return false, &NotWritingError{b.resource, withID(b.want), withID(got)}

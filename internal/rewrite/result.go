@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// maxNamed bounds Result.Failures.
+// maxNamed bounds Result.Failures, and Result.Leftovers.
 const maxNamed = 100
 
 // Result says what a rewrite did.
@@ -14,23 +14,30 @@ type Result struct {
 	// nothing stale. Revision is the etcd revision of the last scan.
 	Complete bool  `json:"complete"`
 	Revision int64 `json:"revision"`
-	DryRun   bool  `json:"dryRun"`
+	// Settled is Complete but for the leftovers: no rewrite could do more.
+	Settled bool `json:"settled"`
+	DryRun  bool `json:"dryRun"`
 	Counts
 	// Resources are those that had something stale, in order of name.
 	Resources []Resource `json:"resources"`
-	// Failures are the first 100 objects that were tried and remain stale.
+	// Failures are the first 100 objects that were tried and remain stale,
+	// apart from the leftovers.
 	Failures []Failure `json:"failures"`
+	// Leftovers are the first 100 stale values that no rewrite can move.
+	Leftovers []Leftover `json:"leftovers"`
 	// Stored has the scanned resources that have any object, stale or not.
 	Stored map[string]bool `json:"-"`
 }
 
-// Counts are numbers of objects. Stale is the sum of the others.
+// Counts are numbers of objects. Stale is the sum of the next three.
 type Counts struct {
 	Stale     int64 `json:"stale"`
 	Rewritten int64 `json:"rewritten"`
 	// Skipped objects were deleted, or written by someone else, meanwhile.
 	Skipped   int64 `json:"skipped"`
 	Remaining int64 `json:"remaining"`
+	// Leftover is the part of Remaining that no rewrite can move.
+	Leftover int64 `json:"leftover"`
 }
 
 // Resource is one resource's share of a Result.
@@ -42,8 +49,7 @@ type Resource struct {
 	Counts
 }
 
-// Failure names an object that is still stale. If its etcd path belongs to no
-// known resource, Resource is empty and Name is the path.
+// Failure names an object that is still stale.
 type Failure struct {
 	Resource  string `json:"resource"`
 	Namespace string `json:"namespace,omitempty"`
@@ -56,47 +62,61 @@ type Failure struct {
 // and the server's word is taken for those.
 func (r *run) result(last *survey, final bool) *Result {
 	res := &Result{
-		Complete: final && last.stale == 0, Revision: last.revision, DryRun: r.DryRun,
-		Resources: []Resource{}, Failures: []Failure{}, Stored: r.stored,
+		Revision: last.revision, DryRun: r.DryRun,
+		Resources: []Resource{}, Failures: []Failure{}, Leftovers: []Leftover{}, Stored: r.stored,
 	}
-	remains := make(map[string]bool, last.stale)
 	for _, resource := range slices.Sorted(maps.Keys(last.batches)) {
 		for _, o := range last.batches[resource].objects {
-			a := r.attempts[o.path]
-			if !o.stale || !final && a.written {
-				continue
-			}
-			remains[o.path] = true
-			if a.tried && len(res.Failures) < maxNamed {
-				reason := "the API server accepted it, but etcd still holds it under another key"
-				if a.failure != nil {
-					reason = a.failure.reason
-				}
-				res.Failures = append(res.Failures, Failure{resource, o.namespace, o.name, reason})
+			if a := r.attempts[o.path]; o.stale && (final || !a.written) {
+				a.remains = true
+				res.name(resource, o, a)
 			}
 		}
 	}
 	counts := map[string]*Counts{}
-	for path, a := range r.attempts {
+	for _, a := range r.attempts {
 		if counts[a.resource] == nil {
 			counts[a.resource] = &Counts{}
 		}
-		counts[a.resource].add(remains[path], a.written)
-		res.add(remains[path], a.written)
+		counts[a.resource].add(a)
+		res.add(a)
 	}
 	for _, resource := range slices.Sorted(maps.Keys(counts)) {
 		want := last.target(resource)
 		res.Resources = append(res.Resources, Resource{resource, want.key.String(), want.keyID, *counts[resource]})
 	}
+	res.Complete = final && res.Remaining == 0
+	res.Settled = final && res.Remaining == res.Leftover
 	return res
 }
 
-func (c *Counts) add(remains, written bool) {
+// name lists an object that is still stale, while there is room.
+func (res *Result) name(resource string, o object, a *attempt) {
+	switch {
+	case a.isLeftover():
+		if len(res.Leftovers) < maxNamed {
+			res.Leftovers = append(res.Leftovers, newLeftover(resource, o, a.failure))
+		}
+	case a.tried && len(res.Failures) < maxNamed:
+		reason := "the API server accepted it, but etcd still holds it under another key"
+		if a.failure != nil {
+			reason = a.failure.reason
+		}
+		res.Failures = append(res.Failures, Failure{resource, o.namespace, o.name, reason})
+	}
+}
+
+func (a *attempt) isLeftover() bool { return a.failure != nil && a.failure.remedy != "" }
+
+func (c *Counts) add(a *attempt) {
 	c.Stale++
 	switch {
-	case remains:
+	case a.remains:
 		c.Remaining++
-	case written:
+		if a.isLeftover() {
+			c.Leftover++
+		}
+	case a.written:
 		c.Rewritten++
 	default:
 		c.Skipped++

@@ -1,6 +1,7 @@
 // Package rewrite moves stored objects to their write key. It finds the stale
 // ones in etcd and sends each back through the API server unchanged, which
-// makes the server store it afresh. It never writes to etcd.
+// makes the server store it afresh. It never writes to etcd, and pauses rather
+// than fill it.
 //
 // The credentials need these RBAC rules:
 //
@@ -19,8 +20,11 @@ import (
 	"sync"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
@@ -30,6 +34,9 @@ const (
 	// DefaultKeyIDWait covers the minute that an API server may take to notice
 	// a KMS plugin's new key ID.
 	DefaultKeyIDWait = 2 * time.Minute
+	// DefaultRoomWait covers the two rounds, five minutes apart, that it takes
+	// the API server to compact a revision away.
+	DefaultRoomWait = 15 * time.Minute
 
 	maxRounds = 5
 )
@@ -43,20 +50,24 @@ type Options struct {
 	Config *config.File
 	// Resources limits the rewrite to those it accepts. Nil means all.
 	Resources func(resource string) bool
-	// Concurrency is the most objects in flight. Zero means DefaultConcurrency.
+	// Concurrency is the most objects in flight; there are fewer while the API
+	// server struggles. Zero means DefaultConcurrency.
 	Concurrency int
 	// QPS is the most requests a second. Zero means no limit.
 	QPS float64
 	// KeyIDWait is how long to wait for a server that writes the right KMS
 	// provider under another key ID. Zero means DefaultKeyIDWait.
 	KeyIDWait time.Duration
+	// RoomWait is how long to wait for a compaction when etcd is near its quota.
+	// Zero means DefaultRoomWait.
+	RoomWait time.Duration
 	// DryRun only counts what is stale.
 	DryRun bool
-	// Progress, if set, is told how many of the stale objects have been dealt
-	// with. Calls do not overlap.
+	// Progress, if set, is told how many of the stale objects have been
+	// rewritten: at the start, and after each attempt. Calls do not overlap.
 	Progress func(done, total int64)
-	// Notice, if set, is told of a pause or a risk. Its calls do not
-	// overlap with those of Progress.
+	// Notice, if set, is told of a pause or a risk. A pause lasts until the next
+	// call of Progress, with which these calls do not overlap.
 	Notice func(message string)
 }
 
@@ -69,7 +80,9 @@ type run struct {
 	// keyIDDeadlines has the end of each wait for a key ID, which resources share.
 	keyIDDeadlines map[target]time.Time
 	// stored has the resources that have any object.
-	stored map[string]bool
+	stored     map[string]bool
+	guards     map[*clientv3.Client]*spaceGuard
+	background sync.WaitGroup
 
 	mu       sync.Mutex
 	attempts map[string]*attempt // by etcd path; every object ever found stale
@@ -79,27 +92,35 @@ type run struct {
 // attempt is what has become of one stale object.
 type attempt struct {
 	resource string
+	failure  *failure
 	tried    bool
 	written  bool
-	failure  *failure
+	// remains is worked out for the Result.
+	remains bool
 }
 
 // Run rewrites until a scan finds nothing stale, or a round gets no further.
-// Objects that stay stale are no error: see Result.Complete. With an error, the
+// Objects that stay stale are no error: see Result.Settled. With an error, the
 // Result is nil unless the first scan finished.
 //
 // The error is a *NotWritingError if the server turns out not to write the
-// config's keys, and fault.Unknown if etcd, a KMS or the server is out.
+// config's keys, and fault.Unknown if etcd, a KMS or the server is out. An
+// etcd that has no room, or is under an alarm, is an error with a hint.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	if opts.Etcd == nil || opts.Config == nil || opts.API == nil && !opts.DryRun {
 		return nil, errors.New("a rewrite needs a config, etcd and the API server")
 	}
 	opts.Concurrency = cmp.Or(max(opts.Concurrency, 0), DefaultConcurrency)
 	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
+	opts.RoomWait = cmp.Or(opts.RoomWait, DefaultRoomWait)
 	r := &run{
-		Options: opts, client: newClient(opts.API, opts.QPS),
+		Options: opts, client: newClient(opts.API, opts.QPS, opts.Concurrency), guards: map[*clientv3.Client]*spaceGuard{},
 		keyIDDeadlines: map[target]time.Time{}, stored: map[string]bool{}, attempts: map[string]*attempt{},
 	}
+	r.client.notice = r.notice
+	ctx, cancel := context.WithCancel(ctx)
+	defer r.background.Wait()
+	defer cancel()
 
 	found, err := r.find(ctx, opts.Resources)
 	if err != nil {
@@ -109,6 +130,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 		if opts.DryRun || !r.worthTrying(found) {
 			break
 		}
+		r.progress()
 		if err := r.round(ctx, found); err != nil {
 			return r.result(found, false), err
 		}
@@ -154,20 +176,22 @@ func (r *run) round(ctx context.Context, found *survey) error {
 	var refusal error
 	for _, resource := range slices.Sorted(maps.Keys(found.batches)) {
 		b := found.batches[resource]
-		var err error
-		if b.endpoint, err = r.client.discover(ctx, resource); err != nil {
-			if err := r.fail(b, err); err != nil {
-				return err
-			}
+		if !slices.ContainsFunc(b.objects, func(o object) bool { return o.pending }) {
 			continue
 		}
-		err = r.probe(ctx, b)
-		if _, ok := errors.AsType[*NotWritingError](err); ok {
-			// An aggregated server, which has a config of its own, must not hold up the rest.
-			refusal = cmp.Or(refusal, err)
-		} else if err != nil {
+		err := r.prepare(ctx, b)
+		_, notWriting := errors.AsType[*NotWritingError](err)
+		if (notWriting || fault.IsUnknown(err)) && isAggregated(ctx, r.Etcd, resource) {
+			err, notWriting = errAggregated, false
+		}
+		switch f, refused := errors.AsType[*failure](err); {
+		case refused:
+			r.fail(b, f)
+		case notWriting:
+			refusal = cmp.Or(refusal, err) // one resource must not hold up the rest
+		case err != nil:
 			return err
-		} else {
+		default:
 			served = append(served, b)
 		}
 	}
@@ -177,14 +201,22 @@ func (r *run) round(ctx context.Context, found *survey) error {
 	return cmp.Or(r.rewriteAll(ctx, served), refusal)
 }
 
-// fail records err for every pending object of b.
-func (r *run) fail(b *batch, err error) error {
-	for _, o := range b.pending() {
-		if err := r.record(o, err); err != nil {
-			return err
+// prepare finds where a resource is served, and proves that a write moves an object.
+func (r *run) prepare(ctx context.Context, b *batch) (err error) {
+	if b.endpoint, err = r.client.discover(ctx, b.resource); err != nil {
+		return err
+	}
+	b.guard = r.guardFor(ctx, b.resource)
+	return r.probe(ctx, b)
+}
+
+// fail records f for every stale object of b.
+func (r *run) fail(b *batch, f *failure) {
+	for i := range b.objects {
+		if b.objects[i].stale {
+			_ = r.record(&b.objects[i], f) // which returns no failure
 		}
 	}
-	return nil
 }
 
 // record notes how an attempt on o ended, and returns the errors that are about
@@ -195,14 +227,29 @@ func (r *run) record(o *object, err error) error {
 		return err
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	a := r.attempts[o.path]
-	if !a.tried {
+	if err == nil && !a.written {
+		a.written = true
 		r.done++
 	}
-	a.tried, a.written, a.failure = true, a.written || err == nil, f
+	a.tried, a.failure = true, f
+	r.mu.Unlock()
+	r.progress()
+	return nil
+}
+
+func (r *run) progress() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.Progress != nil {
 		r.Progress(r.done, int64(len(r.attempts)))
 	}
-	return nil
+}
+
+func (r *run) notice(message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.Notice != nil {
+		r.Notice(message)
+	}
 }

@@ -31,6 +31,8 @@ func TestRewrite(t *testing.T) {
 	t.Run("compaction", h.testCompaction)
 	t.Run("throttling", h.testThrottling)
 	t.Run("admission", h.testAdmission)
+	t.Run("admission plugin", h.testAdmissionPlugin)
+	t.Run("aggregated server", h.testAggregated)
 	t.Run("permissions", h.testPermissions)
 	t.Run("server writes another key", h.testNotWriting)
 	t.Run("interruption", h.testInterruption)
@@ -151,7 +153,9 @@ func (h *harness) testThrottling(t *testing.T) {
 		}
 		return false
 	})
-	h.expect(t, Options{API: tap.api}, Counts{Stale: 5, Rewritten: 5})
+	var notices string
+	h.expect(t, Options{API: tap.api, Notice: func(s string) { notices += s }}, Counts{Stale: 5, Rewritten: 5})
+	fx.Contains(t, notices, "backing off", "429")
 
 	h.Etcd.LoadSecrets(testenv.Secrets{Namespace: "throttled", Count: 5})
 	tap, start := h.tap(t, nil), time.Now()

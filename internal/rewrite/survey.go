@@ -3,7 +3,10 @@ package rewrite
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
+	"strings"
+	"unique"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
@@ -30,12 +33,14 @@ type batch struct {
 	resource string
 	want     target
 	endpoint endpoint
+	guard    *spaceGuard
 	objects  []object
 }
 
 type object struct {
 	path, namespace, name string
-	size                  int
+	key                   unique.Handle[config.Key]
+	size                  int32
 	stale                 bool
 	// pending is set until this round has started on the object.
 	pending bool
@@ -97,8 +102,12 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 			if !o.stale {
 				continue
 			}
-			if s.stale++; r.attempts[o.path] == nil {
+			s.stale++
+			if r.attempts[o.path] == nil {
 				r.attempts[o.path] = &attempt{resource: resource}
+			}
+			if resource == "" {
+				r.attempts[o.path].failure = errUnmapped
 			}
 		}
 	}
@@ -115,10 +124,10 @@ func (s *survey) add(o scan.Object) {
 		s.dropIfCurrent()
 		s.latest = b
 	}
-	if o.Resource == "" {
-		o.Name = o.Path
-	}
-	b.objects = append(b.objects, object{path: o.Path, namespace: o.Namespace, name: o.Name, size: o.Size, stale: s.isStale(o)})
+	b.objects = append(b.objects, object{
+		path: o.Path, namespace: o.Namespace, name: o.Name,
+		key: unique.Make(o.Key), size: int32(o.Size), stale: s.isStale(o),
+	})
 }
 
 // dropIfCurrent keeps a scan from holding the name of every object in etcd.
@@ -138,12 +147,23 @@ func (b *batch) pending() []*object {
 	return pending
 }
 
+// index finds an object that a LIST has returned. The objects are in the order
+// of their paths, which end in the namespace and the name.
+func (b *batch) index(namespace, name string) (int, bool) {
+	first := b.objects[0]
+	dir := strings.TrimSuffix(first.path, path.Join(first.namespace, first.name))
+	return slices.BinarySearchFunc(b.objects, dir+path.Join(namespace, name), func(o object, path string) int {
+		return strings.Compare(o.path, path)
+	})
+}
+
 // worthListing reports whether most of what a LIST would return is wanted.
 func (b *batch) worthListing() bool {
 	var count, size, totalSize int
 	for _, o := range b.objects {
-		if totalSize += o.size; o.pending {
-			count, size = count+1, size+o.size
+		totalSize += int(o.size)
+		if o.pending {
+			count, size = count+1, size+int(o.size)
 		}
 	}
 	return count > 1 && 2*count >= len(b.objects) && 2*size >= totalSize

@@ -23,7 +23,7 @@ const (
 	accept = apiserver.Protobuf + "," + apiserver.JSON
 )
 
-// pool rewrites objects concurrently, within a count and a size.
+// pool rewrites objects concurrently, within the client's pace, a size, and etcd's room.
 type pool struct {
 	*run
 	group *errgroup.Group
@@ -32,7 +32,6 @@ type pool struct {
 
 func (r *run) rewriteAll(ctx context.Context, batches []*batch) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(r.Concurrency + 1) // one of them feeds the others
 	p := &pool{r, group, semaphore.NewWeighted(bytesInFlight)}
 	group.Go(func() error {
 		for _, b := range batches {
@@ -52,7 +51,7 @@ func (p *pool) feed(ctx context.Context, b *batch) error {
 		}
 	}
 	for _, o := range b.pending() {
-		if err := p.start(ctx, b.endpoint, o, answer{}); err != nil {
+		if err := p.start(ctx, b, o, answer{}); err != nil {
 			return err
 		}
 	}
@@ -63,10 +62,6 @@ func (p *pool) feed(ctx context.Context, b *batch) error {
 // list fails (no permission, a compaction, an object that does not decrypt),
 // the objects that it did not reach stay pending.
 func (p *pool) feedFromList(ctx context.Context, b *batch) error {
-	index := make(map[[2]string]int, len(b.objects))
-	for i, o := range b.objects {
-		index[[2]string{o.namespace, o.name}] = i
-	}
 	query := url.Values{}
 	for position := 0; position < len(b.objects); {
 		query.Set("limit", strconv.Itoa(pageLimit(b.objects[position:])))
@@ -79,12 +74,12 @@ func (p *pool) feedFromList(ctx context.Context, b *batch) error {
 		}
 		page, malformed := parsePage(a)
 		for _, item := range page.items {
-			i, known := index[[2]string{item.namespace, item.name}]
+			i, known := b.index(item.namespace, item.name)
 			if !known {
 				continue
 			}
 			if position = i + 1; b.objects[i].pending {
-				if err := p.start(ctx, b.endpoint, &b.objects[i], item.answer); err != nil {
+				if err := p.start(ctx, b, &b.objects[i], item.answer); err != nil {
 					return err
 				}
 			}
@@ -102,22 +97,32 @@ func (p *pool) feedFromList(ctx context.Context, b *batch) error {
 func pageLimit(ahead []object) int {
 	var size int
 	for i, o := range ahead[:min(len(ahead), pageItems)] {
-		if size += o.size; size > pageBytes {
+		if size += int(o.size); size > pageBytes {
 			return max(i, 1)
 		}
 	}
 	return min(len(ahead), pageItems)
 }
 
-func (p *pool) start(ctx context.Context, e endpoint, o *object, current answer) error {
+// start returns once o is in flight. An error ends the pool, so nothing is given back.
+func (p *pool) start(ctx context.Context, b *batch, o *object, current answer) error {
 	size := int64(min(o.size, bytesInFlight))
 	if err := p.bytes.Acquire(ctx, size); err != nil {
+		return err
+	}
+	if err := p.client.pace.enter(ctx); err != nil {
+		return err
+	}
+	done, err := b.guard.admit(ctx, o)
+	if err != nil {
 		return err
 	}
 	o.pending = false
 	p.group.Go(func() error {
 		defer p.bytes.Release(size)
-		return p.record(o, p.client.rewrite(ctx, e.object(o), current))
+		defer p.client.pace.leave()
+		defer done()
+		return p.record(o, p.client.rewrite(ctx, b.endpoint.object(o), current))
 	})
 	return nil
 }

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
@@ -136,6 +138,38 @@ func (e *Etcd) Compact() {
 	put, err := e.Client.Put(ctx, "/testenv/compacted", "")
 	must(e.t, err)
 	_, err = e.Client.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
+	must(e.t, err)
+}
+
+// Fill writes one key over and over, until the cluster raises the alarm NOSPACE.
+func (e *Etcd) Fill() {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	for {
+		_, err := e.Client.Put(ctx, "/testenv/filler", strings.Repeat("x", 256<<10))
+		if errors.Is(err, rpctypes.ErrNoSpace) {
+			return
+		}
+		must(e.t, err)
+	}
+}
+
+// Reclaim does what "etcdctl compact", "defrag" and "alarm disarm" do.
+func (e *Etcd) Reclaim() {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	status, err := e.Client.Status(ctx, e.Endpoints[0])
+	must(e.t, err)
+	if _, err := e.Client.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical()); !errors.Is(err, rpctypes.ErrCompacted) {
+		must(e.t, err)
+	}
+	for _, endpoint := range e.Endpoints {
+		_, err = e.Client.Defragment(ctx, endpoint)
+		must(e.t, err)
+	}
+	_, err = e.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{})
 	must(e.t, err)
 }
 
