@@ -66,9 +66,23 @@ func defaultToNo(cmd *cobra.Command) {
 	}
 }
 
-// report prints err and returns the exit status for it.
-func report(cmd *cobra.Command, err error) int {
-	if err == nil {
+// failure is what "-o json" prints for a command that ends with no result.
+type failure struct {
+	Error      string `json:"error"`
+	Hint       string `json:"hint,omitempty"`
+	ExitStatus int    `json:"exitStatus"`
+}
+
+// report prints err and returns the exit status for it. A result that could not
+// be printed is no yes.
+func report(cmd *cobra.Command, out *stdout, err error) int {
+	if out.err != nil && !errors.Is(err, out.err) {
+		cmd.PrintErrln("keyturn: cannot print the result:", out.err)
+	}
+	switch {
+	case err == nil && out.err != nil:
+		return exitNo
+	case err == nil:
 		return exitYes
 	}
 	exit, marked := errors.AsType[*exitError](err)
@@ -80,6 +94,9 @@ func report(cmd *cobra.Command, err error) int {
 	}
 	if exit.status == exitUsage {
 		cmd.PrintErrf("Run \"%s --help\" for usage.\n", cmd.CommandPath())
+	} else if wantsJSON(cmd) && !out.used {
+		message, hint := fault.Split(err)
+		_ = printJSON(out, failure{message, hint, exit.status}) // standard error has said it too
 	}
 	return exit.status
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 )
@@ -39,8 +41,38 @@ func printResult[T any](cmd *cobra.Command, f format, v T, asText func(io.Writer
 		asText(cmd.OutOrStdout(), v)
 		return nil
 	}
-	enc := json.NewEncoder(cmd.OutOrStdout())
+	return printJSON(cmd.OutOrStdout(), v)
+}
+
+func printJSON[T any](w io.Writer, v T) error {
+	enc := json.NewEncoder(w)
 	enc.SetIndent("", "  ")
 	enc.SetEscapeHTML(false)
 	return enc.Encode(v)
 }
+
+// wantsJSON reports whether cmd was given "-o json".
+func wantsJSON(cmd *cobra.Command) bool {
+	flag := cmd.Flags().Lookup("output")
+	if flag == nil {
+		return false
+	}
+	f, isFormat := flag.Value.(*format)
+	return isFormat && *f == formatJSON
+}
+
+// stdout remembers what became of a command's output, so that no printing code has to.
+type stdout struct {
+	file *os.File
+	used bool
+	err  error
+}
+
+func (s *stdout) Write(p []byte) (int, error) {
+	n, err := s.file.Write(p)
+	s.used, s.err = true, cmp.Or(s.err, err)
+	return n, err
+}
+
+// Fd lets a command find out whether it prints to a terminal.
+func (s *stdout) Fd() uintptr { return s.file.Fd() }

@@ -12,6 +12,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
+// lostHint does not send anyone to "keyturn init", whose new key reads nothing that is stored.
+const lostHint = "if the file is lost, copy the published file, which the API server reads, in its place"
+
 // ReadFile returns the content of a regular file of up to 1 MiB. It never
 // blocks on a FIFO or a device. Its errors start with the path, and wrap either
 // the operating system's error or an *Error.
@@ -26,7 +29,7 @@ func ReadFile(path string) ([]byte, error) {
 	var hint string
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		hint = "check the path; \"keyturn init FILE\" writes a new config"
+		hint = "check the path; " + lostHint
 	case errors.Is(err, fs.ErrPermission):
 		hint = "run as the file's owner, which is usually root"
 	}

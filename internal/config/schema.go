@@ -56,7 +56,7 @@ func isNull(n *yaml.Node) bool { return n == nil || n.Kind == yaml.ScalarNode &&
 func checkDocument(root *yaml.Node) *Error {
 	switch {
 	case root == nil:
-		return &Error{Line: 1, Cause: "the file is empty, or holds only comments", Hint: `deliver it again, or write a new one with "keyturn init"`}
+		return &Error{Line: 1, Cause: "the file is empty, or holds only comments", Hint: "deliver it again; " + lostHint}
 	case isNull(root):
 		return &Error{Line: 1, Cause: "the first YAML document is empty, and kube-apiserver reads no other", Hint: `the config must follow the first "---" directly`}
 	case root.Kind != yaml.MappingNode:

@@ -124,7 +124,7 @@ func parse(data []byte, env environment) (*Hooks, error) {
 	return h, nil
 }
 
-var hookName = regexp.MustCompile(`^[\w][\w. -]{0,62}$`)
+var hookName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_. -]{0,62}$`)
 
 func (s *handler) build(index int, env environment, h *Hooks) (hook, error) {
 	if s == nil || countTrue(s.Exec != nil, s.HTTPGet != nil, s.Sleep != nil) != 1 {
