@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
@@ -21,8 +22,19 @@ const (
 	maxPairs = 1 << 22
 )
 
+const (
+	causeSize  = "the file is larger than 1 MiB"
+	causeLists = "the file lists thousands of resources or keys"
+)
+
+// IsPastLimit reports whether err refuses a file for its size, and not its content.
+func IsPastLimit(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && (e.Cause == causeSize || e.Cause == causeLists)
+}
+
 func tooLarge() *Error {
-	return &Error{Cause: "the file is larger than 1 MiB", Hint: "check that the path names an EncryptionConfiguration"}
+	return &Error{Cause: causeSize, Hint: "check that the path names an EncryptionConfiguration"}
 }
 
 // checkSize refuses a file that is too large as it is, or once expanded.
@@ -80,7 +92,7 @@ func checkListLengths(doc *apiserver.EncryptionConfiguration) *Error {
 		}
 		if pairs += len(b.Resources) * (len(b.Resources) + 16*keys); pairs > maxPairs {
 			return &Error{
-				Field: fmt.Sprintf("resources[%d]", i), Cause: "the file lists thousands of resources or keys",
+				Field: fmt.Sprintf("resources[%d]", i), Cause: causeLists,
 				Hint: `use a wildcard such as "*.apps", and retire the keys that are not in use`,
 			}
 		}

@@ -17,8 +17,6 @@ type RotateOptions struct {
 	// Keep is how many of a block's previous keys stay, counting from the top.
 	// A KMS provider counts as one, and identity always stays.
 	Keep int
-	// Taken reports whether a name has ever been used. It may be nil.
-	Taken func(name string) bool
 }
 
 // Rotate returns f with a fresh write key in each block, and the new keys.
@@ -36,10 +34,7 @@ func (f *File) Rotate(opts RotateOptions) (*File, []Key, error) {
 	if opts.Keep < 0 {
 		return nil, nil, &Error{Cause: fmt.Sprintf("cannot keep %d previous keys", opts.Keep), Hint: "keep 0 or more"}
 	}
-	turns, keys, err := f.planTurns(opts)
-	if err != nil {
-		return nil, nil, err
-	}
+	turns, keys := f.planTurns(opts)
 	if len(turns) == 0 {
 		return f, nil, nil
 	}
@@ -60,7 +55,7 @@ type turn struct {
 	drop  []bool // for each of the block's entries
 }
 
-func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err error) {
+func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key) {
 	names := map[string]bool{}
 	for _, e := range f.entries() {
 		names[e.Key.Name] = true
@@ -80,9 +75,8 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 		old := b.Entries[first].Key
 		fresh, ok := successors[old]
 		if !ok {
-			if fresh, err = successor(old, names, opts); err != nil {
-				return nil, nil, err
-			}
+			fresh = freshEntry(cmp.Or(opts.Provider, old.Provider), nextInSeries(old, names))
+			fresh.Key.Name = fresh.Key.SuffixedName()
 			names[fresh.Key.Name] = true
 			successors[old] = fresh
 			keys = append(keys, fresh.Key)
@@ -97,7 +91,7 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 		}
 		turns = append(turns, t)
 	}
-	return turns, keys, nil
+	return turns, keys
 }
 
 // suffixLength is how much of its fingerprint a new key's name ends in. The
@@ -105,18 +99,8 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key, err erro
 // secrets, and a stored object names its key by nothing else.
 const suffixLength = 6
 
-// successor makes the key that follows old.
-func successor(old Key, inFile map[string]bool, opts RotateOptions) (Entry, error) {
-	counter := nextInSeries(old, inFile)
-	for range 10 {
-		e := freshEntry(cmp.Or(opts.Provider, old.Provider), counter)
-		e.Key.Name += "-" + e.Key.Fingerprint[:suffixLength]
-		if opts.Taken == nil || !opts.Taken(e.Key.Name) {
-			return e, nil
-		}
-	}
-	return Entry{}, &Error{Cause: "every name for the new key is taken", Hint: "add the key by hand, under a name of another form"}
-}
+// SuffixedName returns a static key's name, followed by the start of its fingerprint.
+func (k Key) SuffixedName() string { return k.Name + "-" + k.Fingerprint[:suffixLength] }
 
 // counted is a name with a counter. Where no suffix follows, more than three
 // digits are taken for a date.

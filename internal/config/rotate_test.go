@@ -97,7 +97,6 @@ func TestRotateRefusals(t *testing.T) {
 	}{
 		"choose aescbc": {good, RotateOptions{Provider: KMSv2}},
 		"cannot keep":   {good, RotateOptions{Keep: -1}},
-		"is taken":      {good, RotateOptions{Taken: func(string) bool { return true }}},
 		"anchors":       {tangled, RotateOptions{Keep: 1}},
 	} {
 		_, _, err := mustParse(t, tc.file).Rotate(tc.opts)
