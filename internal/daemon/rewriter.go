@@ -39,7 +39,11 @@ type rewriter struct {
 	again    atomic.Bool
 	progress atomic.Pointer[status.Rewrite]
 	failure  atomic.Pointer[status.Cause]
-	moved    atomic.Int64
+	// pause is why the rewrite in progress stands still.
+	pause atomic.Pointer[status.Cause]
+	// leftovers are what the last rewrite could not move, and no other will.
+	leftovers atomic.Pointer[status.Cause]
+	moved     atomic.Int64
 }
 
 func (r *rewriter) run(ctx context.Context) {
@@ -51,6 +55,7 @@ func (r *rewriter) run(ctx context.Context) {
 		order, keyIDs := r.order(), r.keyIDs()
 		if !order.Wanted || order.Blocked != nil {
 			r.failure.Store(nil)
+			r.leftovers.Store(nil)
 			continue
 		}
 		switch {
@@ -66,6 +71,7 @@ func (r *rewriter) run(ctx context.Context) {
 		if old := r.failure.Swap(cause); cause != nil && (old == nil || old.Message != cause.Message) {
 			klog.FromContext(ctx).Error(nil, "The rewrite is not complete", "cause", text.SafeLines(cause.Message))
 		}
+		r.leftovers.Store(leftoversOf(result))
 		retryAt = r.clock.Now().Add(pause)
 		r.onEnd(order, result)
 	}
@@ -76,6 +82,7 @@ func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewr
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	defer r.progress.Store(nil)
+	defer r.pause.Store(nil)
 	defer watcher.Wait()
 	defer cancel()
 	watcher.Go(func() {
@@ -89,8 +96,12 @@ func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewr
 	log := klog.FromContext(ctx)
 	result, err := r.rewrite(ctx, rewrite.Options{
 		Config: order.Config,
-		Notice: func(message string) { log.Info("The rewrite is pausing", "cause", message) },
+		Notice: func(message string) {
+			r.pause.Store(status.Converging.Because(status.Rewriting, "%s", message))
+			log.Info("The rewrite is pausing", "cause", message)
+		},
 		Progress: func(done, total int64) {
+			r.pause.Store(nil)
 			if total > 0 && r.progress.Swap(&status.Rewrite{Done: done, Total: total}) == nil {
 				log.Info("Rewriting", "stale", total)
 			}
@@ -106,8 +117,8 @@ func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewr
 		return result, nil
 	case err != nil:
 		return result, status.Waiting.Because(status.RewriteFailed, "the rewrite failed, and will be tried again: %w", err)
-	case !result.Complete:
-		cause := status.Waiting.Because(status.RewriteFailed, "%s could not be rewritten", text.Count(result.Remaining, "object"))
+	case !result.Settled:
+		cause := status.Waiting.Because(status.RewriteFailed, "%s could not be rewritten", text.Count(result.Remaining-result.Leftover, "object"))
 		if len(result.Failures) > 0 {
 			f := result.Failures[0]
 			cause.Message += fmt.Sprintf(", such as %s: %s", path.Join(f.Resource, f.Namespace, f.Name), f.Reason)
@@ -115,4 +126,14 @@ func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewr
 		return result, cause.WithHint(`it will be tried again; if this lasts, "keyturn rewrite" names each object and why`)
 	}
 	return result, nil
+}
+
+func leftoversOf(result *rewrite.Result) *status.Cause {
+	if result == nil || !result.Settled || result.Leftover == 0 {
+		return nil
+	}
+	first := result.Leftovers[0]
+	return status.Waiting.Because(status.KeyInUse, "no rewrite can move %s in etcd, such as %s under %s: %s",
+		text.Count(result.Leftover, "leftover"), text.Safe(first.Path), text.Safe(first.Key), first.Reason).
+		WithHint(`"keyturn rewrite --dry-run" lists them; %s`, text.Safe(first.Hint))
 }

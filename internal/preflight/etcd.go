@@ -9,7 +9,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -55,41 +54,36 @@ func (s *subject) checkEtcdHealth(context.Context) (string, error) {
 	return text.Count(len(s.members()), "endpoint") + " with a leader and no alarm", nil
 }
 
-// scanEncrypted counts the objects that a rotation would rewrite.
-func (s *subject) scanEncrypted(ctx context.Context) ([]scan.Usage, error) {
+// checkEtcdAccess makes sure that a daemon may keep its ledger. etcd checks the
+// permission for a write even in a transaction that does not take place.
+func (s *subject) checkEtcdAccess(ctx context.Context) (string, error) {
 	if s.Etcd == nil {
-		return nil, errNoEtcd
+		return "", errNoEtcd
 	}
-	file, err := s.needFile()
+	ctx, cancel := context.WithTimeout(ctx, askTimeout/2)
+	defer cancel()
+	const prefix, key = "/keyturn/", "/keyturn/preflight"
+	never := clientv3.Compare(clientv3.Version(key), "<", 0)
+	_, err := s.Etcd.Main().Txn(ctx).If(never).Then(clientv3.OpPut(key, "")).Commit()
+	where := strings.Join(s.Etcd.Main().Endpoints(), ", ")
+	if refusal := etcd.Explain(err, prefix); refusal != nil {
+		return "", fmt.Errorf("etcd at %s: %w", where, refusal)
+	}
 	if err != nil {
-		return nil, err
+		return "", fault.Unknown(fmt.Errorf("etcd at %s does not answer: %w", where, err))
 	}
-	encrypted := func(resource string) bool { return resource != "" && encrypts(file.Shape(), resource) }
-	result, err := scan.Run(ctx, scan.Etcd(s.Etcd), scan.Options{Config: file, Depth: scan.Prefixes, Resources: encrypted})
-	if err != nil {
-		return nil, fault.Unknown(err)
-	}
-	if result.Empty {
-		return nil, fault.Errorf("etcd has nothing under %s", s.Etcd.Prefix()).WithHint("pass the API server's --etcd-servers and --etcd-prefix")
-	}
-	var usage []scan.Usage
-	for _, u := range result.Usage {
-		if encrypted(u.Resource) {
-			usage = append(usage, u)
-		}
-	}
-	return usage, nil
+	return "etcd's user may read and write " + prefix, nil
 }
 
 // checkEtcdQuota makes sure that a rewrite can get on. One that does not fit at
 // once pauses for each compaction, and only takes longer.
 func (s *subject) checkEtcdQuota(context.Context) (string, error) {
-	usage, err := s.stored()
+	found, err := s.stored()
 	if err != nil {
 		return "", err
 	}
 	total, oneObject := map[*clientv3.Client]int64{}, map[*clientv3.Client]int64{}
-	for _, u := range usage {
+	for _, u := range found.movable {
 		cluster := s.Etcd.For(u.Resource)
 		total[cluster] += etcd.Cost(u.Objects, u.Bytes)
 		oneObject[cluster] = max(oneObject[cluster], etcd.Cost(1, u.Bytes/max(u.Objects, 1)))

@@ -49,14 +49,14 @@ func (s *subject) checkPermissions(ctx context.Context) (string, error) {
 // a wildcard becomes the resources that have objects, so that a role need not
 // have a wildcard of its own.
 func (s *subject) encryptedResources(shape config.Shape) []string {
-	usage, err := s.stored()
+	found, err := s.stored()
 	set := map[string]bool{}
 	for pattern := range shape.Rules {
 		if encrypts(shape, pattern) && (err != nil || !config.IsWildcard(pattern)) {
 			set[pattern] = true
 		}
 	}
-	for _, u := range usage {
+	for _, u := range found.movable {
 		set[u.Resource] = true
 	}
 	return slices.Sorted(maps.Keys(set))

@@ -17,7 +17,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
-	"github.com/keyturn-project/keyturn/internal/scan"
 )
 
 // Defaults for Options.
@@ -68,7 +67,9 @@ var checks = []check{
 	{"ControlPlaneNodes", (*subject).checkNodes},
 	{"StaticPods", (*subject).checkStaticPods},
 	{"EtcdHealth", (*subject).checkEtcdHealth},
+	{"EtcdAccess", (*subject).checkEtcdAccess},
 	{"EtcdQuota", (*subject).checkEtcdQuota},
+	{"Leftovers", (*subject).checkLeftovers},
 	{"Members", (*subject).checkMembers},
 	{"KMSHealth", (*subject).checkKMS},
 	{"Permissions", (*subject).checkPermissions},
@@ -101,7 +102,7 @@ type subject struct {
 	connect.Cluster
 	file    func() (*config.File, error)
 	observe func() (apiserver.Observation, error)
-	stored  func() ([]scan.Usage, error)
+	stored  func() (stored, error)
 	members func() []member
 }
 
@@ -113,7 +114,7 @@ func Run(ctx context.Context, opts Options) Report {
 	}
 	s.file = sync.OnceValues(s.openFile)
 	s.observe = sync.OnceValues(func() (apiserver.Observation, error) { return s.API.Observe(ctx) })
-	s.stored = sync.OnceValues(func() ([]scan.Usage, error) { return s.scanEncrypted(ctx) })
+	s.stored = sync.OnceValues(func() (stored, error) { return s.scanEncrypted(ctx) })
 	s.members = sync.OnceValue(func() []member { return s.askMembers(ctx) })
 
 	report := Report{Checks: make([]Check, len(checks))}
@@ -126,6 +127,8 @@ func Run(ctx context.Context, opts Options) Report {
 	}
 	wg.Wait()
 
+	_, fileErr := s.needFile()
+	report.Partial = s.API == nil || s.Etcd == nil || errors.As(fileErr, new(notApplicable))
 	report.OK = true
 	for i, c := range report.Checks {
 		if c.Status != Failed && c.Status != Unknown {

@@ -99,6 +99,11 @@ func TestPreflight(t *testing.T) {
 		h.expectNoCanary(t)
 	})
 
+	t.Run("too few flags", func(t *testing.T) {
+		fx.Contains(t, Run(t.Context(), h.options(t)).Summary(), "Preflight passed")
+		fx.Contains(t, Run(t.Context(), h.options(t, func(o *connect.Options) { o.Kubeconfig = "" })).Summary(), "Preflight is incomplete")
+	})
+
 	t.Run("dry run", func(t *testing.T) {
 		opts := h.options(t)
 		opts.DryRun, opts.JobImage = true, "pause"
@@ -118,7 +123,7 @@ func TestPreflight(t *testing.T) {
 
 	t.Run("wrong etcd prefix", func(t *testing.T) {
 		opts := h.options(t, func(o *connect.Options) { o.EtcdPrefix = "/wrong" })
-		expect(t, Run(t.Context(), opts), map[string]string{"EtcdQuota": "failed: nothing under /wrong/", "CanarySecret": "failed: same cluster"})
+		expect(t, Run(t.Context(), opts), map[string]string{"EtcdQuota": "failed: nothing under /wrong/", "Leftovers": "failed: ", "CanarySecret": "failed: same cluster"})
 		h.expectNoCanary(t)
 	})
 
@@ -170,7 +175,7 @@ func TestPreflight(t *testing.T) {
 		const down = "unknown: connection refused"
 		expect(t, Run(t.Context(), h.options(t)), map[string]string{
 			"APIServerReady": down, "PublishedFile": down, "AutomaticReload": down, "ControlPlaneNodes": down, "Permissions": down, "CanarySecret": down,
-			"KMSHealth": "failed: kms-v2/vault", "EtcdHealth": "failed: NOSPACE", "EtcdQuota": "failed: ",
+			"KMSHealth": "failed: kms-v2/vault", "EtcdHealth": "failed: NOSPACE", "EtcdAccess": "failed: alarm disarm", "EtcdQuota": "failed: ",
 		})
 	})
 }
@@ -245,7 +250,7 @@ func (h *harness) testCommand(t *testing.T) {
 		flag, want string
 		status     int
 	}{
-		{"--output=text", "Preflight passed.", 0},
+		{"--output=text", "Preflight passed", 0},
 		{"--output=json", `"ok": true`, 0},
 		{"--canary-namespace=absent", "--ignore-preflight-errors=CanarySecret\n", 1},
 		{"--ignore-preflight-errors=Canary", `no check named "Canary"`, 2},

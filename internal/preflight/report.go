@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
@@ -21,8 +22,10 @@ const (
 
 // Report has every check, always in the same order.
 type Report struct {
-	OK     bool    `json:"ok"`
-	Checks []Check `json:"checks"`
+	OK bool `json:"ok"`
+	// Partial means that checks were skipped for lack of a flag, and not because they do not apply.
+	Partial bool    `json:"partial"`
+	Checks  []Check `json:"checks"`
 }
 
 // Check is one line of a Report. Its Message may have a hint on a second line.
@@ -35,6 +38,19 @@ type Check struct {
 // Has reports whether any check ended with status.
 func (r Report) Has(status Status) bool {
 	return slices.ContainsFunc(r.Checks, func(c Check) bool { return c.Status == status })
+}
+
+// Summary says in a line how much an OK report has shown.
+func (r Report) Summary() string {
+	count := map[Status]int{}
+	for _, c := range r.Checks {
+		count[c.Status]++
+	}
+	counts := fmt.Sprintf("%d of %d checks passed, %d skipped, %d ignored", count[Passed], len(r.Checks), count[Skipped], count[Ignored])
+	if r.Partial {
+		return "Preflight is incomplete (" + counts + "). For the rest, give --kubeconfig, the etcd flags and --publish."
+	}
+	return "Preflight passed (" + counts + ")."
 }
 
 type notApplicable string

@@ -3,6 +3,7 @@ package rewrite
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -14,8 +15,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/scan"
 )
 
-// survey is what one scan found.
-type survey struct {
+// inventory is what one scan found.
+type inventory struct {
 	shape    config.Shape
 	keyIDs   map[config.Key]string // of the KMS v2 write keys
 	revision int64
@@ -52,12 +53,12 @@ type target struct {
 	keyID string
 }
 
-func (s *survey) target(resource string) target {
+func (s *inventory) target(resource string) target {
 	key := s.shape.WriteKey(resource).Named()
 	return target{key, s.keyIDs[key]}
 }
 
-func (s *survey) isStale(o scan.Object) bool {
+func (s *inventory) isStale(o scan.Object) bool {
 	has := target{o.Key, o.KeyID}
 	if o.Resource != "" {
 		return has != s.target(o.Resource)
@@ -67,8 +68,8 @@ func (s *survey) isStale(o scan.Object) bool {
 }
 
 // find scans etcd, and enters what is stale into r.attempts.
-func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, error) {
-	s := &survey{shape: r.Config.Shape(), batches: map[string]*batch{}}
+func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory, error) {
+	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}}
 	var err error
 	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {
 		return nil, unknown(ctx, err)
@@ -114,7 +115,7 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*survey, e
 	return s, nil
 }
 
-func (s *survey) add(o scan.Object) {
+func (s *inventory) add(o scan.Object) {
 	b := s.batches[o.Resource]
 	if b == nil {
 		b = &batch{resource: o.Resource, want: s.target(o.Resource)}
@@ -131,7 +132,7 @@ func (s *survey) add(o scan.Object) {
 }
 
 // dropIfCurrent keeps a scan from holding the name of every object in etcd.
-func (s *survey) dropIfCurrent() {
+func (s *inventory) dropIfCurrent() {
 	if s.latest != nil && !slices.ContainsFunc(s.latest.objects, func(o object) bool { return o.stale }) {
 		delete(s.batches, s.latest.resource)
 	}
@@ -171,21 +172,19 @@ func (b *batch) worthListing() bool {
 
 // currentKeyIDs asks the plugin behind each KMS v2 write key.
 func currentKeyIDs(ctx context.Context, file *config.File) (map[config.Key]string, error) {
+	var writers []config.Entry
+	for _, entry := range file.KMSEntries() {
+		writes := func(keys []config.Key) bool { return keys[0] == entry.Key }
+		if entry.Key.Provider == config.KMSv2 && slices.ContainsFunc(slices.Collect(maps.Values(file.Shape().Rules)), writes) {
+			writers = append(writers, entry)
+		}
+	}
 	ids := map[config.Key]string{}
-	for _, keys := range file.Shape().Rules {
-		key := keys[0]
-		if key.Provider != config.KMSv2 || ids[key.Named()] != "" {
-			continue
+	for _, answer := range kmsclient.Probe(ctx, writers...) {
+		if answer.Err != nil {
+			return nil, fmt.Errorf("asking %s for its key ID: %w", answer.Key, answer.Err)
 		}
-		entry, _ := file.Entry(key)
-		client, err := kmsclient.Dial(entry)
-		if err == nil {
-			ids[key.Named()], err = client.Check(ctx)
-			client.Close()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("asking %s for its key ID: %w", key, err)
-		}
+		ids[answer.Key.Named()] = answer.KeyID
 	}
 	return ids, nil
 }

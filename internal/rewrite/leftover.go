@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
+
+// foresightTimeout keeps a dry run from waiting out an outage of the API server.
+const foresightTimeout = 15 * time.Second
 
 // Leftover is a stale value that this API server does not serve, so that no
 // rewrite can move it. It holds up the retirement of its key, and nothing else.
@@ -37,9 +41,9 @@ var (
 		final: true, reason: "the API server serves no version of this resource that can be updated",
 		remedy: "serve the resource again and repeat the rewrite; or, if it is gone for good, back etcd up and run: %s",
 	}
-	errAggregated = &failure{
-		final: true, reason: "another API server serves this resource, and is down or has a config of its own",
-		remedy: "change its key through that server; or, if that is gone for good, back etcd up and run: %s",
+	errUndefined = &failure{
+		final: true, reason: "no CustomResourceDefinition defines this resource: that was deleted, or another API server has it under a config of its own",
+		remedy: "define it again and repeat the rewrite, or leave it to its server; if it is gone for good, back etcd up and run: %s",
 	}
 )
 
@@ -47,19 +51,47 @@ func newLeftover(resource string, o object, f *failure) Leftover {
 	return Leftover{o.path, resource, o.key.Value().String(), f.reason, fmt.Sprintf(f.remedy, "etcdctl del "+text.ShellWord(o.path))}
 }
 
-// Serves reports whether a rewrite can reach a resource's objects through the API server.
-func Serves(ctx context.Context, api *apiserver.Client, resource string) (bool, error) {
-	_, err := newClient(api, 0, 1).discover(ctx, resource)
-	if errors.Is(err, errNotServed) {
-		return false, nil
+// foreseeLeftovers is for a dry run.
+func (r *run) foreseeLeftovers(ctx context.Context, found *inventory) {
+	ctx, cancel := context.WithTimeout(ctx, foresightTimeout)
+	defer cancel()
+	for name, b := range found.batches {
+		if f := unserved(ctx, r.Etcd, r.client, name); f != nil {
+			r.fail(b, f)
+		}
 	}
-	return err == nil, err
 }
 
-// isAggregated reports whether a served resource is neither built in nor
-// defined by a CustomResourceDefinition. etcd is asked, since that takes no
-// RBAC rule.
-func isAggregated(ctx context.Context, client *etcd.Client, name string) bool {
+// Unserved returns those of the resources whose objects no rewrite can move.
+// One that it cannot tell about counts as served. api may be nil.
+func Unserved(ctx context.Context, store *etcd.Client, api *apiserver.Client, resources []string) map[string]bool {
+	ctx, cancel := context.WithTimeout(ctx, foresightTimeout)
+	defer cancel()
+	found, c := map[string]bool{}, newClient(api, 0, 1)
+	for _, name := range resources {
+		found[name] = unserved(ctx, store, c, name) != nil
+	}
+	return found
+}
+
+func unserved(ctx context.Context, store *etcd.Client, c *client, name string) *failure {
+	switch {
+	case name == "":
+		return errUnmapped
+	case isUndefined(ctx, store, name):
+		return errUndefined
+	case c.api == nil:
+		return nil
+	}
+	if _, err := c.discover(ctx, name); errors.Is(err, errNotServed) {
+		return errNotServed
+	}
+	return nil
+}
+
+// isUndefined reports whether a resource is neither built in nor has a
+// CustomResourceDefinition. etcd is asked, since that takes no RBAC rule.
+func isUndefined(ctx context.Context, client *etcd.Client, name string) bool {
 	if resource.IsBuiltin(name) {
 		return false
 	}

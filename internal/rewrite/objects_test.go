@@ -109,6 +109,7 @@ func (h *harness) testCustomResources(t *testing.T) {
 	h.age(t, "gadgets.example.com", "/registry/example.com/gadgets/default/gadgetsa")
 	h.age(t, "relics.example.com", "/registry/example.com/relics/default/relicsa")
 
+	h.expect(t, Options{DryRun: true}, Counts{Stale: 5, Remaining: 5, Leftover: 1})
 	result := h.expect(t, Options{}, Counts{Stale: 5, Rewritten: 4, Remaining: 1, Leftover: 1})
 	expectLeftovers(t, result, map[string]string{"/registry/example.com/relics/default/relicsa": "serves no version"})
 	for _, check := range checks {

@@ -79,26 +79,26 @@ func (r *run) storedUnder(ctx context.Context, resource, path string) (target, e
 	return target{key, keyID}, nil
 }
 
-// CheckLive looks for evidence, short of writing, that the server does not
+// CheckWriteKeys looks for evidence, short of writing, that the server does not
 // write want's keys for the chosen resources (nil means all), and returns it as
 // a *NotWritingError. The server may be running want itself or any of the
 // others, such as a step towards it. known is false if it runs none of them, or
 // does not say: then only Run's first writes can tell.
-func CheckLive(o apiserver.Observation, want *config.File, resources func(string) bool, others ...*config.File) (known bool, err error) {
-	var live config.Shape // that of a server with no config
+func CheckWriteKeys(o apiserver.Observation, want *config.File, resources func(string) bool, others ...*config.File) (known bool, err error) {
+	var running config.Shape // that of a server with no config
 	known = o.ReportsHash && o.Hash == ""
 	for _, file := range append([]*config.File{want}, others...) {
 		if file != nil && file.Hash() == o.Hash {
-			live, known = file.Shape(), true
+			running, known = file.Shape(), true
 		}
 	}
 	if !known {
 		return false, nil
 	}
-	for _, pattern := range config.Patterns(live, want.Shape()) {
+	for _, pattern := range config.Patterns(running, want.Shape()) {
 		// A KMS key's fingerprint is only its socket's path, and nothing stored
 		// shows a fingerprint, so names are what is compared.
-		wanted, got := want.Shape().WriteKey(pattern).Named(), live.WriteKey(pattern).Named()
+		wanted, got := want.Shape().WriteKey(pattern).Named(), running.WriteKey(pattern).Named()
 		if wanted != got && (resources == nil || resources(pattern)) {
 			return true, &NotWritingError{pattern, wanted.String(), got.String()}
 		}

@@ -60,7 +60,7 @@ type Failure struct {
 
 // result sums up. Unless final, objects have been written since the last scan,
 // and the server's word is taken for those.
-func (r *run) result(last *survey, final bool) *Result {
+func (r *run) result(last *inventory, final bool) *Result {
 	res := &Result{
 		Revision: last.revision, DryRun: r.DryRun,
 		Resources: []Resource{}, Failures: []Failure{}, Leftovers: []Leftover{}, Stored: r.stored,

@@ -44,7 +44,7 @@ const (
 // Options say what to rewrite, and how hard.
 type Options struct {
 	Etcd *etcd.Client
-	// API may be nil in a dry run.
+	// API may be nil in a dry run, which then finds fewer of the leftovers.
 	API *apiserver.Client
 	// Config gives the write keys. Every API server should be writing them.
 	Config *config.File
@@ -126,8 +126,12 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.DryRun {
+		r.foreseeLeftovers(ctx, found)
+		return r.result(found, true), nil
+	}
 	for range maxRounds {
-		if opts.DryRun || !r.worthTrying(found) {
+		if !r.worthTrying(found) {
 			break
 		}
 		r.progress()
@@ -148,7 +152,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 
 // narrow spares later scans the resources that the config does not cover and
 // that had nothing stale. In most clusters that is nearly all of etcd.
-func (r *run) narrow(found *survey) func(string) bool {
+func (r *run) narrow(found *inventory) func(string) bool {
 	return func(resource string) bool {
 		_, covered := config.Match(r.Config.Shape().Rules, resource)
 		return (covered || found.batches[resource] != nil) && (r.Resources == nil || r.Resources(resource))
@@ -157,7 +161,7 @@ func (r *run) narrow(found *survey) func(string) bool {
 
 // worthTrying marks the stale objects that have not been refused for good as
 // pending, and reports whether there are any.
-func (r *run) worthTrying(found *survey) bool {
+func (r *run) worthTrying(found *inventory) bool {
 	var some bool
 	for _, b := range found.batches {
 		for i, o := range b.objects {
@@ -171,7 +175,7 @@ func (r *run) worthTrying(found *survey) bool {
 
 // round tries each pending object once. It probes every resource before it
 // starts on the bulk of any, so that a wrong config costs next to nothing.
-func (r *run) round(ctx context.Context, found *survey) error {
+func (r *run) round(ctx context.Context, found *inventory) error {
 	var served []*batch
 	var refusal error
 	for _, resource := range slices.Sorted(maps.Keys(found.batches)) {
@@ -181,8 +185,8 @@ func (r *run) round(ctx context.Context, found *survey) error {
 		}
 		err := r.prepare(ctx, b)
 		_, notWriting := errors.AsType[*NotWritingError](err)
-		if (notWriting || fault.IsUnknown(err)) && isAggregated(ctx, r.Etcd, resource) {
-			err, notWriting = errAggregated, false
+		if (notWriting || fault.IsUnknown(err)) && isUndefined(ctx, r.Etcd, resource) {
+			err, notWriting = errUndefined, false
 		}
 		switch f, refused := errors.AsType[*failure](err); {
 		case refused:

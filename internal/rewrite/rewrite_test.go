@@ -47,8 +47,8 @@ func (h *harness) testOnlyStale(t *testing.T) {
 	tap := h.tap(t, nil)
 	h.expect(t, Options{API: tap.api, DryRun: true}, Counts{Stale: 40, Remaining: 40})
 	h.expect(t, Options{API: tap.api, Resources: func(r string) bool { return r == "events" }}, Counts{})
-	if n := tap.count(""); n != 0 {
-		t.Errorf("%d requests with nothing to do", n)
+	if n := tap.count(""); n != 1 {
+		t.Errorf("%d requests with nothing to do, want the dry run's for discovery", n)
 	}
 
 	var done, total int64

@@ -77,7 +77,7 @@ func checkServer(ctx context.Context, opts Options, published *config.File) erro
 		opts.Notice("The API server does not show which config it has loaded; " + fallback)
 		return nil
 	}
-	known, err := CheckLive(observed, opts.Config, opts.Resources, published)
+	known, err := CheckWriteKeys(observed, opts.Config, opts.Resources, published)
 	if !known && observed.Hash != "" {
 		opts.Notice(fmt.Sprintf("The API server has loaded %s, which is not this config; %s", text.Safe(text.ShortHash(observed.Hash)), fallback))
 	}
