@@ -74,10 +74,11 @@ func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, n
 			return fault.Errorf("the API server of %q is still renewing its Lease, and may write under keys that the others would then drop", name).
 				WithHint("stop it and wait 70 seconds; use --force only if you know that it will not run again")
 		}
-		dismissed := map[string]int64{leases[i].Name: leases[i].Revision}
-		for _, lease := range leases {
-			if l.Dismissed[lease.Name] == lease.Revision {
+		dismissed := map[string]int64{}
+		for j, lease := range leases {
+			if j == i || l.isDismissed(lease) {
 				dismissed[lease.Name] = lease.Revision
+				dismissed[lease.Name+lastRenewal] = lease.Renewed.UnixMicro()
 			}
 		}
 		l.Dismissed = dismissed
@@ -93,6 +94,17 @@ func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, n
 	return nil
 }
 
+// lastRenewal ends a second name in Dismissed, for the Lease's renewal time. A
+// daemon that knows only revisions keeps it there, as it would keep no new field.
+const lastRenewal = "/renewed"
+
+// isDismissed reports whether a Lease has not been renewed since its server was
+// removed. A new revision alone may be a rewrite's.
+func (l *Ledger) isDismissed(lease Lease) bool {
+	return l.Dismissed[lease.Name] == lease.Revision ||
+		(!lease.Renewed.IsZero() && l.Dismissed[lease.Name+lastRenewal] == lease.Renewed.UnixMicro())
+}
+
 // Strangers names the API servers, other than the one with ownLease, whose
 // configs no member vouches for.
 func (l *Ledger) Strangers(leases []Lease, ownLease string, now time.Time) []string {
@@ -104,7 +116,7 @@ func (l *Ledger) Strangers(leases []Lease, ownLease string, now time.Time) []str
 	}
 	var names []string
 	for _, lease := range leases {
-		if !slices.Contains(vouched, lease.Name) && l.Dismissed[lease.Name] != lease.Revision && !lease.expired(now) {
+		if !slices.Contains(vouched, lease.Name) && !l.isDismissed(lease) && !lease.expired(now) {
 			names = append(names, lease.label())
 		}
 	}

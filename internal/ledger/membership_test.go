@@ -118,6 +118,23 @@ func TestRemove(t *testing.T) {
 	}
 }
 
+func TestARewriteIsNoRenewal(t *testing.T) {
+	now := time.Now()
+	lease := Lease{Name: "lease-gone", Host: "gone", Revision: 10, Renewed: now.Add(-10 * time.Minute), Expires: now.Add(time.Hour)}
+	l := New()
+	if err := l.Remove("gone", []Lease{lease}, nil, false, now); err != nil {
+		t.Fatal(err)
+	}
+	lease.Revision++
+	if got := l.Strangers([]Lease{lease}, "", now); len(got) > 0 {
+		t.Errorf("after a rewrite: %q", got)
+	}
+	lease.Renewed = lease.Renewed.Add(time.Microsecond)
+	if got := l.Strangers([]Lease{lease}, "", now); len(got) != 1 {
+		t.Errorf("after a renewal: %q", got)
+	}
+}
+
 func TestStrangers(t *testing.T) {
 	l := with("member")
 	l.Register("blank", Member{Lease: "lease-blank"}, nil)
