@@ -42,11 +42,9 @@ func (c *checker) readObjects(ctx context.Context) {
 			"check that this is the cluster's etcd, and that --etcd-prefix is the API server's",
 		})
 		return
-	case len(result.Unmapped) > 0:
-		c.find(Finding{
-			Unknown, status.UnknownPath, fmt.Sprintf("etcd holds %q, which belongs to no resource that this keyturn knows", result.Unmapped[0]),
-			`upgrade keyturn; "keyturn scan" shows the key that it is under`,
-		})
+	}
+	if cause := plan.UnknownPath(plan.Input{Source: c.file, Published: c.Current, Stored: &stored}); cause != nil {
+		c.find(Finding{Unknown, cause.Reason, cause.Message, cause.Hint})
 	}
 	c.Revision = result.Revision
 	c.findLostKeys(result.Lost)

@@ -11,8 +11,8 @@ import (
 // The Decision is not Blocked if so.
 func Admit(in Input) Decision {
 	p := newPlanner(in)
-	if cause := p.forbidden(); cause != nil {
-		return wait(cause)
+	if d := p.forbidden(); d.Blocked() {
+		return d
 	}
 	return p.admit(in.Source.Shape(), in.Source)
 }

@@ -47,12 +47,18 @@ func (p planner) readerCause(m Member, shape config.Shape, s keyUse, v verdict) 
 	switch {
 	case shape.Hash != published.Hash:
 		return p.pending(m, true, "has not confirmed a config that reads %s", describe([]keyUse{s}))
-	case v == mismatched:
+	case v == mismatched && !p.isRepairing(m, s):
 		return mismatchCause(m, s, "cannot decrypt what this member would write")
 	case v == untried:
 		return p.pending(m, true, "has not yet shown that it can decrypt %s", label(s.key))
 	}
 	return p.pending(m, false, "cannot read %s yet", describe([]keyUse{s}))
+}
+
+// isRepairing reports whether a peer with another secret under the name of s is
+// on its way to the source's, so that the mismatch needs nobody.
+func (p planner) isRepairing(m Member, s keyUse) bool {
+	return s.key.Provider.IsStatic() && m.SourceHash == p.Source.Hash() && m.Trouble == ""
 }
 
 func mismatchCause(m Member, s keyUse, consequence string) *status.Cause {
@@ -75,7 +81,7 @@ func (p planner) writerCause(m Member, s keyUse, v verdict) *status.Cause {
 	case v == mismatched && self && s.key.Provider.IsKMS():
 		return status.Refused.Because(status.KeyMissing, "the new endpoint of %s cannot decrypt what the old one encrypts", label(s.key)).
 			WithHint("give the new plugin a new provider name, and keyturn will move the objects to it")
-	case v == mismatched && !self && current:
+	case v == mismatched && !self && current && !p.isRepairing(m, s):
 		return mismatchCause(m, s, "writes what this member could not decrypt")
 	case v == untried && self && !p.Offline:
 		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", label(s.key)).

@@ -68,7 +68,7 @@ func (p planner) unused(next config.Shape, dropped []keyUse, reader *config.File
 		return wait(status.Waiting.Because(status.KeyInUse, "the source drops keys that are in use: %s", DescribeLosses(inUse)).
 			WithHint(`run "keyturn rewrite" to move them to the write key (it names any that it cannot move), or put the key back in the source`))
 	}
-	return p.allMapped()
+	return wait(p.readsUnmapped(next))
 }
 
 // stranded returns the stored objects that would be unreadable without s. A
@@ -140,7 +140,7 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	case len(undecrypted) > 0:
 		return wait(undecryptedCause(undecrypted, narrowest(undecrypted)))
 	}
-	return p.allMapped()
+	return wait(p.readsUnmapped(next))
 }
 
 // noWorse reports whether there are configs in use, and next reads u's objects
@@ -189,15 +189,6 @@ func (p planner) established(pattern string) []config.Key {
 		}
 	}
 	return keys
-}
-
-func (p planner) allMapped() Decision {
-	if len(p.Stored.Unmapped) == 0 {
-		return Decision{}
-	}
-	return wait(status.Waiting.Because(status.UnknownPath,
-		"no known resource is affected, but etcd holds %q, which belongs to none that this keyturn knows", p.Stored.Unmapped[0]).
-		WithHint(`upgrade keyturn; or see its key with "keyturn scan", then run %s`, p.approval(status.AllowDropKey)))
 }
 
 func undecryptedCause(rows []Usage, approval string) *status.Cause {

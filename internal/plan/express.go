@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -21,6 +22,7 @@ func (p planner) express(want layout) (*config.File, *status.Cause) {
 	if p.alike(p.Source.Shape(), want.shape()) {
 		return p.Source, nil
 	}
+	var oversize error
 	// The plainest file first, and readers that want lacks only as a last resort.
 	for _, groups := range []func() []group{
 		func() []group { return p.grouped(want) },
@@ -32,9 +34,17 @@ func (p planner) express(want layout) (*config.File, *status.Cause) {
 		if shape := config.ShapeOf(blocks); repeatsKMS(blocks) || !p.serves(shape, want.shape()) || p.confuses(shape, want) {
 			continue
 		}
-		if f, err := config.Render(blocks); err == nil {
+		f, err := config.Render(blocks)
+		if err == nil {
 			return f, nil
 		}
+		if config.IsPastLimit(err) {
+			oversize = err
+		}
+	}
+	if oversize != nil {
+		return nil, status.Waiting.Because(status.NoSafeStep, "the next step needs a file with both the published keys and the source's, which would be past a limit: %s", fault.Message(oversize)).
+			WithHint("change fewer keys or resources at a time, and retire the keys that are not in use first")
 	}
 	return nil, p.inexpressibleCause(want)
 }
@@ -102,20 +112,35 @@ func (p planner) grouped(want layout) []group {
 	return groups
 }
 
-// blocks looks up each key's definition, preferring the source's.
+// blocks gives each key its definition.
 func (p planner) blocks(groups []group) []config.Block {
-	files := append([]*config.File{p.Source}, p.held()...)
+	// A stand-in has another key's secret, so a static key's name plays no part.
+	// The source's definition is entered last, and wins.
+	type material struct {
+		provider    config.Provider
+		fingerprint string
+		kmsName     string
+	}
+	materialOf := func(key config.Key) material {
+		if key.Provider.IsKMS() {
+			return material{key.Provider, key.Fingerprint, key.Name}
+		}
+		return material{provider: key.Provider, fingerprint: key.Fingerprint}
+	}
+	definitions := map[material]config.Entry{}
+	for _, f := range slices.Backward(append([]*config.File{p.Source}, p.held()...)) {
+		for _, b := range f.Blocks() {
+			for _, e := range b.Entries {
+				definitions[materialOf(e.Key)] = e
+			}
+		}
+	}
 	blocks := make([]config.Block, len(groups))
 	for i, g := range groups {
 		blocks[i].Resources = g.patterns
 		for _, key := range g.keys {
-			entry := config.Entry{Key: key} // identity needs no definition
-			for _, f := range files {
-				if e, ok := f.Entry(key); ok {
-					entry = e
-					break
-				}
-			}
+			entry := definitions[materialOf(key)] // identity needs none
+			entry.Key = key
 			blocks[i].Entries = append(blocks[i].Entries, entry)
 		}
 	}

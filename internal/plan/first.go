@@ -10,8 +10,11 @@ import (
 // stored and what the servers write, for which it has only the source's keys
 // and identity to offer.
 func (p planner) first() Decision {
-	if cause := p.reusedName(); cause != nil {
+	if cause := p.tooLarge(); cause != nil {
 		return wait(cause)
+	}
+	if d := p.namesAreFree(); d.Blocked() {
+		return d
 	}
 	if p.Unsure != nil {
 		return wait(p.Unsure)
@@ -21,12 +24,12 @@ func (p planner) first() Decision {
 			return d
 		}
 	}
-	if cause := p.forbidden(); cause != nil {
+	if cause := p.unapprovedPlaintext(); cause != nil {
 		return wait(cause)
 	}
 	return p.try(p.layoutOf(func(pattern string) []config.Key {
 		keys, established := slices.Clone(p.Source.Shape().Keys(pattern)), p.established(pattern)
-		if slices.Contains(established, config.Plaintext) {
+		if slices.Contains(established, config.Plaintext) || p.hasUnmappedPlaintext(pattern) {
 			keys = appendNew(keys, config.Plaintext)
 		}
 		if p.writable(keyUse{pattern, keys[0]}, established) {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -10,8 +9,36 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// forbidden says why no step may be taken towards the source, if there is a reason.
-func (p planner) forbidden() *status.Cause { return cmp.Or(p.reusedName(), p.unapprovedPlaintext()) }
+// maxUses bounds a source's pairs of a resource and a key. Every member records
+// each pair of each config that it may be running, all in one value in etcd.
+const maxUses = 1000
+
+// forbidden is Blocked if no step may be taken towards the source.
+func (p planner) forbidden() Decision {
+	if cause := p.tooLarge(); cause != nil {
+		return wait(cause)
+	}
+	if d := p.namesAreFree(); d.Blocked() {
+		return d
+	}
+	return wait(p.unapprovedPlaintext())
+}
+
+// tooLarge lets a file that was adopted above the limit stay as large as it is.
+func (p planner) tooLarge() *status.Cause {
+	count := func(f *config.File) (uses int) {
+		for _, keys := range f.Shape().Rules {
+			uses += len(keys)
+		}
+		return uses
+	}
+	uses := count(p.Source)
+	if uses <= maxUses || (p.Published != nil && uses <= count(p.Published)) {
+		return nil
+	}
+	return status.Refused.Because(status.SourceInvalid, "the source has %s pairs of a resource and a key, and the limit is %s", text.Number(uses), text.Number(maxUses)).
+		WithHint(`use a wildcard such as "*.apps" in place of many names, and leave out the keys that are not in use`)
+}
 
 // UnapprovedOverwrite objects if someone else has published a file that stops
 // encrypting a resource. That file has no more rights than a source.
@@ -29,36 +56,6 @@ func (p planner) unapprovedPlaintext() *status.Cause {
 	if exposed := p.exposedBy(p.Source.Shape()); len(exposed) > 0 {
 		return status.Waiting.Because(status.ApprovalNeeded, "the source would store %s unencrypted", Abridge(exposed)).
 			WithHint("list them with a key before identity; or, to decrypt them, run %s", p.approval(status.AllowPlaintext))
-	}
-	return nil
-}
-
-// reusedName refuses a new secret under an old name: stored objects and backups
-// name their key, and would be handed to the wrong one.
-func (p planner) reusedName() *status.Cause {
-	source := p.Source.Shape()
-	var held []config.Shape
-	for _, f := range p.held() {
-		held = append(held, f.Shape())
-	}
-	known := slices.Concat(held, p.Archived)
-	for _, pattern := range config.Patterns(append(known, source)...) {
-		for _, key := range source.Keys(pattern) {
-			hasName := func(s config.Shape) bool { _, found := s.Find(pattern, key); return found }
-			hasKey := func(s config.Shape) bool { return s.Reads(pattern, key) }
-			// The archive may have both secrets, after someone else's edit. That
-			// does not free the name while the other secret is in use.
-			which, cost, among := "an archived", "backups made under that name would become unreadable", known
-			if slices.ContainsFunc(held, hasName) {
-				which, cost, among = "the published", "the objects stored under it would become unreadable", held
-			}
-			if key.Provider.IsKMS() || !slices.ContainsFunc(among, hasName) || slices.ContainsFunc(among, hasKey) {
-				continue
-			}
-			return status.Refused.Because(status.KeyNameReused, "key %q (%s, %s) has a different secret than %s key of that name; %s",
-				key.Name, key.Provider, text.Safe(pattern), which, cost).
-				WithHint(`give the new secret a new name, or run "keyturn rotate"`)
-		}
 	}
 	return nil
 }
@@ -99,6 +96,3 @@ func (p planner) encrypted(pattern string) bool {
 		return k != config.Plaintext && (readable || p.Waives(Scan) || p.Waives(LostObjects))
 	})
 }
-
-// ReusedName is the part of Admit that needs no published file.
-func ReusedName(in Input) *status.Cause { return newPlanner(in).reusedName() }

@@ -96,8 +96,8 @@ type Stored struct {
 	// Failure, if set, is why there is no answer.
 	Failure error
 	Usage   []Usage
-	// Unmapped are etcd paths that belong to no known resource.
-	Unmapped []string
+	// Unmapped has a value for each key that is named at a path of no known resource.
+	Unmapped []Unmapped
 }
 
 // Usage counts the objects of one resource under one key, which has no fingerprint.

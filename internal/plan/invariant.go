@@ -101,6 +101,12 @@ func (c change) readsAllStored() error {
 	if c.Stored == nil || c.Stored.Failure != nil || !c.Stored.Question.Wants(c.pattern) {
 		return errors.New("no scan shows what is stored")
 	}
+	for _, u := range c.Stored.Unmapped {
+		lost := slices.ContainsFunc(c.lost, func(lost config.Key) bool { return lost.Named() == u.Key })
+		if _, named := c.next.Find(c.pattern, u.Key); lost && !named && config.IsWildcard(c.pattern) {
+			return fmt.Errorf("a value of no known resource is stored under %s, which the file cannot read", label(u.Key))
+		}
+	}
 	for _, u := range c.Stored.Usage {
 		hadIt := slices.ContainsFunc(c.lost, func(lost config.Key) bool { return lost.Named() == u.Key }) || (c.first && !c.noWorse(c.next, u))
 		if patternOf(c.patterns, u.Resource) != c.pattern || !hadIt {

@@ -39,9 +39,12 @@ func (p planner) next() Decision {
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
 		return wait(cmp.Or(p.unapprovedPlaintext(), p.lacksPeersWriteKey()))
 	}
-	source, published, held := p.Source.Shape(), p.Published.Shape(), p.heldLayout()
-	if cause := p.forbidden(); cause != nil {
-		return p.mendOr(held, wait(cause))
+	published, held := p.Published.Shape(), p.heldLayout()
+	if d := p.forbidden(); d.Blocked() {
+		return p.mendOr(held, d)
+	}
+	if reuses := p.reuses(); len(reuses) > 0 {
+		return p.mendOr(held, p.repair(held, reuses))
 	}
 
 	moved := p.layoutOf(func(pattern string) []config.Key {
@@ -55,12 +58,7 @@ func (p planner) next() Decision {
 		return p.mendOr(held, p.try(moved))
 	}
 
-	staged := p.layoutOf(func(pattern string) []config.Key {
-		return appendNew(slices.Clone(held[pattern]), source.Keys(pattern)...)
-	})
-	promoted := p.layoutOf(func(pattern string) []config.Key {
-		return appendNew(slices.Clone(source.Keys(pattern)), held[pattern]...)
-	})
+	staged, promoted := p.staging(held), p.promoting(held)
 	if p.serves(published, promoted.shape()) {
 		return p.retire(held)
 	}
@@ -80,7 +78,36 @@ func (p planner) next() Decision {
 			return p.mendOr(held, d) // that takes seconds, and a stage would take a poll
 		}
 	}
-	return p.mendOr(held, p.try(staged))
+	return p.mendOr(held, p.stage(held, promotion))
+}
+
+// staging writes as held does, and also reads the source's keys.
+func (p planner) staging(held layout) layout {
+	return p.layoutOf(func(pattern string) []config.Key {
+		return appendNew(slices.Clone(held[pattern]), p.Source.Shape().Keys(pattern)...)
+	})
+}
+
+// promoting writes as the source does, and also reads the held keys.
+func (p planner) promoting(held layout) layout {
+	return p.layoutOf(func(pattern string) []config.Key {
+		return appendNew(slices.Clone(p.Source.Shape().Keys(pattern)), held[pattern]...)
+	})
+}
+
+// stage adds the source's keys as readers, or takes a way round if no file can.
+func (p planner) stage(held layout, promotion *config.File) Decision {
+	f, cause := p.express(p.staging(held))
+	switch {
+	case cause == nil:
+		return p.propose(f)
+	case p.alone():
+		return p.propose(promotion) // for what it waits for, since no stage is needed
+	}
+	if writers, found := p.detour(held); found {
+		return p.handOver(held, writers)
+	}
+	return wait(cause)
 }
 
 // lacksPeersWriteKey finds a peer's write key that this member lacks, as when a removed
@@ -123,18 +150,20 @@ func (p planner) mendOr(held layout, d Decision) Decision {
 func (p planner) retire(held layout) Decision {
 	source := p.Source.Shape()
 	d := p.propose(p.Source)
-	if d.Wait == nil || d.Wait.Reason != status.KeyInUse {
+	if d.Wait == nil || (d.Wait.Reason != status.KeyInUse && d.Wait.Reason != status.UnknownPath) {
 		return d
 	}
-	var inUse []config.Key
+	// A key stays for all the resources that had it, which keeps their blocks
+	// together. Plaintext stays readable only where there is some.
+	keysInUse, usesNeeded := map[config.Key]bool{}, map[keyUse]bool{}
 	for _, s := range p.dropped(source) {
-		if len(p.stranded(source, s)) > 0 {
-			inUse = append(inUse, s.key)
+		if _, unmapped := p.unmappedNeeding(source, s); unmapped || len(p.stranded(source, s)) > 0 {
+			keysInUse[s.key], usesNeeded[s] = s.key != config.Plaintext, true
 		}
 	}
 	rest := p.layoutOf(func(pattern string) []config.Key {
 		return slices.DeleteFunc(slices.Clone(held[pattern]), func(key config.Key) bool {
-			return !source.Reads(pattern, key) && !slices.Contains(inUse, key)
+			return !source.Reads(pattern, key) && !keysInUse[key] && !usesNeeded[keyUse{pattern, key}]
 		})
 	})
 	if p.alike(rest.shape(), held.shape()) {

@@ -26,7 +26,7 @@ func Route(in Input) (steps []status.Step, obstacle *status.Cause) {
 	if several {
 		in.Peers = []Member{{Name: in.Self.Name + "'s peer"}} // runs nothing, so it holds up nothing
 	}
-	const longest = 5 // mend, move, stage, promote, retire
+	const longest = 7 // mend, move, two for a detour, stage, promote, retire
 	for range longest {
 		d := Next(in)
 		if d.Step == nil {

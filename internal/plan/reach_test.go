@@ -216,11 +216,11 @@ func union(keys []config.Key, more ...config.Key) []config.Key {
 	return keys
 }
 
-// The planner gives up exactly where an exhaustive search does.
+// The planner gives up only where an exhaustive search for a direct way does.
 func TestNoSafeStepOnlyWhereNoFileExists(t *testing.T) {
 	n := newNotation(func(name, variant string) string { return "unix:///" + name + variant })
 	words := []string{"identity", "k1", "k2", "gcm:k1", "kms:a", "kms:b", "kms:c"}
-	cases, stuck := 3*(*seeds), 0
+	cases, stuck, detours := 3*(*seeds), 0, 0
 	for seed := range cases {
 		r := rand.New(rand.NewPCG(uint64(seed), 1))
 		in := plan.Input{Published: randomConfig(r, n, words), Source: randomConfig(r, n, words)}
@@ -232,12 +232,17 @@ func TestNoSafeStepOnlyWhereNoFileExists(t *testing.T) {
 		if obstacle != nil {
 			stuck++
 		}
-		if want := reachable(in.Published, in.Source, several); want != (obstacle == nil) || !want && obstacle.Reason != status.NoSafeStep {
+		want := reachable(in.Published, in.Source, several)
+		if !want && obstacle == nil && several && reachable(in.Published, in.Source, false) {
+			detours++ // no one file stages the source's keys, but a way round leads there
+			continue
+		}
+		if want != (obstacle == nil) || !want && obstacle.Reason != status.NoSafeStep {
 			t.Errorf("seed %d: from [%s] to [%s], several %t: reachable is %t, but the obstacle is %v",
 				seed, n.format(in.Published), n.format(in.Source), several, want, obstacle)
 		}
 	}
-	if t.Logf("NoSafeStep for %d of %d pairs", stuck, cases); stuck == 0 || stuck == cases {
+	if t.Logf("NoSafeStep for %d of %d pairs, and a way round for %d", stuck, cases, detours); stuck == 0 || stuck == cases {
 		t.Error("the pairs are all of one kind")
 	}
 }

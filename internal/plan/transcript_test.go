@@ -33,7 +33,7 @@ var update = flag.Bool("update", false, "rewrite the output in testdata/*.txt")
 //	approve ALLOWANCE
 //	trouble TEXT             what the machine tells its peers is wrong
 //	stored N RESOURCE KEY    adds objects; a further word "corrupt" means that no key reads them
-//	unmapped PATH            etcd holds a path of no known resource
+//	unmapped PATH KEY        etcd holds a value at a path of no known resource; alone, it holds none
 //	strangers NAME...        the API servers that have no keyturn
 //	etcd up|down|cut|none    "cut" fails scans only, and "none" means no etcd flags
 //	unverified               a premise is false
@@ -86,7 +86,8 @@ type scene struct {
 	out                  *bytes.Buffer
 	all, chosen          []*machine
 	objects              []batch
-	unmapped, strangers  []string
+	unmapped             []plan.Unmapped
+	strangers            []string
 	etcd                 string
 	noTrials, unverified bool
 }
@@ -126,7 +127,11 @@ func (s *scene) do(command, arg string) {
 	case "stored":
 		s.objects = append(s.objects, batch{must(strconv.ParseInt(words[0], 10, 64)), words[1], must(s.key(words[2])), len(words) > 3})
 	case "unmapped":
-		s.unmapped = words
+		if len(words) == 0 {
+			s.unmapped = nil
+			return
+		}
+		s.unmapped = append(s.unmapped, plan.Unmapped{Path: words[0], Key: must(s.key(words[1])).Named()})
 	case "strangers":
 		s.strangers = words
 	case "etcd":

@@ -2,6 +2,7 @@ package survey
 
 import (
 	"context"
+	"path"
 	"slices"
 
 	"k8s.io/apiserver/pkg/storage/value"
@@ -44,7 +45,11 @@ func Read(ctx context.Context, client *etcd.Client, q plan.Question, opts scan.O
 	}
 	unreadable, visit := map[string]row{}, opts.Visit
 	opts.Config = q.Reader
+	var unmapped []plan.Unmapped
 	opts.Visit = func(o scan.Object) error {
+		if o.Resource == "" {
+			unmapped = withUnmapped(unmapped, o)
+		}
 		if o.Err != nil && len(q.Held) > 0 {
 			unreadable[o.Path] = row{o.Resource, o.Key}
 		}
@@ -83,7 +88,7 @@ func Read(ctx context.Context, client *etcd.Client, q plan.Question, opts scan.O
 		lost[r]++
 	}
 
-	stored := plan.Stored{Question: q, Unmapped: result.Unmapped}
+	stored := plan.Stored{Question: q, Unmapped: unmapped}
 	for _, u := range result.Usage {
 		last := len(stored.Usage) - 1
 		switch {
@@ -98,4 +103,16 @@ func Read(ctx context.Context, client *etcd.Client, q plan.Question, opts scan.O
 		}
 	}
 	return stored, result, nil
+}
+
+// withUnmapped keeps a value for each key and, while they are few, for each directory.
+func withUnmapped(values []plan.Unmapped, o scan.Object) []plan.Unmapped {
+	const many = 1000
+	standsFor := func(u plan.Unmapped) bool {
+		return u.Key == o.Key && (len(values) >= many || path.Dir(u.Path) == path.Dir(o.Path))
+	}
+	if slices.ContainsFunc(values, standsFor) {
+		return values
+	}
+	return append(values, plan.Unmapped{Path: o.Path, Key: o.Key})
 }
