@@ -1,14 +1,17 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -28,15 +31,19 @@ func newInstallCommand() *cobra.Command {
 
 // installFlags are common to every way of installing.
 type installFlags struct {
-	root   string
-	apply  bool
-	output *format
+	root      string
+	apply     bool
+	output    *format
+	provider  config.Provider
+	resources []string
 }
 
 func addInstallFlags(cmd *cobra.Command) *installFlags {
 	f := &installFlags{output: addOutputFlag(cmd)}
 	cmd.Flags().StringVar(&f.root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
+	cmd.Flags().StringVar((*string)(&f.provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
+	cmd.Flags().StringSliceVar(&f.resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
 	return f
 }
 
@@ -76,6 +83,24 @@ func planError(err error) error {
 		return usage(err)
 	}
 	return err
+}
+
+// grant applies keyturn's RBAC or, with no administrator's client, leaves that
+// to the operator.
+func grant(ctx context.Context, cmd *cobra.Command, plan *install.Plan, rbac *install.RBAC, admin *apiserver.Client) error {
+	if rbac == nil {
+		return nil
+	}
+	if admin == nil {
+		plan.Next = append([]string{"Give keyturn its rights: kubectl apply -f " + text.ShellWord(rbac.Path)}, plan.Next...)
+		return nil
+	}
+	if err := rbac.Apply(ctx, admin); err != nil {
+		return fault.Unknown(fault.Errorf("no file was changed, because the RBAC could not be applied: %w", err).
+			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+	}
+	cmd.PrintErrf("The RBAC for the user %q is applied.\n", install.User)
+	return nil
 }
 
 // installReport is what "install" prints as JSON.

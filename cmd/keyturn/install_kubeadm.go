@@ -1,14 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
@@ -20,39 +21,47 @@ type installKubeadm struct {
 	options    install.Kubeadm
 	node       *nodeFlags
 	kubeconfig string
+	criSocket  string
 	wait       bool
 	timeout    time.Duration
+
+	// admin and runtime are nil where they are out of reach.
+	admin   *apiserver.Client
+	runtime *install.Runtime
 }
 
 func newInstallKubeadmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeadm [flags] [-- FLAGS FOR RUN]",
-		Short: "Add keyturn to kube-apiserver's static Pod",
-		Long: `Add keyturn as a sidecar of this machine's kube-apiserver, and write the same change
-as a patch for "kubeadm upgrade". The API server's encryption config is adopted
-unchanged; if it has none, one is made. It shows a diff, and writes only with --apply,
-which restarts the API server: do one machine at a time.
+		Short: "Run keyturn beside kubeadm's kube-apiserver",
+		Long: `Run keyturn beside this machine's kube-apiserver: in a static Pod of its own with
+--layout=pod, which is recommended, or as a sidecar. The API server's encryption
+config is adopted unchanged; if it has none, one is made. Once every machine is
+installed, the server's flags are recorded in kubeadm's ClusterConfiguration, so that
+upgrades keep them. It shows a diff, and writes only with --apply, which restarts the
+API server the first time: do one machine at a time.
 
-Run it again to upgrade the sidecar, to renew its certificate, or after adding a
-resource or a KMS to the source. It keeps the choices of the earlier run.`,
-		Example: `  keyturn install kubeadm
-  keyturn install kubeadm --apply --wait -- --auto-rewrite`,
+Run it again to upgrade keyturn, to change the layout, to renew the certificate, or after
+adding a resource or a KMS to the source. It keeps the choices of the earlier run.`,
+		Example: `  keyturn install kubeadm --layout=pod
+  keyturn install kubeadm --layout=pod --apply --wait -- --auto-rewrite`,
 		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig"),
 	}
 	i := &installKubeadm{installFlags: addInstallFlags(cmd), node: addNodeFlags(cmd)}
 	flags, o := cmd.Flags(), &i.options
+	flags.StringVar((*string)(&o.Layout), "layout", "", "where keyturn runs: pod or sidecar (default sidecar)")
 	flags.StringVar(&o.Manifest, "apiserver-manifest", install.DefaultManifest, "kube-apiserver's static Pod")
 	flags.StringVar(&o.Patches, "patches", install.DefaultPatches, "kubeadm's directory of patches")
 	flags.StringVar(&o.Dir, "dir", "", "where to keep the published file, credentials and backups (default "+install.DefaultDir+")")
 	flags.StringVar(&o.Source, "config", "", "the source (default: the API server's config, else DIR/source/encryption.yaml)")
 	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's state directory (default "+install.DefaultStateDir+")")
-	flags.StringVar(&o.Listen, "listen", "", "the sidecar's address for probes and metrics (default "+install.DefaultListen+")")
-	flags.StringVar(&o.Image, "image", "", "the sidecar's image (default: this version's, as imported from its tarball)")
-	flags.StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
-	flags.StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
-	flags.BoolVar(&o.Remove, "remove", false, "take the sidecar out; the API server stays on the published file")
-	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf", "an administrator's credentials, for the RBAC and --wait; empty, or left out with --root, leaves the RBAC to you")
-	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the API server has restarted and the control plane is healthy")
+	flags.StringVar(&o.Listen, "listen", "", "keyturn's address for probes and metrics (default "+install.DefaultListen+")")
+	flags.StringVar(&o.Image, "image", "", "keyturn's image (default: this version's, as imported from its tarball)")
+	flags.StringVar(&i.criSocket, "cri-socket", "", "the container runtime, to check for the image; empty skips the check (default: CRI-O's, cri-dockerd's or containerd's)")
+	flags.BoolVar(&o.Remove, "remove", false, "take keyturn out; the API server stays on the published file")
+	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf",
+		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
+	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the Pods have restarted and the control plane is healthy")
 	flags.DurationVar(&i.timeout, "timeout", 5*time.Minute, "how long to wait")
 	cmd.RunE = i.run
 	return cmd
@@ -67,12 +76,24 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	}
 	o := i.options
 	o.Root, o.Version, o.Now = i.root, currentVersion(), time.Now()
+	o.Provider, o.Resources, o.Offline = i.provider, i.resources, !i.apply || i.kubeconfig == ""
 	if cmd.ArgsLenAtDash() == 0 { // a bare "--" clears the earlier flags
 		o.Args = append([]string{}, args...)
 	}
-	plan, err := o.Plan()
+	ctx, cancel := context.WithTimeout(cmd.Context(), i.timeout)
+	defer cancel()
+	plan, err := o.Plan(ctx)
 	if err != nil {
 		return planError(err)
+	}
+	defer i.disconnect()
+	for _, err := range []error{i.checkImage(ctx, cmd, plan), i.record(ctx, plan)} {
+		if err != nil && i.apply {
+			return err
+		}
+		if err != nil { // the diff is still worth showing
+			plan.Warnings = append(plan.Warnings, err.Error())
+		}
 	}
 	i.showChanges(cmd, plan.Plan)
 	report := installReport{Plan: plan.Plan, Applied: i.apply}
@@ -80,67 +101,122 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		return i.showOutcome(cmd, report)
 	}
 
-	ctx, cancel := context.WithTimeout(cmd.Context(), i.timeout)
-	defer cancel()
 	stages, err := i.prepare(ctx, cmd, plan)
 	if err != nil {
 		return err
 	}
-	if err := plan.Apply(); err != nil {
+	if err := plan.Apply(ctx); err != nil {
 		return err
 	}
 	for _, checks := range stages {
 		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
 		if report.Components = append(report.Components, results...); !ok {
 			err = fault.Errorf("the changes were made, but the control plane has not come back").
-				WithHint(`"keyturn install kubeadm --remove --apply" takes the sidecar out and keeps the keys`)
+				WithHint(`"keyturn install kubeadm --remove --apply" takes keyturn out and keeps the keys`)
 			break
 		}
 	}
 	return errors.Join(i.showOutcome(cmd, report), err)
 }
 
-// prepare does what needs the API server, before the manifest takes it down.
-// It returns what to wait for afterwards, in stages.
+func (i *installKubeadm) disconnect() {
+	if i.admin != nil {
+		i.admin.Close()
+	}
+	if i.runtime != nil {
+		i.runtime.Close()
+	}
+}
+
+func (i *installKubeadm) checkImage(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (err error) {
+	if plan.Image == "" {
+		return nil
+	}
+	socket := strings.TrimPrefix(i.criSocket, "unix://")
+	if i.root == "" && !cmd.Flags().Changed("cri-socket") {
+		socket = install.FindRuntime()
+	}
+	if socket == "" {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No container runtime was asked for the image %s. Without it, keyturn does not start.", plan.Image))
+		return nil
+	}
+	if i.runtime, err = install.DialRuntime(ctx, socket); err != nil {
+		return err
+	}
+	return i.runtime.Check(ctx, plan.Image)
+}
+
+// record connects to the API server, and plans the change of the ClusterConfiguration.
+func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) (err error) {
+	if i.kubeconfig != "" && (!i.options.Remove || i.wait) {
+		if i.admin, err = localAPIServer(plan.Manifest, i.kubeconfig, ""); err != nil {
+			return usage(err)
+		}
+	}
+	switch {
+	case i.options.Remove:
+	case i.root != "":
+		plan.Unrecorded("--root changes only files")
+	case i.admin == nil:
+		plan.Unrecorded("there is no --kubeconfig")
+	default:
+		if err := plan.Record(ctx, i.admin, i.node.mirrorPod(nil, "").Node); err != nil {
+			return fault.Unknown(fault.Errorf("cannot read kubeadm's ClusterConfiguration: %w", err).
+				WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+		}
+	}
+	return nil
+}
+
+// prepare does what must come before the manifests change. It returns what to
+// wait for afterwards, in stages.
 func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (stages [][]readiness.Check, err error) {
-	if i.kubeconfig == "" && plan.RBAC != nil {
-		plan.Next = append([]string{"Give the sidecar its rights: kubectl apply -f " + plan.RBAC.Path}, plan.Next...)
-	}
-	if i.kubeconfig == "" || plan.RBAC == nil && !i.wait {
-		return nil, nil
-	}
-	admin, err := localAPIServer(plan.Manifest, i.kubeconfig, "")
-	if err != nil {
-		return nil, usage(err)
-	}
 	if i.wait {
-		if stages, err = i.stages(ctx, plan, admin); err != nil {
+		if stages, err = i.stages(ctx, plan); err != nil {
 			return nil, fault.Unknown(fmt.Errorf("nothing was changed, because --wait could not be honoured: %w", err))
 		}
 	}
-	if plan.RBAC == nil {
-		return stages, nil
+	if i.runtime != nil {
+		warning, err := i.runtime.Secure(ctx, plan.Image)
+		if err != nil {
+			return nil, err
+		}
+		if warning != "" {
+			plan.Warnings = append(plan.Warnings, warning)
+			cmd.PrintErrln("warning:", continued(warning))
+		}
 	}
-	if err := plan.RBAC.Apply(ctx, admin); err != nil {
-		return nil, fault.Unknown(fault.Errorf("no file was changed, because the RBAC could not be applied: %w", err).
-			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
-	}
-	cmd.PrintErrf("The RBAC for the user %q is applied.\n", install.User)
-	return stages, nil
+	return stages, grant(ctx, cmd, plan.Plan, plan.RBAC, i.admin)
 }
 
-func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan, admin *apiserver.Client) ([][]readiness.Check, error) {
-	healthy, err := readiness.Machine{APIServer: plan.Manifest, API: admin, Kubelet: i.node.kubelet()}.Checks()
+// stages waits for the Pods to change before it asks for their health, which the
+// old ones would vouch for.
+func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan) ([][]readiness.Check, error) {
+	healthy, err := readiness.Machine{APIServer: plan.Manifest, API: i.admin, Kubelet: i.node.kubelet()}.Checks()
 	if err != nil {
 		return nil, err
 	}
 	if plan.Probe != "" {
-		healthy = append(healthy, readiness.Sidecar(plan.Probe))
+		healthy = append(healthy, readiness.Keyturn(plan.Probe))
 	}
-	if !plan.Restarts {
+	if !plan.Restarts && plan.OwnPod == "" {
 		return [][]readiness.Check{healthy}, nil
 	}
-	pod := i.node.mirrorPod(admin, plan.Manifest.Pod.Name)
-	previous, err := pod.Hash(ctx)
-	return [][]readiness.Check{{pod.Restarted(previous)}, healthy}, err
+	server, own := i.node.mirrorPod(i.admin, plan.Manifest.Pod.Name), i.node.mirrorPod(i.admin, install.Name)
+	serverHash, serverErr := server.Hash(ctx)
+	ownHash, ownErr := own.Hash(ctx)
+	if errors.Is(ownErr, readiness.ErrNoPod) {
+		ownErr = nil
+	}
+	var changed []readiness.Check
+	if plan.Restarts {
+		changed = append(changed, server.Restarted(serverHash))
+	}
+	switch plan.OwnPod {
+	case install.Create, install.Update:
+		changed = append(changed, own.Restarted(ownHash))
+	case install.Delete:
+		changed = append(changed, own.Gone())
+	}
+	return [][]readiness.Check{changed, healthy}, cmp.Or(serverErr, ownErr)
 }

@@ -1,41 +1,78 @@
 package main
 
 import (
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
+
+type installSystemd struct {
+	*installFlags
+	options    install.Systemd
+	kubeconfig string
+}
 
 func newInstallSystemdCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "systemd [flags] [-- FLAGS FOR RUN]",
 		Short: "Write a systemd unit for keyturn",
-		Long: `Write a hardened unit that runs keyturn, for a kube-apiserver that is not a static
-Pod. It shows a diff, and writes only with --apply. It starts nothing.`,
-		Example: `  keyturn install systemd --apply -- --kubeconfig=/etc/kubernetes/keyturn.conf \
-    --etcd-servers=https://127.0.0.1:2379 --etcd-cafile=/etc/etcd/ca.crt \
-    --etcd-certfile=/etc/etcd/client.crt --etcd-keyfile=/etc/etcd/client.key`,
-		Args: runFlagsAfterDash("config", "publish", "state-dir"),
+		Long: `Write a hardened unit that runs keyturn, for a kube-apiserver that is not kubeadm's.
+Pointed at the API server's unit or manifest, it also takes the etcd flags from there,
+adopts the encryption config or makes one, and makes keyturn's kubeconfig and RBAC.
+It shows a diff, and writes only with --apply. It starts nothing.
+
+Run it again, with the same flags, to renew the certificate, after adding a resource
+to the source, or after changing the API server's etcd flags.`,
+		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --apply`,
+		Args:    runFlagsAfterDash("config", "publish", "state-dir"),
 	}
-	var o install.Systemd
-	common, flags := addInstallFlags(cmd), cmd.Flags()
+	i := &installSystemd{installFlags: addInstallFlags(cmd)}
+	flags, o := cmd.Flags(), &i.options
+	flags.StringVar(&o.ServerUnit, "apiserver-unit", "", "kube-apiserver's systemd unit, by name or path")
+	flags.StringVar(&o.ServerManifest, "apiserver-manifest", "", "kube-apiserver's static Pod")
+	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "an administrator's credentials, for the RBAC; without them it is left to you")
 	flags.StringVar(&o.Binary, "binary", install.Binary, "the keyturn binary that the service runs")
-	flags.StringVar(&o.Source, "config", "", "the source (default "+install.DefaultDir+"/source/encryption.yaml)")
-	flags.StringVar(&o.Live, "publish", "", "the file that the API server reads (default "+install.DefaultDir+"/live/encryption.yaml)")
+	flags.StringVar(&o.Dir, "dir", install.DefaultDir, "where to keep the configs and the credentials")
+	flags.StringVar(&o.Source, "config", "", "the source (default DIR/source/encryption.yaml)")
+	flags.StringVar(&o.Live, "publish", "", "the file that the API server reads (default DIR/live/encryption.yaml)")
 	flags.StringVar(&o.StateDir, "state-dir", install.DefaultStateDir, "the daemon's state directory")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.Root, o.Args = common.root, args
-		plan, err := o.Plan()
-		if err != nil {
-			return planError(err)
-		}
-		common.showChanges(cmd, plan)
-		if common.apply {
-			if err := plan.Apply(); err != nil {
-				return err
-			}
-		}
-		return common.showOutcome(cmd, installReport{Plan: plan, Applied: common.apply})
-	}
+	cmd.RunE = i.run
 	return cmd
+}
+
+func (i *installSystemd) run(cmd *cobra.Command, args []string) error {
+	o := i.options
+	o.Root, o.Args, o.Now = i.root, args, time.Now()
+	o.Provider, o.Resources, o.Offline = i.provider, i.resources, !i.apply
+	plan, err := o.Plan(cmd.Context())
+	if err != nil {
+		return planError(err)
+	}
+	if i.kubeconfig != "" && plan.RBAC == nil {
+		plan.Warnings = append(plan.Warnings, "--kubeconfig is not used: the RBAC is for credentials that the installer makes, which takes --apiserver-unit or --apiserver-manifest.")
+	}
+	i.showChanges(cmd, plan.Plan)
+	if i.apply {
+		if err := i.applyPlan(cmd, plan); err != nil {
+			return err
+		}
+	}
+	return i.showOutcome(cmd, installReport{Plan: plan.Plan, Applied: i.apply})
+}
+
+func (i *installSystemd) applyPlan(cmd *cobra.Command, plan *install.SystemdPlan) (err error) {
+	var admin *apiserver.Client
+	if i.kubeconfig != "" && plan.RBAC != nil {
+		if admin, err = localAPIServer(plan.Server, i.kubeconfig, ""); err != nil {
+			return usage(err)
+		}
+		defer admin.Close()
+	}
+	if err := grant(cmd.Context(), cmd, plan.Plan, plan.RBAC, admin); err != nil {
+		return err
+	}
+	return plan.Apply(cmd.Context())
 }

@@ -1,4 +1,4 @@
-# Written by "keyturn install kubeadm". Run that again when the source gains a resource.
+# Written by "keyturn install". Run that again when the source gains a resource.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -64,6 +64,77 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: keyturn-canary
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: keyturn
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: keyturn
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - kubeadm-config
+  resources:
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: keyturn
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: keyturn
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: keyturn
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: keyturn-status-cp1
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - keyturn-status-cp1
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: keyturn-status-cp1
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: keyturn-status-cp1
 subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: User

@@ -21,7 +21,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
-// User is who the sidecar is to the API server.
+// User is who keyturn is to the API server.
 const User = "keyturn"
 
 const (
@@ -31,59 +31,81 @@ const (
 	backdate = 5 * time.Minute
 )
 
-// planCredentials gives the sidecar a client certificate, since a static Pod
-// has no service account. The certificate is a file beside the kubeconfig,
-// which client-go reads again, so a renewal needs no restart.
-func (k *kubeadm) planCredentials() error {
-	kubeconfigPath, certPath := k.layout.kubeconfig(), k.layout.certificate()
-	if k.host.exists(kubeconfigPath) && !k.host.exists(certPath) {
+// planCredentials gives keyturn a client certificate, since neither a static
+// Pod nor a service has a service account. The certificate is a file beside the
+// kubeconfig, which client-go reads again, so a renewal needs no restart.
+func (s *setup) planCredentials() error {
+	kubeconfigPath, certPath := s.tree.kubeconfig(), s.tree.certificate()
+	if s.host.exists(kubeconfigPath) && !s.host.exists(certPath) {
 		return nil // the operator's own
 	}
-	ca, err := k.loadCA()
+	ca, err := s.loadCA()
 	if err != nil {
-		return fault.Errorf("cannot issue the sidecar's certificate: %w", err).
+		return fault.Errorf("cannot issue keyturn's certificate: %w", err).
 			WithHint("with an external CA, put a kubeconfig for the user %q at %s, with its certificates embedded", User, kubeconfigPath)
 	}
-	k.dir(filepath.Dir(certPath), "for the sidecar's credentials")
-	if !k.certificateLasts(ca.Leaf) {
-		data, err := issue(ca, k.Now)
+	s.dir(filepath.Dir(certPath), "for keyturn's credentials")
+	if !s.certificateLasts(ca.Leaf) {
+		data, err := issue(ca, s.now)
 		if err != nil {
-			return fmt.Errorf("issuing the sidecar's certificate: %w", err)
+			return fmt.Errorf("issuing keyturn's certificate: %w", err)
 		}
-		expiry := k.Now.Add(validity).UTC().Format(time.DateOnly)
-		k.secret(certPath, fmt.Sprintf("a client certificate and key for the user %q, valid until %s", User, expiry), data)
-		k.next("The sidecar's certificate expires on %s, and kubeadm does not renew it. This command does, in its last six months.", expiry)
+		expiry := s.now.Add(validity).UTC().Format(time.DateOnly)
+		s.secret(certPath, fmt.Sprintf("a client certificate and key for the user %q, valid until %s", User, expiry), data)
+		s.next("keyturn's certificate expires on %s. This command renews it in its last six months, and the daemon warns in its last two.", expiry)
 	}
-	if k.host.exists(kubeconfigPath) {
-		return nil
-	}
-	data, err := k.kubeconfig()
+	return s.planKubeconfig()
+}
+
+// planKubeconfig leaves an earlier kubeconfig alone for as long as it trusts the
+// API server, since the operator may have edited it.
+func (s *setup) planKubeconfig() error {
+	path := s.tree.kubeconfig()
+	serving, err := s.servingChain()
 	if err != nil {
 		return err
 	}
-	k.secret(kubeconfigPath, "the sidecar's kubeconfig", data)
+	if s.host.exists(path) {
+		if s.servingCA = s.trustedBy(path); s.servingCA == "" || s.signed(s.servingCA, serving) {
+			return nil
+		}
+	}
+	if s.servingCA, err = s.findServingCA(serving); err != nil {
+		return fault.Wrap(err).
+			WithHint("put that CA's certificate beside it, or a kubeconfig of your own for the user %q at %s, with its certificates embedded", User, path)
+	}
+	data, err := s.kubeconfig(serverName(serving))
+	if err != nil {
+		return err
+	}
+	s.secret(path, "keyturn's kubeconfig, which trusts "+s.servingCA, data)
 	return nil
 }
 
-// loadCA returns the CA that the API server trusts for clients. kubeadm keeps
-// its key beside it.
-func (k *kubeadm) loadCA() (tls.Certificate, error) {
-	certPath, err := k.pod.File("client-ca-file")
+// loadCA returns the CA that the API server trusts for clients. Its key lies
+// beside it, named as kubeadm or as cfssl names it.
+func (s *setup) loadCA() (tls.Certificate, error) {
+	certPath, err := s.server.File("client-ca-file")
 	if err != nil {
 		return tls.Certificate{}, err
 	}
 	if certPath == "" {
-		return tls.Certificate{}, fmt.Errorf("%s has no --client-ca-file", k.Manifest)
+		return tls.Certificate{}, fmt.Errorf("%s has no --client-ca-file", s.server.Path)
 	}
-	return tls.LoadX509KeyPair(k.host.path(certPath), k.host.path(strings.TrimSuffix(certPath, filepath.Ext(certPath))+".key"))
+	stem := strings.TrimSuffix(certPath, filepath.Ext(certPath))
+	keyPath := stem + ".key"
+	if s.host.exists(stem + "-key.pem") {
+		keyPath = stem + "-key.pem"
+	}
+	return tls.LoadX509KeyPair(s.host.path(certPath), s.host.path(keyPath))
 }
 
 // certificateLasts reports whether the certificate in place is ca's, and has
 // half its life left.
-func (k *kubeadm) certificateLasts(ca *x509.Certificate) bool {
-	path := k.host.path(k.layout.certificate())
+func (s *setup) certificateLasts(ca *x509.Certificate) bool {
+	path := s.host.path(s.tree.certificate())
 	pair, err := tls.LoadX509KeyPair(path, path)
-	return err == nil && pair.Leaf.CheckSignatureFrom(ca) == nil && pair.Leaf.NotAfter.After(k.Now.Add(validity/2))
+	return err == nil && pair.Leaf.CheckSignatureFrom(ca) == nil && pair.Leaf.NotAfter.After(s.now.Add(validity/2))
 }
 
 // issue returns a certificate and its key as one file, which can be replaced
@@ -108,23 +130,18 @@ func issue(ca tls.Certificate, now time.Time) ([]byte, error) {
 	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM...), err
 }
 
-func (k *kubeadm) kubeconfig() ([]byte, error) {
-	server, err := k.pod.URL()
-	if err != nil {
-		return nil, err
-	}
-	ca, err := k.pod.File("client-ca-file")
+func (s *setup) kubeconfig(serverName string) ([]byte, error) {
+	server, err := s.server.URL()
 	if err != nil {
 		return nil, err
 	}
 	return yaml.Marshal(clientcmdv1.Config{
 		APIVersion: "v1", Kind: "Config", CurrentContext: User,
 		Clusters: []clientcmdv1.NamedCluster{{Name: "local", Cluster: clientcmdv1.Cluster{
-			// kubeadm's serving certificate always has this name, and never a loopback address.
-			Server: server, TLSServerName: "kubernetes", CertificateAuthority: ca,
+			Server: server, TLSServerName: serverName, CertificateAuthority: s.servingCA,
 		}}},
 		AuthInfos: []clientcmdv1.NamedAuthInfo{{Name: User, AuthInfo: clientcmdv1.AuthInfo{
-			ClientCertificate: k.layout.certificate(), ClientKey: k.layout.certificate(),
+			ClientCertificate: s.tree.certificate(), ClientKey: s.tree.certificate(),
 		}}},
 		Contexts: []clientcmdv1.NamedContext{{Name: User, Context: clientcmdv1.Context{Cluster: "local", AuthInfo: User}}},
 	})

@@ -26,16 +26,16 @@ const (
 	Binary = "/usr/bin/keyturn"
 )
 
-// layout is keyturn's directory. Each part has a directory of its own, so that
+// tree is keyturn's directory. Each part has a directory of its own, so that
 // a container can be given one without the others.
-type layout string
+type tree string
 
-func (l layout) source() string      { return filepath.Join(string(l), "source", "encryption.yaml") }
-func (l layout) live() string        { return filepath.Join(string(l), "live", "encryption.yaml") }
-func (l layout) kubeconfig() string  { return filepath.Join(string(l), "credentials", "keyturn.conf") }
-func (l layout) certificate() string { return filepath.Join(string(l), "credentials", "client.pem") }
-func (l layout) rbac() string        { return filepath.Join(string(l), "rbac.yaml") }
-func (l layout) backups() string     { return filepath.Join(string(l), "backup") }
+func (t tree) source() string      { return filepath.Join(string(t), "source", "encryption.yaml") }
+func (t tree) live() string        { return filepath.Join(string(t), "live", "encryption.yaml") }
+func (t tree) kubeconfig() string  { return filepath.Join(string(t), "credentials", "keyturn.conf") }
+func (t tree) certificate() string { return filepath.Join(string(t), "credentials", "client.pem") }
+func (t tree) rbac() string        { return filepath.Join(string(t), "rbac.yaml") }
+func (t tree) backups() string     { return filepath.Join(string(t), "backup") }
 
 // host is where the machine's file system is mounted, or "" on the machine.
 // Paths are kept as the machine sees them, and only joined to it for I/O.
@@ -55,10 +55,28 @@ func (h host) read(path string) ([]byte, error) {
 	return os.ReadFile(h.path(path))
 }
 
+func (h host) readIfThere(path string) ([]byte, error) {
+	data, err := h.read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// name returns the machine's host name.
+func (h host) name() string {
+	if h == "" {
+		name, _ := os.Hostname()
+		return name
+	}
+	data, _ := h.read("/etc/hostname")
+	return strings.TrimSpace(string(data))
+}
+
 // requireInside fails if a link would lead a write out of the root, as an
 // absolute one does: it would land on the machine that runs the installer.
 func (h host) requireInside(path string) error {
-	if h == "" || h == "/" {
+	if h == "" || h == "/" || !filepath.IsAbs(path) {
 		return nil
 	}
 	root, err := os.OpenRoot(string(h))
@@ -73,7 +91,9 @@ func (h host) requireInside(path string) error {
 }
 
 // sharedDirs hold too much of the machine to be mounted into a container.
-var sharedDirs = []string{"/", "/etc", "/home", "/opt", "/root", "/run", "/tmp", "/usr", "/usr/bin", "/var", "/var/lib", "/var/run"}
+var sharedDirs = []string{
+	"/", "/etc", "/etc/kubernetes", "/home", "/opt", "/root", "/run", "/tmp", "/usr", "/usr/bin", "/var", "/var/lib", "/var/run",
+}
 
 // mountable reports whether mounting a file's directory is a sound way to show
 // it to a container. A link that leaves the directory would dangle there.
@@ -93,35 +113,22 @@ func (h host) mountable(path string) bool {
 	return err == nil
 }
 
-// requireMountable fails unless the sidecar can read a file through a mount of
-// its directory, which is the only kind that shows the file being replaced.
-func (h host) requireMountable(path string) error {
-	if err := cleanPaths(&path); err != nil {
-		return err
-	}
-	if !h.mountable(path) {
-		return fault.Wrap(OptionError(fmt.Sprintf("the sidecar cannot be shown %s by mounting its directory", path))).
-			WithHint("keep it in a directory of its own, and not behind a link that leaves that")
-	}
-	return h.requireReadable(path)
-}
-
-// requireReadable fails for a file that the sidecar could not open: root
-// without capabilities is bound by permissions like anyone else.
-func (h host) requireReadable(path string) error {
+// private reports whether a file is out of reach for root without capabilities,
+// who is bound by permissions like anyone else.
+func (h host) private(path string) bool {
 	for name, need := range map[string]fs.FileMode{path: 0o4, filepath.Dir(path): 0o5} {
 		info, err := os.Stat(h.path(name))
 		if err != nil {
 			continue // not there yet, and so will be root's
 		}
 		owner, perm := info.Sys().(*syscall.Stat_t), info.Mode().Perm()
-		if owner.Uid == 0 || int(owner.Uid) == os.Geteuid() || perm&need == need || owner.Gid == 0 && perm>>3&need == need {
-			continue
+		asOwner := owner.Uid == 0 || int(owner.Uid) == os.Geteuid()
+		asGroup := owner.Gid == 0 && perm>>3&need == need
+		if !asOwner && !asGroup && perm&need != need {
+			return true
 		}
-		return fault.Errorf("%s is private to user %d, and the sidecar has no capability to override that", name, owner.Uid).
-			WithHint("chown it to root")
 	}
-	return nil
+	return false
 }
 
 // OptionError is a fault in what the operator asked for, not in the machine.
@@ -156,4 +163,25 @@ func cleanPaths(paths ...*string) error {
 
 func within(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+// flagValues returns each value that a command line gives a flag.
+func flagValues(args []string, name string) (values []string) {
+	for i, arg := range args {
+		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			values = append(values, value)
+		} else if arg == "--"+name && i+1 < len(args) {
+			values = append(values, args[i+1])
+		}
+	}
+	return values
+}
+
+// flagValue returns the value that counts, or "".
+func flagValue(args []string, name string) string {
+	values := flagValues(args, name)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1]
 }

@@ -2,20 +2,30 @@ package install
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 )
 
-var errSameFile = fault.Wrap(OptionError("the source and the published file are one file")).WithHint("name another file with --config")
+// Layout is where keyturn's container runs.
+type Layout string
 
-// Kubeadm describes a sidecar in kube-apiserver's static Pod. An empty field
+// The layouts.
+const (
+	// Sidecar is in kube-apiserver's static Pod.
+	Sidecar Layout = "sidecar"
+	// OwnPod is in a static Pod beside it, which kubeadm never touches.
+	OwnPod Layout = "pod"
+)
+
+// Kubeadm describes keyturn beside kube-apiserver's static Pod. An empty field
 // keeps what an earlier installation chose, or else takes its default.
 type Kubeadm struct {
 	// Root is where the machine's file system is mounted.
@@ -23,6 +33,7 @@ type Kubeadm struct {
 	// Manifest and Patches are kubeadm's. They are never taken from an earlier
 	// installation, which is found through them.
 	Manifest, Patches     string
+	Layout                Layout
 	Dir, Source, StateDir string
 	Image, Listen         string
 	// Version is keyturn's own, and names the default image.
@@ -32,7 +43,9 @@ type Kubeadm struct {
 	// Provider and Resources shape the source, if one has to be made.
 	Provider  config.Provider
 	Resources []string
-	// Remove takes the sidecar out, and leaves the API server on the published file.
+	// Offline makes an etcd that does not answer a warning, and not an error.
+	Offline bool
+	// Remove takes keyturn out, and leaves the API server on the published file.
 	Remove bool
 	// Now dates certificates and backups.
 	Now time.Time
@@ -41,79 +54,79 @@ type Kubeadm struct {
 // KubeadmPlan is a Plan with what it takes to follow it through.
 type KubeadmPlan struct {
 	*Plan
-	// Restarts reports whether the manifest changes, which restarts the Pod.
+	// Restarts reports whether the API server's manifest changes, which restarts it.
 	Restarts bool
-	// Manifest is the static Pod as it is now.
+	// OwnPod is what happens to the manifest of keyturn's own Pod, if anything.
+	OwnPod Action
+	// Manifest is the API server's static Pod as it is now.
 	Manifest *staticpod.Manifest
-	// RBAC gives the sidecar its rights, and Probe is the URL at which it will
-	// answer. They are zero when it is being removed.
-	RBAC  *RBAC
-	Probe string
+	// RBAC gives keyturn its rights, Image is the one that it will run, and Probe
+	// is the URL at which it will answer. They are zero when it is being removed.
+	RBAC         *RBAC
+	Image, Probe string
+
+	// settings are those that the API server will have.
+	settings kubeadm.Settings
+	// filesReady counts the changes after which the API server would start with them.
+	filesReady int
 }
 
-// kubeadm is one planning run.
-type kubeadm struct {
+// installer is one planning run on a kubeadm machine.
+type installer struct {
 	Kubeadm
-	*Plan
-	layout layout
-	pod    *staticpod.Manifest
-	// probe is where the kubelet reaches the sidecar's listener.
+	*setup
+	result *KubeadmPlan
+	// probe is where the kubelet reaches keyturn's listener.
 	probe netip.AddrPort
-	// source and live are what the files will hold. source is nil with Remove.
-	source, live *config.File
+	// mounted are the directories that an earlier installation mounted.
+	mounted []string
 }
 
-// Plan returns what installs, updates or removes the sidecar.
-func (o Kubeadm) Plan() (*KubeadmPlan, error) {
-	k := &kubeadm{Kubeadm: o, Plan: newPlan(o.Root)}
+// Plan returns what installs, updates or removes keyturn.
+func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
+	k := &installer{Kubeadm: o, setup: &setup{
+		Plan: newPlan(o.Root), provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
+	}}
 	if err := k.settle(); err != nil {
 		return nil, err
 	}
-	plan := &KubeadmPlan{Plan: k.Plan, Manifest: k.pod}
-	var err error
+	k.result = &KubeadmPlan{Plan: k.setup.Plan, Manifest: k.server}
+	plan := k.planFiles
 	if k.Remove {
-		err = k.planRemoval()
-	} else {
-		plan.Probe = "http://" + k.probe.String()
-		plan.RBAC, err = k.planFiles()
+		plan = k.planRemoval
 	}
-	if err != nil {
+	if err := plan(ctx); err != nil {
 		return nil, err
 	}
-	// Last, so that everything the new Pod needs is there when it starts.
-	if plan.Restarts, err = k.planPod(); err != nil {
+	k.result.filesReady = len(k.Changes)
+	if err := k.planPods(); err != nil {
 		return nil, err
 	}
-	return plan, nil
+	return k.result, nil
 }
 
+func (k *installer) runsAs(layout Layout) bool { return !k.Remove && k.Layout == layout }
+
 // settle reads the manifest, and completes and checks the options.
-func (k *kubeadm) settle() error {
+func (k *installer) settle() error {
 	k.Manifest, k.Patches = cmp.Or(k.Manifest, DefaultManifest), cmp.Or(k.Patches, DefaultPatches)
 	if err := cleanPaths(&k.Manifest, &k.Patches); err != nil {
 		return err
 	}
-	if err := k.loadPod(); err != nil {
+	if err := k.loadServer(); err != nil {
 		return err
 	}
 	if err := k.recall(); err != nil {
 		return err
 	}
-	k.Dir, k.StateDir = cmp.Or(k.Dir, DefaultDir), cmp.Or(k.StateDir, DefaultStateDir)
-	k.Image, k.Listen = cmp.Or(k.Image, ImageName(k.Version)), cmp.Or(k.Listen, DefaultListen)
-	paths := []*string{&k.Dir, &k.StateDir}
-	if k.Source != "" {
-		paths = append(paths, &k.Source)
+	k.Layout = cmp.Or(k.Layout, Sidecar)
+	if k.Layout != Sidecar && k.Layout != OwnPod {
+		return OptionError(fmt.Sprintf("--layout is %q, and must be %s or %s", k.Layout, OwnPod, Sidecar))
 	}
-	if err := cleanPaths(paths...); err != nil {
+	if err := k.settlePaths(); err != nil {
 		return err
 	}
-	k.layout = layout(k.Dir)
-	for _, path := range []string{k.Dir, k.StateDir, k.Source, k.Patches} {
-		if within(path, filepath.Dir(k.Manifest)) {
-			return OptionError(fmt.Sprintf("%s is inside the manifests directory, where the kubelet takes every file for a Pod", path))
-		}
-	}
+	k.Image, k.Listen = cmp.Or(k.Image, ImageName(k.Version)), cmp.Or(k.Listen, DefaultListen)
 	if !imageReference.MatchString(k.Image) {
 		return OptionError(fmt.Sprintf("%q is not the name of an image", k.Image))
 	}
@@ -124,77 +137,117 @@ func (k *kubeadm) settle() error {
 	return checkText(k.Args...)
 }
 
-func (k *kubeadm) loadPod() (err error) {
+func (k *installer) settlePaths() error {
+	k.Dir, k.StateDir = cmp.Or(k.Dir, DefaultDir), cmp.Or(k.StateDir, DefaultStateDir)
+	if err := cleanPaths(&k.Dir, &k.StateDir); err != nil {
+		return err
+	}
+	k.tree, k.stateDir = tree(k.Dir), k.StateDir
+	k.livePath = k.tree.live()
+	k.clusterFlags = []string{"--apiserver-manifest=" + k.Manifest}
+	k.sourcePath = cmp.Or(k.Source, k.defaultSource())
+	if err := cleanPaths(&k.sourcePath); err != nil {
+		return err
+	}
+	if k.sourcePath == k.livePath {
+		return errSameFile
+	}
+	created := []string{k.Dir, k.StateDir, k.Patches}
+	if !k.host.exists(k.sourcePath) {
+		created = append(created, k.sourcePath)
+	}
+	for _, path := range created {
+		if within(path, filepath.Dir(k.Manifest)) {
+			return OptionError(fmt.Sprintf("%s is inside the manifests directory, where the kubelet takes every file for a Pod", path))
+		}
+	}
+	return nil
+}
+
+// defaultSource prefers the file that the API server reads now, so that the
+// operator's tooling goes on delivering to the same place.
+func (k *installer) defaultSource() string {
+	current, _ := k.currentConfig() // planConfigs reports one that cannot be adopted
+	adoptable := current != "" && current != k.livePath && k.host.mountable(current) && !isKubesprays(current)
+	if adoptable && !k.host.exists(k.tree.source()) {
+		return current
+	}
+	return k.tree.source()
+}
+
+func (k *installer) loadServer() (err error) {
 	if !k.host.exists(k.Manifest) {
 		return fault.Errorf("%s does not exist", k.host.path(k.Manifest)).
 			WithHint(`run this as root on a control-plane machine, or pass --apiserver-manifest; if kube-apiserver is not a static Pod, see "keyturn install systemd"`)
 	}
-	if k.pod, err = staticpod.Load(k.host.path(k.Manifest), ""); err != nil {
+	if k.server, err = k.host.loadManifest(k.Manifest); err != nil {
 		return err
 	}
 	const useSystemd = `use "keyturn install systemd"`
-	spec, c := k.pod.Pod.Spec, k.pod.Container
+	spec, c := k.server.Pod.Spec, k.server.Container
 	switch {
-	case len(k.pod.List("etcd-servers")) == 0:
-		return fault.Errorf("%s: container %q has no --etcd-servers among its command and args", k.Manifest, c.Name).
-			WithHint(`name kube-apiserver's manifest; if that starts it from a shell, use "keyturn install systemd"`)
 	case !spec.HostNetwork:
 		return fault.Errorf("%s: the Pod is not on the host's network, as kubeadm's is", k.Manifest).WithHint(useSystemd)
 	case spec.SecurityContext != nil && notRoot(spec.SecurityContext.RunAsUser), c.SecurityContext != nil && notRoot(c.SecurityContext.RunAsUser):
-		return fault.Errorf("%s: kube-apiserver does not run as root, and a sidecar without capabilities cannot publish a file for another user", k.Manifest).WithHint(useSystemd)
+		return fault.Errorf("%s: kube-apiserver does not run as root, and a container without capabilities cannot publish a file for another user", k.Manifest).WithHint(useSystemd)
 	}
 	return nil
 }
 
 func notRoot(uid *int64) bool { return uid != nil && *uid != 0 }
 
-// probeAddress returns where the kubelet, which shares the Pod's network,
-// reaches a listener.
-func probeAddress(listen string) (netip.AddrPort, error) {
-	full := listen
-	if strings.HasPrefix(listen, ":") {
-		full = "0.0.0.0" + listen
-	}
-	addr, err := netip.ParseAddrPort(full)
-	if err != nil || addr.Port() == 0 {
-		return addr, OptionError(fmt.Sprintf("--listen=%s is not of the form IP:PORT or :PORT, which the probes need", listen))
-	}
-	if addr.Addr().IsUnspecified() { // Go then listens on both families
-		addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
-	}
-	return addr, nil
-}
-
-// planFiles plans everything that the sidecar reads.
-func (k *kubeadm) planFiles() (*RBAC, error) {
+// planFiles plans everything that keyturn reads.
+func (k *installer) planFiles(ctx context.Context) (err error) {
+	k.result.Image, k.result.Probe = k.Image, "http://"+k.probe.String()
 	k.dir(k.StateDir, "for the archive and the control socket")
-	if err := k.planConfigs(); err != nil {
-		return nil, err
+	if err := k.planConfigs(ctx); err != nil {
+		return err
 	}
 	if err := k.planCredentials(); err != nil {
-		return nil, err
+		return err
 	}
-	rbac := newRBAC(k.source.Shape(), k.live.Shape())
-	rbac.Path = k.layout.rbac()
-	data, err := rbac.yaml()
-	if err != nil {
-		return nil, err
-	}
-	return rbac, k.file(rbac.Path, "the sidecar's rights", data, 0o600)
+	k.result.RBAC, err = k.planRBAC(k.Args)
+	return err
 }
 
-func (k *kubeadm) planRemoval() error {
-	current, err := k.pod.EncryptionConfig()
+func (k *installer) planRemoval(context.Context) error {
+	current, err := k.server.EncryptionConfig()
 	if err != nil {
 		return err
 	}
-	if current != k.layout.live() {
-		return fmt.Errorf("there is nothing to remove: the API server does not read %s", k.layout.live())
+	if current != k.livePath {
+		return fmt.Errorf("there is nothing to remove: the API server does not read %s", k.livePath)
 	}
 	if k.live, err = config.Open(k.host.path(current)); err != nil {
 		return err
 	}
 	k.next("The API server goes on reading %s, and nothing checks edits to it. Keep it, and keep %s for as long as any etcd backup.", current, k.StateDir)
-	k.next("Once no machine runs keyturn: kubectl delete -f %s", k.layout.rbac())
+	k.next("kubeadm's ClusterConfiguration was left as it is. It must go on naming that file.")
+	k.next("Once no machine runs keyturn: kubectl delete -f %s", k.tree.rbac())
+	return nil
+}
+
+// planPods comes last, so that everything a new Pod needs is there when it
+// starts. A new layout is written before the old one goes, so that the operator's
+// choices are on disk throughout; the lock on the state directory keeps the two
+// daemons from running at once.
+func (k *installer) planPods() error {
+	m, err := k.mounts()
+	if err != nil {
+		return err
+	}
+	if k.runsAs(OwnPod) {
+		if err := k.planOwnPod(m); err != nil {
+			return err
+		}
+	}
+	if err := k.planServer(m); err != nil {
+		return err
+	}
+	if !k.runsAs(OwnPod) && k.host.exists(k.ownPodPath()) {
+		k.remove(k.ownPodPath(), "keyturn's own Pod")
+		k.result.OwnPod = Delete
+	}
+	k.warnOfKubespray()
 	return nil
 }

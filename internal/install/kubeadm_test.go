@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -68,7 +69,7 @@ func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 		t.Errorf("source has %q and the published file %q", source, live)
 	}
 	for _, path := range []string{
-		ownSource, livePath, DefaultStateDir, DefaultManifest, layout(DefaultDir).kubeconfig(), layout(DefaultDir).certificate(),
+		ownSource, livePath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), tree(DefaultDir).certificate(),
 		"/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/etcd/ca.crt", "/etc/kubernetes/pki/apiserver-etcd-client.key",
 	} {
 		if got := m.sidecarSees(path); got != path {
@@ -125,10 +126,11 @@ func TestSourceInPlaceIsUsed(t *testing.T) {
 
 func TestAdoption(t *testing.T) {
 	for name, c := range map[string]struct{ flag, hostPath, mountPath, file, source string }{
-		"directory":   {"/enc/a.yaml", "/etc/kubernetes/enc", "/enc", "/etc/kubernetes/enc/a.yaml", "/etc/kubernetes/enc/a.yaml"},
-		"single file": {"/a.yaml", "/etc/kubernetes/enc.yaml", "/a.yaml", "/etc/kubernetes/enc.yaml", "/etc/kubernetes/enc.yaml"},
-		"among certs": {"/etc/kubernetes/pki/enc.yaml", "/x", "/x", "/etc/kubernetes/pki/enc.yaml", "/etc/kubernetes/pki/enc.yaml"},
-		"in /etc":     {"/etc/enc.yaml", "/etc/enc.yaml", "/etc/enc.yaml", "/etc/enc.yaml", ownSource},
+		"directory":       {"/enc/a.yaml", "/etc/kubernetes/enc", "/enc", "/etc/kubernetes/enc/a.yaml", "/etc/kubernetes/enc/a.yaml"},
+		"single file":     {"/a.yaml", "/etc/kubernetes/enc.yaml", "/a.yaml", "/etc/kubernetes/enc.yaml", ownSource},
+		"among manifests": {"/a.yaml", "/etc/kubernetes/manifests/enc.yaml", "/a.yaml", "/etc/kubernetes/manifests/enc.yaml", "/etc/kubernetes/manifests/enc.yaml"},
+		"among certs":     {"/etc/kubernetes/pki/enc.yaml", "/x", "/x", "/etc/kubernetes/pki/enc.yaml", "/etc/kubernetes/pki/enc.yaml"},
+		"in /etc":         {"/etc/enc.yaml", "/etc/enc.yaml", "/etc/enc.yaml", "/etc/enc.yaml", ownSource},
 	} {
 		t.Run(name, func(t *testing.T) {
 			apiServer, content := encrypting(c.flag, c.hostPath, c.mountPath), configWith(staticKey)
@@ -138,7 +140,7 @@ func TestAdoption(t *testing.T) {
 			if m.read(c.file) != content || m.read(c.source) != content || m.read(livePath) != content {
 				t.Error("the config was not adopted byte for byte")
 			}
-			if n := strings.Count(m.read(DefaultManifest), "--"+configFlag+"="); n != 1 {
+			if n := strings.Count(m.read(DefaultManifest), "--"+kubeadm.ConfigFlag+"="); n != 1 {
 				t.Errorf("the manifest names %d configs", n)
 			}
 			for _, apiServer := range []string{apiServer, "", encrypting(livePath, filepath.Dir(livePath), filepath.Dir(livePath))} {
@@ -150,6 +152,8 @@ func TestAdoption(t *testing.T) {
 					t.Errorf("after an upgrade with {%s}, there is more to do: %v %+v", apiServer, err, plan)
 				}
 			}
+			fx.Equal(t, "what the sidecar sees of admin.conf", m.sidecarSees("/etc/kubernetes/admin.conf"), "")
+			m.install(Kubeadm{Remove: true})
 		})
 	}
 }
@@ -240,7 +244,7 @@ func TestOddTextStaysText(t *testing.T) {
 func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{})
-	path := m.root + layout(DefaultDir).certificate()
+	path := m.root + tree(DefaultDir).certificate()
 	later := time.Now().AddDate(0, 7, 0)
 	plan := m.install(Kubeadm{Now: later})
 	pair, err := tls.LoadX509KeyPair(path, path)
@@ -269,7 +273,7 @@ func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 	fx.Must(t, os.Symlink(outside, m.root+DefaultPatches))
 	plan, err := m.plan(Kubeadm{})
 	fx.Must(t, err)
-	err = plan.Apply()
+	err = plan.Apply(t.Context())
 	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 || host(m.root).exists(DefaultDir) {
 		t.Errorf("error = %v, after writing %v outside", err, entries)
 	}
@@ -278,7 +282,7 @@ func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 func TestExternalCA(t *testing.T) {
 	m := newMachine(t, "")
 	fx.Must(t, os.Remove(m.root+"/etc/kubernetes/pki/ca.key"))
-	kubeconfig := layout(DefaultDir).kubeconfig()
+	kubeconfig := tree(DefaultDir).kubeconfig()
 	if _, err := m.plan(Kubeadm{}); err == nil || !strings.Contains(err.Error(), kubeconfig) {
 		t.Fatalf("error = %v, want one that says where to put a kubeconfig", err)
 	}
@@ -322,6 +326,8 @@ func TestRefusals(t *testing.T) {
 		"not the name of an image":  {options: Kubeadm{Image: "a b"}},
 		"which the probes need":     {options: Kubeadm{Listen: "127.0.0.1:0"}},
 		"directory of its own, and": {options: Kubeadm{Source: "/etc/a.yaml"}},
+		"must be pod or sidecar":    {options: Kubeadm{Layout: "beside"}},
+		"but not keyturn's":         {arrange: put(ownPodPath, "{kind: Pod, spec: {containers: [{name: other}]}}")},
 		"nothing to remove":         {options: Kubeadm{Remove: true}},
 		"no --etcd-servers":         {arrange: edit("--etcd-servers", "--other")},
 		"host's network":            {arrange: edit("hostNetwork: true", "hostNetwork: false")},
@@ -339,7 +345,7 @@ func TestRefusals(t *testing.T) {
 			m := machine{t, t.TempDir()}
 			m.write(DefaultManifest, original)
 			m.write(adopted, configWith(staticKey))
-			m.write(layout(DefaultDir).kubeconfig(), "the operator's")
+			m.write(tree(DefaultDir).kubeconfig(), "the operator's")
 			if c.arrange != nil {
 				c.arrange(m)
 			}

@@ -21,10 +21,11 @@ import (
 var update = flag.Bool("update", false, "rewrite the files under examples/")
 
 const (
-	secret    = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM="
-	staticKey = "{aescbc: {keys: [{name: old, secret: " + secret + "}]}}"
-	livePath  = DefaultDir + "/live/encryption.yaml"
-	ownSource = DefaultDir + "/source/encryption.yaml"
+	secret     = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM="
+	staticKey  = "{aescbc: {keys: [{name: old, secret: " + secret + "}]}}"
+	livePath   = DefaultDir + "/live/encryption.yaml"
+	ownSource  = DefaultDir + "/source/encryption.yaml"
+	ownPodPath = "/etc/kubernetes/manifests/keyturn.yaml"
 )
 
 func configWith(providers string) string {
@@ -46,6 +47,7 @@ func newMachine(t *testing.T, apiServer string) machine {
 	ca := testenv.NewCA(t)
 	m.write("/etc/kubernetes/pki/ca.crt", readFile(t, ca.CertFile))
 	m.write("/etc/kubernetes/pki/ca.key", readFile(t, ca.KeyFile))
+	m.write("/etc/hostname", "cp1\n")
 	m.write(DefaultManifest, render(t, apiServer, ""))
 	return m
 }
@@ -120,7 +122,7 @@ func (m machine) plan(o Kubeadm) (*KubeadmPlan, error) {
 		o.Now = time.Now()
 	}
 	before := m.files()
-	plan, err := o.Plan()
+	plan, err := o.Plan(m.t.Context())
 	if diff := cmp.Diff(before, m.files()); diff != "" {
 		m.t.Errorf("planning changed files:\n%s", diff)
 	}
@@ -133,10 +135,10 @@ func (m machine) install(o Kubeadm) *KubeadmPlan {
 	m.t.Helper()
 	plan, err := m.plan(o)
 	fx.Must(m.t, err)
-	fx.Must(m.t, plan.Apply())
+	fx.Must(m.t, plan.Apply(m.t.Context()))
 	again, err := m.plan(Kubeadm{Remove: o.Remove, Version: o.Version, Now: o.Now})
 	fx.Must(m.t, err)
-	if len(again.Changes) > 0 || again.Restarts {
+	if len(again.Changes) > 0 || again.Restarts || again.OwnPod != "" {
 		m.t.Errorf("a second run would make changes: %+v", again.Changes)
 	}
 	return plan

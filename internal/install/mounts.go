@@ -2,7 +2,6 @@ package install
 
 import (
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,17 +11,20 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 )
 
-// mounts are the volumes that the patch defines, and who mounts them. The
-// sidecar sees each path where the machine has it, so that a command on the
-// machine can use the paths that the daemon reports.
+// mounts are the volumes that keyturn defines, and who mounts them. keyturn sees
+// each path where the machine has it, so that a command on the machine can use
+// the paths that the daemon reports.
 type mounts struct {
 	volumes            []corev1.Volume
-	apiserver, sidecar []corev1.VolumeMount
+	apiserver, keyturn []corev1.VolumeMount
+	// capabilities are what keyturn needs in order to use its mounts.
+	capabilities []corev1.Capability
 }
 
-func isOurs(volume string) bool { return strings.HasPrefix(volume, sidecarName+"-") }
+func isOurs(volume string) bool { return strings.HasPrefix(volume, Name+"-") }
 
 func mountedAt(list []corev1.VolumeMount, path string) bool {
 	return slices.ContainsFunc(list, func(m corev1.VolumeMount) bool { return filepath.Clean(m.MountPath) == filepath.Clean(path) })
@@ -30,9 +32,9 @@ func mountedAt(list []corev1.VolumeMount, path string) bool {
 
 // hostPath defines a volume, and returns a read-only mount of it.
 func (m *mounts) hostPath(role, path string, kind corev1.HostPathType) corev1.VolumeMount {
-	name := sidecarName + "-" + role
+	name := Name + "-" + role
 	for n := 2; m.defines(name); n++ {
-		name = sidecarName + "-" + role + "-" + strconv.Itoa(n)
+		name = Name + "-" + role + "-" + strconv.Itoa(n)
 	}
 	m.volumes = append(m.volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
 		HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind},
@@ -44,35 +46,38 @@ func (m *mounts) defines(name string) bool {
 	return slices.ContainsFunc(m.volumes, func(v corev1.Volume) bool { return v.Name == name })
 }
 
-// show mounts a directory into the sidecar. A missing one is created, because
-// a volume that cannot be mounted would keep the API server from starting too.
+// volumesOf returns the volumes that some mounts use.
+func (m *mounts) volumesOf(list []corev1.VolumeMount) []corev1.Volume {
+	return slices.DeleteFunc(slices.Clone(m.volumes), func(v corev1.Volume) bool {
+		return !slices.ContainsFunc(list, func(mount corev1.VolumeMount) bool { return mount.Name == v.Name })
+	})
+}
+
+// show mounts a directory into keyturn. A missing one is created, because a
+// volume that cannot be mounted would keep the whole Pod from starting.
 func (m *mounts) show(role, dir string, writable bool) {
-	if !mountedAt(m.sidecar, dir) {
+	if !mountedAt(m.keyturn, dir) {
 		mount := m.hostPath(role, dir, corev1.HostPathDirectoryOrCreate)
 		mount.ReadOnly = !writable
-		m.sidecar = append(m.sidecar, mount)
+		m.keyturn = append(m.keyturn, mount)
 	}
 }
 
-func (k *kubeadm) mounts() (*mounts, error) {
+func (m *mounts) allow(capabilities ...corev1.Capability) {
+	m.capabilities = slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.capabilities, capabilities))))
+}
+
+func covered(list []corev1.VolumeMount, path string) bool {
+	return slices.ContainsFunc(list, func(m corev1.VolumeMount) bool { return within(path, m.MountPath) })
+}
+
+func (k *installer) mounts() (*mounts, error) {
 	m := &mounts{}
-	m.show("live", filepath.Dir(k.layout.live()), true)
-	m.apiserver = slices.Clone(m.sidecar)
+	m.show("live", filepath.Dir(k.livePath), true)
+	m.apiserver = slices.Clone(m.keyturn)
 	m.apiserver[0].ReadOnly = true
 	if !k.Remove {
-		m.show("state", k.StateDir, true)
-		m.show("source", filepath.Dir(k.Source), false)
-		m.show("credentials", filepath.Dir(k.layout.kubeconfig()), false)
-		for _, file := range []struct{ role, path string }{{"manifests", k.Manifest}, {"hooks", k.hooksFile()}} {
-			if file.path == "" {
-				continue
-			}
-			if err := k.host.requireMountable(file.path); err != nil {
-				return nil, err
-			}
-			m.show(file.role, filepath.Dir(file.path), false)
-		}
-		if err := k.mountCertificates(m); err != nil {
+		if err := k.mountFiles(m); err != nil {
 			return nil, err
 		}
 	}
@@ -84,71 +89,106 @@ func (k *kubeadm) mounts() (*mounts, error) {
 	return m, nil
 }
 
-// hooksFile returns the value of --hooks among the daemon's flags.
-func (k *kubeadm) hooksFile() (path string) {
-	for i, arg := range k.Args {
-		if value, ok := strings.CutPrefix(arg, "--hooks="); ok {
-			path = value
-		} else if arg == "--hooks" && i+1 < len(k.Args) {
-			path = k.Args[i+1]
-		}
+func (k *installer) mountFiles(m *mounts) error {
+	m.show("state", k.StateDir, true)
+	if err := k.mountChanging(m, "source", k.sourcePath); err != nil {
+		return err
 	}
-	return path
-}
-
-func (k *kubeadm) mountCertificates(m *mounts) error {
-	for _, flag := range []string{"client-ca-file", "etcd-keyfile", "etcd-certfile", "etcd-cafile"} {
-		path, err := k.pod.File(flag)
+	m.show("credentials", filepath.Dir(k.tree.kubeconfig()), false)
+	if err := k.mountChanging(m, "manifests", k.Manifest); err != nil {
+		return err
+	}
+	if hooks := flagValue(k.Args, "hooks"); hooks != "" {
+		if err := cleanPaths(&hooks); err != nil {
+			return err
+		}
+		k.mountFile(m, "hooks", hooks)
+	}
+	k.mountFile(m, "pki", k.servingCA)
+	for _, flag := range []string{"etcd-keyfile", "etcd-certfile", "etcd-cafile"} {
+		path, err := k.server.File(flag)
 		if err != nil {
 			return err
 		}
-		if path == "" {
-			continue
-		}
-		if err := k.host.requireReadable(path); err != nil {
-			return err
-		}
-		switch {
-		case !k.host.mountable(path):
-			if !mountedAt(m.sidecar, path) {
-				m.sidecar = append(m.sidecar, m.hostPath("pki", path, corev1.HostPathFile))
-			}
-		case !slices.ContainsFunc(m.sidecar, func(mount corev1.VolumeMount) bool { return within(path, mount.MountPath) }):
-			m.show("pki", filepath.Dir(path), false)
-		}
+		k.mountFile(m, "pki", path)
 	}
 	return nil
 }
 
-// kmsEntries returns the plugins that the API server uses or is to use.
-func (k *kubeadm) kmsEntries() []config.Entry {
-	if k.source == nil {
-		return k.live.KMSEntries()
+// mountChanging shows keyturn a file that it follows. Only a mount of the
+// directory shows a file being replaced.
+func (k *installer) mountChanging(m *mounts, role, path string) error {
+	const ownDirectory = "keep it in a directory of its own, and not behind a link that leaves that"
+	switch dir := filepath.Dir(path); {
+	case k.host.mountable(path):
+	case slices.Contains(k.mounted, dir):
+		k.warn("keyturn can read all of %s, for the sake of %s. To show it less, copy the file to a directory of its own, and pass that with --config.", dir, path)
+	default:
+		return fault.Wrap(OptionError(fmt.Sprintf("keyturn cannot be shown %s by mounting its directory", path))).WithHint(ownDirectory)
 	}
-	return slices.Concat(k.live.KMSEntries(), k.source.KMSEntries())
+	m.show(role, filepath.Dir(path), false)
+	k.allowReading(m, path)
+	return nil
+}
+
+// mountFile shows keyturn a file, if there is one, and alone if its directory
+// holds too much.
+func (k *installer) mountFile(m *mounts, role, path string) {
+	if path == "" {
+		return
+	}
+	switch {
+	case !k.host.mountable(path):
+		if !mountedAt(m.keyturn, path) {
+			m.keyturn = append(m.keyturn, m.hostPath(role, path, corev1.HostPathFile))
+		}
+	case !covered(m.keyturn, path):
+		m.show(role, filepath.Dir(path), false)
+	}
+	k.allowReading(m, path)
+}
+
+// allowReading lets keyturn open another user's file, as the API server can.
+// The mount is still read-only.
+func (k *installer) allowReading(m *mounts, path string) {
+	if k.host.private(path) {
+		m.allow("DAC_OVERRIDE")
+	}
+}
+
+// kmsEntries returns the plugins that the API server uses or is to use.
+func (k *installer) kmsEntries() []config.Entry {
+	var entries []config.Entry
+	for _, file := range []*config.File{k.live, k.source} {
+		if file != nil {
+			entries = append(entries, file.KMSEntries()...)
+		}
+	}
+	return entries
 }
 
 // mountSocket shows both containers a plugin's socket at the path that the
 // config gives. A mount of the operator's is repeated in the patch, because an
 // upgrade drops it unless kubeadm's own configuration has it.
-func (k *kubeadm) mountSocket(m *mounts, e config.Entry) error {
-	endpoint, err := url.Parse(e.KMS.Endpoint)
-	if err != nil {
-		return fmt.Errorf("the endpoint of %s is not a URL", e.Key)
-	}
-	if strings.HasPrefix(endpoint.Path, "/@") {
-		return nil // an abstract socket comes with the host's network
-	}
-	socket := filepath.Clean(endpoint.Path)
-	if slices.ContainsFunc(m.apiserver, func(mount corev1.VolumeMount) bool { return within(socket, mount.MountPath) }) {
+func (k *installer) mountSocket(m *mounts, e config.Entry) error {
+	socket, ok := kubeadm.Socket(e)
+	if !ok || covered(m.apiserver, socket) {
 		return nil
 	}
-	mount, volume := k.operatorsMount(socket)
+	mount, volume := k.server.MountOver(socket)
 	switch {
-	case volume != nil && !m.defines(volume.Name):
-		m.volumes = append(m.volumes, *volume)
-	case volume != nil:
-	case slices.Contains(sharedDirs, filepath.Dir(socket)):
+	case volume != nil && !isOurs(volume.Name):
+		if volume.HostPath == nil && k.runsAs(OwnPod) {
+			return fault.Errorf("the socket of %s is in the volume %q, which only the API server's Pod can mount", e.Key, volume.Name).
+				WithHint("make that a hostPath volume, or use --layout=sidecar")
+		}
+		if volume.HostPath == nil {
+			k.warn("kubeadm cannot record the volume %q, which has the socket of %s. Pass --patches to every upgrade.", volume.Name, e.Key)
+		}
+		if !m.defines(volume.Name) {
+			m.volumes = append(m.volumes, *volume)
+		}
+	case volume == nil && slices.Contains(sharedDirs, filepath.Dir(socket)):
 		return fault.Errorf("the API server has no mount for %s, the socket of %s, and %s is too much to mount", socket, e.Key, filepath.Dir(socket)).
 			WithHint("give the plugin a directory of its own, such as /run/kms")
 	default:
@@ -158,23 +198,8 @@ func (k *kubeadm) mountSocket(m *mounts, e config.Entry) error {
 		}
 	}
 	m.apiserver = append(m.apiserver, mount)
-	if !mountedAt(m.sidecar, mount.MountPath) {
-		m.sidecar = append(m.sidecar, mount)
+	if !mountedAt(m.keyturn, mount.MountPath) {
+		m.keyturn = append(m.keyturn, mount)
 	}
 	return nil
-}
-
-// operatorsMount returns the API server's deepest mount over path, leaving out
-// those of an earlier installation. The volume is nil if there is none.
-func (k *kubeadm) operatorsMount(path string) (mount corev1.VolumeMount, volume *corev1.Volume) {
-	for _, candidate := range k.pod.Container.VolumeMounts {
-		if !isOurs(candidate.Name) && within(path, candidate.MountPath) && len(candidate.MountPath) > len(mount.MountPath) {
-			mount = candidate
-		}
-	}
-	volumes := k.pod.Pod.Spec.Volumes
-	if i := slices.IndexFunc(volumes, func(v corev1.Volume) bool { return v.Name == mount.Name }); i >= 0 {
-		volume = &volumes[i]
-	}
-	return mount, volume
 }

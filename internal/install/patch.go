@@ -13,20 +13,17 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/text"
-)
-
-const (
-	configFlag = "encryption-provider-config"
-	reloadFlag = "encryption-provider-config-automatic-reload"
 )
 
 // PatchName sorts after the usual names, so kubeadm applies this patch last.
 const PatchName = "kube-apiserver_keyturn+strategic.yaml"
 
-const patchHeader = `# Written by "keyturn install kubeadm". Pass this directory to every "kubeadm
-# upgrade" with --patches. The API server's flags are in args, where they follow,
-# and so override, whatever kubeadm puts in command.
+const patchHeader = `# Written by "keyturn install kubeadm", for "kubeadm upgrade --patches". The API
+# server's flags are in args, where they follow, and so override, whatever
+# kubeadm puts in command.
 `
 
 // podPatch is a strategic-merge patch. Unlike a JSON patch it finds things by
@@ -47,35 +44,29 @@ type named struct {
 	Name string `json:"name"`
 }
 
-func (k *kubeadm) patchPath() string { return filepath.Join(k.Patches, PatchName) }
+func (k *installer) patchPath() string { return filepath.Join(k.Patches, PatchName) }
 
-func (k *kubeadm) patch() ([]byte, error) {
-	m, err := k.mounts()
-	if err != nil {
-		return nil, err
-	}
-	apiserver := corev1.Container{Name: k.pod.Container.Name, Args: k.apiserverArgs(), VolumeMounts: m.apiserver}
-	spec := specPatch{Containers: []corev1.Container{apiserver}, Volumes: m.volumes}
-	if !k.Remove {
-		spec.Order = []named{{apiserver.Name}, {sidecarName}}
-		spec.Containers = append(spec.Containers, k.sidecar(m.sidecar))
+func (k *installer) patch(m *mounts) ([]byte, error) {
+	apiserver := corev1.Container{Name: k.server.Container.Name, Args: k.apiserverArgs(), VolumeMounts: m.apiserver}
+	spec := specPatch{Containers: []corev1.Container{apiserver}, Volumes: m.volumesOf(m.apiserver)}
+	if k.runsAs(Sidecar) {
+		spec.Order = []named{{apiserver.Name}, {Name}}
+		spec.Containers = append(spec.Containers, k.container(m))
+		spec.Volumes = m.volumes
 	}
 	return json.Marshal(podPatch{spec})
 }
 
 // apiserverArgs repeats the args that are already there, since a patch can
 // only replace the list. kubeadm itself sets none.
-func (k *kubeadm) apiserverArgs() []string {
-	gate := "--feature-gates=KMSv1=true"
-	if slices.ContainsFunc(k.pod.List("feature-gates"), func(g string) bool { return strings.HasPrefix(g, "kube:") }) {
-		gate = "--feature-gates=kube:KMSv1=true" // the two spellings cannot be mixed
-	}
-	args := slices.DeleteFunc(withoutEncryptionFlags(k.pod.Container.Args), func(arg string) bool { return arg == gate })
+func (k *installer) apiserverArgs() []string {
+	gate := "--feature-gates=" + kubeadm.KMSv1Gate(k.server.List("feature-gates"))
+	args := slices.DeleteFunc(withoutEncryptionFlags(k.server.Container.Args), func(arg string) bool { return arg == gate })
 	if len(args) > 0 {
 		k.warn("The API server has args of its own, which the patch repeats. Run this command again if you change them.")
 	}
-	args = append(args, escapeAll("--"+configFlag+"="+k.layout.live(), "--"+reloadFlag+"=true")...)
-	if slices.Contains(k.pod.Container.Args, gate) || slices.ContainsFunc(k.kmsEntries(), func(e config.Entry) bool { return e.Key.Provider == config.KMSv1 }) {
+	args = append(args, escapeAll("--"+kubeadm.ConfigFlag+"="+k.livePath, "--"+kubeadm.ReloadFlag+"=true")...)
+	if slices.Contains(k.server.Container.Args, gate) || slices.ContainsFunc(k.kmsEntries(), func(e config.Entry) bool { return e.Key.Provider == config.KMSv1 }) {
 		args = append(args, gate)
 	}
 	return args
@@ -85,73 +76,80 @@ func withoutEncryptionFlags(args []string) []string {
 	var kept []string
 	for i := 0; i < len(args); i++ {
 		switch name, _, attached := strings.Cut(args[i], "="); {
-		case name == "--"+configFlag && !attached:
+		case name == "--"+kubeadm.ConfigFlag && !attached:
 			i++
-		case name != "--"+configFlag && name != "--"+reloadFlag:
+		case name != "--"+kubeadm.ConfigFlag && name != "--"+kubeadm.ReloadFlag:
 			kept = append(kept, args[i])
 		}
 	}
 	return kept
 }
 
-// planPod plans the patch, and the manifest that kubeadm would render with it.
-func (k *kubeadm) planPod() (restarts bool, err error) {
-	patch, err := k.patch()
+// planServer plans the patch, and the manifest that kubeadm would render with it.
+func (k *installer) planServer(m *mounts) error {
+	patch, err := k.patch(m)
 	if err != nil {
-		return false, err
+		return err
 	}
 	patchYAML, err := yaml.JSONToYAML(patch)
 	if err != nil {
-		return false, err
+		return err
 	}
 	if err := k.file(k.patchPath(), "the patch for kubeadm", append([]byte(patchHeader), patchYAML...), 0o600); err != nil {
-		return false, err
+		return err
 	}
 	original, err := k.host.read(k.Manifest)
 	if err != nil {
-		return false, err
+		return err
 	}
-	patched, changed, err := k.applyPatch(original, patch)
+	patched, pod, err := k.applyPatch(original, patch)
 	if err != nil {
-		return false, fmt.Errorf("patching %s: %w", k.Manifest, err)
+		return fmt.Errorf("patching %s: %w", k.Manifest, err)
 	}
-	if !changed {
-		return false, nil
+	k.result.settings = kubeadm.SettingsOf(staticpod.FromPod(k.Manifest, pod), k.kmsEntries())
+	if k.serves(pod) {
+		return nil
 	}
-	backup := filepath.Join(k.layout.backups(), fmt.Sprintf("%s.%s.%.8s",
+	backup := filepath.Join(k.tree.backups(), fmt.Sprintf("%s.%s.%.8s",
 		filepath.Base(k.Manifest), k.Now.UTC().Format("20060102T150405Z"), strings.TrimPrefix(config.Hash(original), "sha256:")))
 	k.secret(backup, "the manifest as it is now", original)
-	if isImported(k.Image) && !k.Remove {
-		k.warn("The image %s is never pulled. Import it first, or the API server will run but its Pod will not be Ready:\n"+
-			"  ctr --namespace k8s.io images import keyturn_*_image.tar", k.Image)
+	if k.runsAs(Sidecar) {
+		k.next("Pass --patches %s to every \"kubeadm upgrade\", which otherwise removes the sidecar. With --layout=pod there is no such need.", text.ShellWord(k.Patches))
 	}
-	k.next("Pass --patches %s to every \"kubeadm upgrade\": without it, kubeadm takes the API server off the published file.", text.ShellWord(k.Patches))
-	return true, k.file(k.Manifest, "the kubelet restarts the API server when this changes", patched, 0o600)
+	k.result.Restarts = true
+	return k.file(k.Manifest, "the kubelet restarts the API server when this changes", patched, 0o600)
+}
+
+// serves reports whether the API server's Pod is as good as the one wanted. One
+// that kubeadm has rendered with the same settings is not worth a restart.
+func (k *installer) serves(wanted *corev1.Pod) bool {
+	if k.runsAs(Sidecar) || slices.ContainsFunc(k.server.Pod.Spec.Containers, isKeyturn) {
+		return equality.Semantic.DeepEqual(sorted(wanted), sorted(k.server.Pod))
+	}
+	return k.result.settings.In(k.server)
 }
 
 // applyPatch works on the manifest's own JSON, which keeps the fields of a
-// newer Kubernetes. A manifest that would only be laid out anew is unchanged.
-func (k *kubeadm) applyPatch(original, patch []byte) (patched []byte, changed bool, err error) {
-	before, err := yaml.YAMLToJSON(original)
+// newer Kubernetes.
+func (k *installer) applyPatch(original, patch []byte) (patched []byte, pod *corev1.Pod, err error) {
+	document, err := yaml.YAMLToJSON(original)
 	if err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
 	undo, err := json.Marshal(k.undo())
 	if err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
-	after := before
 	for _, p := range [][]byte{undo, patch} {
-		if after, err = strategicpatch.StrategicMergePatch(after, p, corev1.Pod{}); err != nil {
-			return nil, false, err
+		if document, err = strategicpatch.StrategicMergePatch(document, p, corev1.Pod{}); err != nil {
+			return nil, nil, err
 		}
 	}
-	var pod corev1.Pod
-	if err := json.Unmarshal(after, &pod); err != nil {
-		return nil, false, err
+	if err := json.Unmarshal(document, &pod); err != nil {
+		return nil, nil, err
 	}
-	patched, err = yaml.JSONToYAML(after)
-	return patched, !equality.Semantic.DeepEqual(sorted(&pod), sorted(k.pod.Pod)), err
+	patched, err = yaml.JSONToYAML(document)
+	return patched, pod, err
 }
 
 // sorted returns a copy of pod in which the lists that merging reorders are in
@@ -182,20 +180,20 @@ type undoItem struct {
 	Mounts    []undoItem `json:"volumeMounts,omitempty"`
 }
 
-func (k *kubeadm) undo() (p undoPatch) {
-	apiserver := undoItem{Name: k.pod.Container.Name}
+func (k *installer) undo() (p undoPatch) {
+	apiserver := undoItem{Name: k.server.Container.Name}
 	// Flags that kubeadm put back in an upgrade are overridden already, and not
 	// worth a restart.
-	if args := k.pod.Container.Args; slices.Equal(args, withoutEncryptionFlags(args)) {
-		apiserver.Command = withoutEncryptionFlags(k.pod.Container.Command)
+	if args := k.server.Container.Args; slices.Equal(args, withoutEncryptionFlags(args)) {
+		apiserver.Command = withoutEncryptionFlags(k.server.Container.Command)
 	}
-	for _, m := range k.pod.Container.VolumeMounts {
+	for _, m := range k.server.Container.VolumeMounts {
 		if isOurs(m.Name) {
 			apiserver.Mounts = append(apiserver.Mounts, undoItem{Directive: "delete", MountPath: m.MountPath})
 		}
 	}
-	p.Spec.Containers = []undoItem{apiserver, {Directive: "delete", Name: sidecarName}}
-	for _, v := range k.pod.Pod.Spec.Volumes {
+	p.Spec.Containers = []undoItem{apiserver, {Directive: "delete", Name: Name}}
+	for _, v := range k.server.Pod.Spec.Volumes {
 		if isOurs(v.Name) {
 			p.Spec.Volumes = append(p.Spec.Volumes, undoItem{Directive: "delete", Name: v.Name})
 		}

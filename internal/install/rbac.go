@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/resource"
 )
 
@@ -33,9 +35,9 @@ type rbacObject struct {
 }
 
 // newRBAC allows what it takes to confirm a publish, to rewrite the resources
-// that the shapes name, and to pass preflight. Discovery and access reviews
-// are open to every authenticated user.
-func newRBAC(shapes ...config.Shape) *RBAC {
+// that the shapes name, to pass preflight, and to show a member's status in the
+// cluster. Discovery and access reviews are open to every authenticated user.
+func newRBAC(member string, shapes ...config.Shape) *RBAC {
 	rules := []rbacv1.PolicyRule{
 		{NonResourceURLs: []string{"/livez", "/metrics", "/readyz", "/version"}, Verbs: []string{"get"}},
 		{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"list"}},
@@ -55,9 +57,27 @@ func newRBAC(shapes ...config.Shape) *RBAC {
 	}
 	r := &RBAC{}
 	r.grant("ClusterRole", metav1.ObjectMeta{Name: User}, rules...)
-	r.grant("Role", metav1.ObjectMeta{Name: User + "-canary", Namespace: metav1.NamespaceSystem},
-		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"create", "delete", "get"}})
+	r.grantInKubeSystem(User+"-canary", coreRule("secrets", nil, "create", "delete", "get"))
+	r.grantInKubeSystem(User,
+		coreRule("configmaps", []string{kubeadm.ConfigMap}, "get"),
+		coreRule("configmaps", nil, "create"), // RBAC cannot confine this verb to a name
+		coreRule("events", nil, "create"))
+	if member != "" {
+		// A Role for each member, so that installing one takes nothing from another.
+		name := statusConfigMap(member)
+		r.grantInKubeSystem(name, coreRule("configmaps", []string{name}, "get", "update"))
+	}
 	return r
+}
+
+func statusConfigMap(member string) string { return "keyturn-status-" + strings.ToLower(member) }
+
+func coreRule(plural string, names []string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{plural}, ResourceNames: names, Verbs: verbs}
+}
+
+func (r *RBAC) grantInKubeSystem(name string, rules ...rbacv1.PolicyRule) {
+	r.grant("Role", metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceSystem}, rules...)
 }
 
 func (r *RBAC) grant(kind string, meta metav1.ObjectMeta, rules ...rbacv1.PolicyRule) {
@@ -72,7 +92,7 @@ func (r *RBAC) grant(kind string, meta metav1.ObjectMeta, rules ...rbacv1.Policy
 }
 
 func (r *RBAC) yaml() ([]byte, error) {
-	out := []byte("# Written by \"keyturn install kubeadm\". Run that again when the source gains a resource.\n")
+	out := []byte("# Written by \"keyturn install\". Run that again when the source gains a resource.\n")
 	for _, o := range r.objects {
 		data, err := yaml.Marshal(o)
 		if err != nil {
@@ -94,7 +114,7 @@ func (r *RBAC) Apply(ctx context.Context, admin *apiserver.Client) error {
 		if o.Metadata.Namespace != "" {
 			path += "/namespaces/" + o.Metadata.Namespace
 		}
-		path += "/" + strings.ToLower(o.Kind) + "s/" + o.Metadata.Name + "?fieldManager=keyturn&force=true"
+		path += "/" + strings.ToLower(o.Kind) + "s/" + url.PathEscape(o.Metadata.Name) + "?fieldManager=keyturn&force=true"
 		if _, err := admin.Bytes(ctx, apiserver.Request{
 			Method: http.MethodPatch, Path: path, ContentType: "application/apply-patch+yaml", Body: body,
 		}); err != nil {

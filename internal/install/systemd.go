@@ -2,14 +2,20 @@ package install
 
 import (
 	"cmp"
+	"context"
 	_ "embed"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // UnitPath is where the service's unit goes.
@@ -23,48 +29,79 @@ type Systemd struct {
 	// Root is where the machine's file system is mounted.
 	Root                           string
 	Binary, Source, Live, StateDir string
+	// ServerUnit or ServerManifest is the file that starts kube-apiserver. With
+	// neither, only the unit is written: nothing says which config the server
+	// runs, or which CA it trusts.
+	ServerUnit, ServerManifest string
+	// Dir holds the credentials and, by default, the configs.
+	Dir string
 	// Args are more flags for "keyturn run".
 	Args []string
+	// Provider and Resources shape the source, if one has to be made.
+	Provider  config.Provider
+	Resources []string
+	// Offline makes an etcd that does not answer a warning, and not an error.
+	Offline bool
+	// Now dates the certificate.
+	Now time.Time
 }
 
-// Plan returns what installs the service. It leaves the configs alone: which
-// one the API server runs is not written anywhere that it could look.
-func (o Systemd) Plan() (*Plan, error) {
-	o.Binary = cmp.Or(o.Binary, Binary)
-	o.Source = cmp.Or(o.Source, layout(DefaultDir).source())
-	o.Live = cmp.Or(o.Live, layout(DefaultDir).live())
+// SystemdPlan is a Plan with what it takes to follow it through.
+type SystemdPlan struct {
+	*Plan
+	// Server is the API server, if the options named it.
+	Server *staticpod.Manifest
+	// RBAC is nil unless the installer makes the credentials.
+	RBAC *RBAC
+}
+
+// Plan returns what installs the service. It changes nothing of the API server's.
+func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
+	if err := o.settle(); err != nil {
+		return nil, err
+	}
+	s := &setup{
+		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, livePath: o.Live, stateDir: o.StateDir,
+		provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
+	}
+	plan := &SystemdPlan{Plan: s.Plan}
+	s.dir(filepath.Dir(o.Source), "for the source")
+	s.dir(filepath.Dir(o.Live), "for the published file")
+	s.dir(o.StateDir, "for the archive and the control socket")
+	if o.ServerUnit != "" || o.ServerManifest != "" {
+		if err := o.planForServer(ctx, s, plan); err != nil {
+			return nil, err
+		}
+	} else if !s.host.exists(o.Source) {
+		s.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
+	}
+	if !s.host.exists(o.Binary) {
+		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
+	}
+	installed, before := s.host.exists(UnitPath), len(s.Changes)
+	if err := s.file(UnitPath, "the service", o.unit(), 0o644); err != nil {
+		return nil, err
+	}
+	var steps []string
+	switch {
+	case !installed:
+		steps = append(steps, "Run: systemctl daemon-reload && systemctl enable --now keyturn && keyturn wait --for=published")
+	case len(s.Changes) > before:
+		steps = append(steps, "Run: systemctl daemon-reload && systemctl restart keyturn")
+	}
+	if !installed || (s.server != nil && !s.serverReadsPublished()) {
+		steps = append(steps, o.serverStep(s))
+	}
+	s.Next = append(steps, s.Next...)
+	return plan, nil
+}
+
+func (o *Systemd) settle() error {
+	o.Binary, o.Dir = cmp.Or(o.Binary, Binary), cmp.Or(o.Dir, DefaultDir)
+	o.Source = cmp.Or(o.Source, tree(o.Dir).source())
+	o.Live = cmp.Or(o.Live, tree(o.Dir).live())
 	o.StateDir = cmp.Or(o.StateDir, DefaultStateDir)
-	if err := o.validate(); err != nil {
-		return nil, err
-	}
-	p := newPlan(o.Root)
-	p.dir(filepath.Dir(o.Source), "for the source")
-	if filepath.Dir(o.Live) != filepath.Dir(o.Source) {
-		p.dir(filepath.Dir(o.Live), "for the published file")
-	}
-	p.dir(o.StateDir, "for the archive and the control socket")
-	installed := p.host.exists(UnitPath)
-	if err := p.file(UnitPath, "the service", o.unit(), 0o644); err != nil {
-		return nil, err
-	}
-
-	if !p.host.exists(o.Binary) {
-		p.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
-	}
-	if !p.host.exists(o.Source) {
-		p.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
-	}
-	if installed {
-		p.next("Run: systemctl daemon-reload && systemctl restart keyturn")
-		return p, nil
-	}
-	p.next("Run: systemctl daemon-reload && systemctl enable --now keyturn && keyturn wait --for=published")
-	p.next("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", configFlag, o.Live, reloadFlag)
-	return p, nil
-}
-
-func (o *Systemd) validate() error {
-	if err := cleanPaths(&o.Binary, &o.Source, &o.Live, &o.StateDir); err != nil {
+	if err := cleanPaths(&o.Binary, &o.Dir, &o.Source, &o.Live, &o.StateDir); err != nil {
 		return err
 	}
 	if strings.ContainsAny(o.Binary, `"'\$`) {
@@ -74,7 +111,106 @@ func (o *Systemd) validate() error {
 	if o.Source == o.Live {
 		return errSameFile
 	}
+	if o.ServerUnit != "" && o.ServerManifest != "" {
+		return OptionError("give --apiserver-unit or --apiserver-manifest, not both")
+	}
 	return checkText(o.Args...)
+}
+
+// planForServer plans what follows from the API server's own flags, and puts
+// the cluster flags before the operator's.
+func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan) (err error) {
+	if err := o.loadServer(s); err != nil {
+		return err
+	}
+	plan.Server = s.server
+	flags := slices.Clone(s.clusterFlags)
+	if value, _ := s.server.Flag("request-timeout"); o.ServerUnit != "" {
+		if timeout, _ := time.ParseDuration(value); timeout > time.Minute {
+			flags = append(flags, "--drain="+value)
+		}
+	}
+	flags = slices.DeleteFunc(flags, func(flag string) bool {
+		name, _, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+		return flagValue(o.Args, name) != ""
+	})
+	if err := checkText(flags...); err != nil {
+		return err
+	}
+	if err := s.planConfigs(ctx); err != nil {
+		return err
+	}
+	if flagValue(o.Args, "kubeconfig") == "" {
+		flags = append(flags, "--kubeconfig="+s.tree.kubeconfig())
+		if err := s.planCredentials(); err != nil {
+			return err
+		}
+		if plan.RBAC, err = s.planRBAC(o.Args); err != nil {
+			return err
+		}
+	}
+	o.Args = append(flags, o.Args...)
+	return nil
+}
+
+// loadServer reads the API server's settings. The daemon follows a manifest by
+// itself, and is given those of a unit as flags.
+func (o *Systemd) loadServer(s *setup) (err error) {
+	if o.ServerManifest != "" {
+		if err := cleanPaths(&o.ServerManifest); err != nil {
+			return err
+		}
+		s.clusterFlags = []string{"--apiserver-manifest=" + o.ServerManifest}
+		s.server, err = s.host.loadManifest(o.ServerManifest)
+		return err
+	}
+	if s.server, err = s.host.loadUnit(o.ServerUnit); err != nil {
+		return err
+	}
+	s.clusterFlags, err = clusterFlagsOf(s.server)
+	return err
+}
+
+func clusterFlagsOf(server *staticpod.Manifest) ([]string, error) {
+	url, err := server.URL()
+	if err != nil {
+		return nil, err
+	}
+	flags := []string{"--apiserver-url=" + url}
+	add := func(name, value string) {
+		if value != "" {
+			flags = append(flags, "--"+name+"="+value)
+		}
+	}
+	for _, name := range []string{"etcd-servers", "etcd-servers-overrides", "etcd-prefix"} {
+		add(name, strings.Join(server.List(name), ","))
+	}
+	for _, name := range []string{"etcd-cafile", "etcd-certfile", "etcd-keyfile"} {
+		path, err := server.File(name)
+		if err != nil {
+			return nil, err
+		}
+		add(name, path)
+	}
+	if gate, ok := server.FeatureGate("KMSv1"); ok {
+		add("feature-gates", "KMSv1="+gate)
+	}
+	return flags, nil
+}
+
+func (s *setup) serverReadsPublished() bool {
+	current, _ := s.currentConfig() // planConfigs has passed
+	return current == s.livePath && s.server.AutoReload()
+}
+
+// serverStep says how to put the API server on the published file.
+func (o Systemd) serverStep(s *setup) string {
+	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Live, kubeadm.ReloadFlag)
+	dir := text.ShellWord(filepath.Dir(o.Live))
+	if o.ServerManifest != "" {
+		step += fmt.Sprintf("\nand with the directory %s mounted at the same path.", dir)
+	}
+	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
 }
 
 func (o Systemd) unit() []byte {

@@ -21,10 +21,10 @@ func verified(t *testing.T, o Systemd) (m machine, dump string) {
 	}
 	m.write("/etc/systemd/system/sysinit.target", "[Unit]\nDescription=What every service needs\n")
 	o.Root = m.root
-	plan, err := o.Plan()
+	plan, err := o.Plan(t.Context())
 	fx.Must(t, err)
-	fx.Must(t, plan.Apply())
-	if again, err := o.Plan(); err != nil || len(again.Changes) > 0 {
+	fx.Must(t, plan.Apply(t.Context()))
+	if again, err := o.Plan(t.Context()); err != nil || len(again.Changes) > 0 {
 		t.Errorf("a second run would make changes: %v %+v", err, again)
 	}
 	verify := func(env ...string) string {
@@ -75,7 +75,7 @@ func TestUnitRefusals(t *testing.T) {
 		{Binary: "/$a/keyturn"},
 	} {
 		o.Root = t.TempDir()
-		if _, err := o.Plan(); !errors.As(err, new(OptionError)) {
+		if _, err := o.Plan(t.Context()); !errors.As(err, new(OptionError)) {
 			t.Errorf("%+v: error = %v", o, err)
 		}
 	}

@@ -31,8 +31,9 @@ import (
 )
 
 const (
-	node = "cp1"
-	pods = "/api/v1/namespaces/kube-system/pods"
+	node       = "cp1"
+	pods       = "/api/v1/namespaces/kube-system/pods"
+	configMaps = "/api/v1/namespaces/kube-system/configmaps"
 )
 
 // settings keeps every path in @DIR@ and every listener on loopback. As on a
@@ -78,7 +79,8 @@ scheduler:
 type cluster struct {
 	t                              *testing.T
 	dir, settings, admin, manifest string
-	kubeletPort                    string
+	kubeletPort, listen            string
+	runtime                        *runtime
 	etcd                           *testenv.Etcd
 	running                        map[string]*testenv.Process
 }
@@ -88,6 +90,7 @@ func newCluster(t *testing.T) *cluster {
 	c := &cluster{
 		t: t, dir: dir, admin: dir + "/super-admin.conf", manifest: dir + "/manifests/kube-apiserver.yaml",
 		etcd: testenv.StartEtcd(t, testenv.EtcdOptions{TLS: true}), running: map[string]*testenv.Process{},
+		listen: testenv.Addr(t), runtime: startRuntime(t, dir+"/cri.sock"),
 	}
 	port := func() string { _, port, _ := net.SplitHostPort(testenv.Addr(t)); return port }
 	etcd := c.etcd.Config()

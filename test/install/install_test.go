@@ -10,10 +10,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/internal/upkeep"
 )
 
 var patience = "--timeout=" + testenv.Patience.String()
@@ -23,11 +28,15 @@ var patience = "--timeout=" + testenv.Patience.String()
 func TestKubeadmMachine(t *testing.T) {
 	c := newCluster(t)
 	for _, step := range []func(){
+		c.refusesANewKeyOverCiphertext,
 		c.waitsForTheControlPlane,
 		c.waitsForPods,
+		c.needsTheImage,
 		c.installsAndWaits,
+		c.recordsOnceEveryMachineIsInstalled,
 		c.acceptsWhatKubeadmRenders,
 		c.encryptsWithItsOwnRightsAlone,
+		c.warnsOfWhatItHasOutgrown,
 		c.explainsATimeout,
 	} {
 		if step(); t.Failed() {
@@ -99,17 +108,44 @@ func (c *cluster) untilItExplains(args []string, want ...string) {
 	})
 }
 
+func (c *cluster) install(flags ...string) []string {
+	return slices.Concat([]string{
+		"install", "kubeadm", "--apiserver-manifest=" + c.manifest, "--patches=" + c.dir + "/patches", "--dir=" + c.dir + "/keyturn",
+		"--state-dir=" + c.dir + "/state", "--listen=" + c.listen, "--kubeconfig=" + c.admin, "--cri-socket=" + c.runtime.socket,
+		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, patience,
+	}, flags)
+}
+
+func (c *cluster) refusesANewKeyOverCiphertext() {
+	const path = "/registry/secrets/default/from-before-an-upgrade"
+	client, err := etcd.Dial(c.etcd.Config())
+	fx.Must(c.t, err)
+	defer func() { _ = client.Close() }()
+	_, err = client.Main().Put(c.t.Context(), path, "k8s:enc:secretbox:v1:key1:"+strings.Repeat("x", 64))
+	fx.Must(c.t, err)
+	c.keyturn(1, c.install("--apply"), "etcd holds 1 object (secrets) under secretbox/key1", "pass it with --config")
+	// A source with another secret under that name does no better.
+	c.keyturn(0, []string{"init", c.dir + "/another.yaml"})
+	c.keyturn(1, c.install("--apply", "--config="+c.dir+"/another.yaml"), "etcd holds 1 object")
+	_, err = client.Main().Delete(c.t.Context(), path)
+	fx.Must(c.t, err)
+}
+
+func (c *cluster) needsTheImage() {
+	c.keyturn(0, c.install(), "is not on this machine", "Nothing was changed")
+	c.keyturn(1, c.install("--apply"), "is not on this machine", "skopeo copy")
+	c.keyturn(1, c.install("--apply", "--image=registry.test/keyturn:1"), "cannot be pulled: no such registry")
+	c.keyturn(3, c.install("--apply", "--cri-socket="+c.dir+"/none.sock"), "cannot ask the container runtime")
+	c.runtime.imported.Store(true) // the next step checks that no file was written
+}
+
 func (c *cluster) installsAndWaits() {
 	t := c.t
 	c.mustDo(http.MethodPost, "/api/v1/namespaces/default/secrets", `{"metadata": {"name": "old"}, "stringData": {"a": "from before"}}`)
 	before, err := os.ReadFile(c.manifest)
 	fx.Must(t, err)
 	unchanged := func() bool { now, _ := os.ReadFile(c.manifest); return bytes.Equal(before, now) }
-	args := []string{
-		"install", "kubeadm", "--apiserver-manifest=" + c.manifest, "--patches=" + c.dir + "/patches", "--dir=" + c.dir + "/keyturn",
-		"--state-dir=" + c.dir + "/state", "--listen=" + testenv.Addr(t), "--kubeconfig=" + c.admin,
-		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, patience,
-	}
+	args := c.install()
 	c.keyturn(0, args, "+    name: keyturn\n", "Nothing was changed")
 	c.keyturn(2, append(args, "--apply", "--", "--auto-rewirte"), "unknown flag: --auto-rewirte")
 	c.keyturn(3, append(args, "--apply", "--wait", "--node-name=other"), "pass --node-name")
@@ -128,7 +164,58 @@ func (c *cluster) installsAndWaits() {
 	if install.Wait() != 0 || restart.Wait() != 0 || !strings.Contains(install.Output(), "ok     keyturn ") {
 		t.Fatalf("a wait failed:\n%s%s", install.Output(), restart.Output())
 	}
-	c.keyturn(0, append(args, "--apply", "--wait"), "Nothing to change")
+	c.keyturn(0, append(args, "--apply", "--wait"), "Nothing to change", "there is no such ConfigMap", "name: keyturn-live", "pinned_images")
+}
+
+func (c *cluster) recordsOnceEveryMachineIsInstalled() {
+	c.mustDo(http.MethodPost, configMaps, `{"metadata": {"name": "kubeadm-config"}, "data": {"Other": "kept",
+		"ClusterConfiguration": "apiVersion: kubeadm.k8s.io/v1beta4\nclusterName: mine\nkind: ClusterConfiguration\n"}}`)
+	for _, name := range []string{node, "cp2"} {
+		c.mustDo(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "`+name+`", "labels": {"node-role.kubernetes.io/control-plane": ""}}}`)
+	}
+	c.mustDo(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "worker"}}`)
+	c.keyturn(0, c.install("--apply"), "run this command on cp2.", "Nothing to change")
+	fx.Contains(c.t, c.warnings(time.Now()), "ClusterConfiguration lacks", `run "keyturn install kubeadm --apply"`)
+
+	c.mustDo(http.MethodPost, pods, strings.ReplaceAll(c.mirror(c.pod("kube-apiserver")), node, "cp2"))
+	c.keyturn(0, c.install(), "update kube-system/kubeadm-config", "+    name: keyturn-live", "Nothing was changed")
+	c.keyturn(0, c.install("--apply", "--kubeconfig="), "left as it is", "Nothing to change")
+	c.keyturn(0, c.install("--apply", "--root=/"), "left as it is")
+	fx.Contains(c.t, c.warnings(time.Now()), "ClusterConfiguration lacks")
+	c.keyturn(0, c.install("--apply"), "update kube-system/kubeadm-config")
+	c.keyturn(0, c.install("--apply"), "Nothing to change")
+	fx.Contains(c.t, c.mustDo(http.MethodGet, configMaps+"/kubeadm-config", ""), "clusterName: mine", `"Other":"kept"`, c.dir+"/keyturn/live/encryption.yaml")
+	fx.Equal(c.t, "warnings", c.warnings(time.Now()), "")
+
+	for _, path := range []string{"/api/v1/nodes/cp2", pods + "/kube-apiserver-cp2?gracePeriodSeconds=0"} {
+		c.mustDo(http.MethodDelete, path, "")
+	}
+}
+
+// warnings returns what the daemon would warn of, with its own rights.
+func (c *cluster) warnings(now time.Time, configs ...*config.File) string {
+	cluster, err := connect.Options{Manifest: c.manifest, Kubeconfig: c.dir + "/keyturn/credentials/keyturn.conf"}.Open()
+	fx.Must(c.t, err)
+	defer cluster.Close()
+	server, err := staticpod.Load(c.manifest, "")
+	fx.Must(c.t, err)
+	warnings, err := upkeep.Installation{API: cluster.API, Server: server, Configs: configs}.Warnings(c.t.Context(), now)
+	fx.Must(c.t, err)
+	return strings.Join(warnings, "\n")
+}
+
+func (c *cluster) warnsOfWhatItHasOutgrown() {
+	source, err := config.Open(c.dir + "/keyturn/source/encryption.yaml")
+	fx.Must(c.t, err)
+	fx.Equal(c.t, "warnings after nine months", c.warnings(time.Now().AddDate(0, 9, 0), source), "")
+	fx.Contains(c.t, c.warnings(time.Now().AddDate(0, 11, 0), source), "certificate expires on", `run "keyturn install kubeadm --apply"`)
+
+	grown, err := config.Parse([]byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [
+		{resources: [events], providers: [{identity: {}}]},
+		{resources: [secrets, configmaps, "*.apps"], providers: [{kms: {apiVersion: v2, name: vault, endpoint: "unix://` + c.dir + `/kms/vault.sock"}}]}]}`))
+	fx.Must(c.t, err)
+	fx.Contains(c.t, c.warnings(time.Now(), source, grown),
+		"does not let it rewrite *.apps, configmaps; run", "the API server has no mount for "+c.dir+"/kms/vault.sock, the socket of kms-v2/vault; run")
 }
 
 func unless(ok bool, complaint string) error {
@@ -185,7 +272,19 @@ func (c *cluster) encryptsWithItsOwnRightsAlone() {
 	c.keyturn(0, []string{"check", source, "--apiserver-manifest=" + c.manifest, "--kubeconfig=" + kubeconfig})
 	c.keyturn(0, []string{"preflight", "--apiserver-manifest=" + c.manifest, "--kubeconfig=" + kubeconfig}, "seen in etcd under secretbox/key1")
 
+	hostname, err := os.Hostname()
+	fx.Must(t, err)
+	own := "keyturn-status-" + strings.ToLower(hostname)
+	for _, request := range [][3]string{
+		{http.MethodPost, configMaps, `{"metadata": {"name": "` + own + `"}}`},
+		{http.MethodPut, configMaps + "/" + own, `{"metadata": {"name": "` + own + `"}}`},
+		{http.MethodPost, "/api/v1/namespaces/kube-system/events", `{"metadata": {"name": "a"}, "involvedObject": {"namespace": "kube-system"}}`},
+	} {
+		_, err := c.do(kubeconfig, request[0], request[1], request[2])
+		fx.Must(t, err)
+	}
 	for _, request := range [][2]string{
+		{http.MethodPut, configMaps + "/kubeadm-config"},
 		{http.MethodGet, "/api/v1/configmaps"}, {http.MethodPost, pods}, {http.MethodDelete, "/api/v1/namespaces/default/secrets/old"},
 	} {
 		if _, err := c.do(kubeconfig, request[0], request[1], "{}"); !strings.Contains(fmt.Sprint(err), "403 Forbidden") {

@@ -1,6 +1,6 @@
-# Written by "keyturn install kubeadm". Pass this directory to every "kubeadm
-# upgrade" with --patches. The API server's flags are in args, where they follow,
-# and so override, whatever kubeadm puts in command.
+# Written by "keyturn install kubeadm", for "kubeadm upgrade --patches". The API
+# server's flags are in args, where they follow, and so override, whatever
+# kubeadm puts in command.
 spec:
   $setElementOrder/containers:
   - name: kube-apiserver
@@ -54,6 +54,8 @@ spec:
         - ALL
       readOnlyRootFilesystem: true
       runAsUser: 0
+      seLinuxOptions:
+        type: spc_t
     terminationMessagePolicy: FallbackToLogsOnError
     volumeMounts:
     - mountPath: /etc/kubernetes/keyturn/live

@@ -1,12 +1,10 @@
 package readiness
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"path/filepath"
-	"strconv"
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
@@ -46,7 +44,7 @@ func (m Machine) Checks() ([]Check, error) {
 		if err != nil {
 			return nil, fmt.Errorf("finding %s: %w", c.name, err)
 		}
-		addr, err := listener(pod, c.port)
+		addr, err := pod.Listener(c.port)
 		if err != nil {
 			return nil, err
 		}
@@ -64,29 +62,8 @@ func (m Machine) Checks() ([]Check, error) {
 	return checks, nil
 }
 
-// Sidecar returns a check that keyturn's own container, at base, is ready.
-func Sidecar(base string) Check {
+// Keyturn returns a check that keyturn's own container, at base, is ready.
+func Keyturn(base string) Check {
 	next := append([]string{"crictl images | grep keyturn"}, inspect("keyturn")...)
 	return Check{Name: "keyturn", Target: base + "/readyz", probe: get(base + "/readyz"), next: next}
-}
-
-// listener returns where a component can be reached from its own machine.
-func listener(pod *staticpod.Manifest, defaultPort string) (netip.AddrPort, error) {
-	bind, _ := pod.Flag("bind-address")
-	addr, err := netip.ParseAddr(cmp.Or(bind, "0.0.0.0"))
-	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("%s: --bind-address=%s is not an IP address", pod.Path, bind)
-	}
-	switch addr {
-	case netip.IPv4Unspecified():
-		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case netip.IPv6Unspecified():
-		addr = netip.IPv6Loopback()
-	}
-	flag, _ := pod.Flag("secure-port")
-	port, err := strconv.ParseUint(cmp.Or(flag, defaultPort), 10, 16)
-	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("%s: --secure-port=%s is not a port", pod.Path, flag)
-	}
-	return netip.AddrPortFrom(addr, uint16(port)), nil
 }

@@ -58,7 +58,7 @@ func TestChecksRunTogetherAndKeepTheLastRealError(t *testing.T) {
 func TestTargetsComeFromTheManifests(t *testing.T) {
 	for _, c := range []struct{ controllers, scheduler, want string }{
 		{"", "", "https://127.0.0.1:10257/healthz https://127.0.0.1:10259/livez"},
-		{"'--bind-address=::'", "--bind-address, 192.0.2.1, --secure-port=1", "https://[::1]:10257/healthz https://192.0.2.1:1/livez"},
+		{"'--bind-address=::'", "--bind-address, 192.0.2.1, --secure-port=1", "https://127.0.0.1:10257/healthz https://192.0.2.1:1/livez"},
 		{"--secure-port=0", "--secure-port=0", "/livez http://"},
 		{"--secure-port=https", "", "--secure-port=https is not a port"},
 	} {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 const (
@@ -42,8 +43,7 @@ func Pods(api *apiserver.Client, selector string) Check {
 		}
 		return nil
 	}
-	quoted := "'" + strings.ReplaceAll(selector, "'", `'\''`) + "'"
-	return Check{Name: "pods", Target: selector, probe: probe, next: []string{"kubectl -n kube-system describe pods -l " + quoted}}
+	return Check{Name: "pods", Target: selector, probe: probe, next: []string{"kubectl -n kube-system describe pods -l " + text.ShellWord(selector)}}
 }
 
 // MirrorPod is the API's copy of a static Pod.
@@ -55,12 +55,15 @@ type MirrorPod struct {
 // Name returns the name that the kubelet gives the Pod.
 func (p MirrorPod) Name() string { return p.Component + "-" + strings.ToLower(p.Node) }
 
+// ErrNoPod means that the API has no copy of a static Pod.
+var ErrNoPod = errors.New("there is no Pod")
+
 // Hash returns the hash of the manifest that the kubelet last started.
 func (p MirrorPod) Hash(ctx context.Context) (string, error) {
 	var pod corev1.Pod
 	err := p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod)
 	if apiserver.Code(err) == http.StatusNotFound {
-		return "", fault.Errorf("there is no Pod kube-system/%s", p.Name()).WithHint("if the Node has another name, pass --node-name")
+		return "", fault.Errorf("%w kube-system/%s", ErrNoPod, p.Name()).WithHint("if the Node has another name, pass --node-name")
 	}
 	if err != nil {
 		return "", err
@@ -82,4 +85,18 @@ func (p MirrorPod) Restarted(previous string) Check {
 		return err
 	}
 	return Check{Name: "restart", Target: "kube-system/" + p.Name(), probe: probe, next: inspect(p.Component)}
+}
+
+// Gone returns a check that the kubelet has stopped the Pod.
+func (p MirrorPod) Gone() Check {
+	probe := func(ctx context.Context) error {
+		switch _, err := p.Hash(ctx); {
+		case errors.Is(err, ErrNoPod):
+			return nil
+		case err != nil:
+			return err
+		}
+		return errors.New("it is still there")
+	}
+	return Check{Name: "removal", Target: "kube-system/" + p.Name(), probe: probe, next: inspect(p.Component)}
 }

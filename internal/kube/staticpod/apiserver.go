@@ -26,25 +26,35 @@ func (m *Manifest) FeatureGate(name string) (value string, ok bool) {
 	return value, ok
 }
 
-// URL returns where this very kube-apiserver listens. For a server on all
-// interfaces that is loopback: the advertised address may be a floating or
-// translated one, which leads to another machine.
+// URL returns where this very kube-apiserver listens.
 func (m *Manifest) URL() (string, error) {
+	addr, err := m.Listener("6443")
+	if err != nil {
+		return "", err
+	}
+	if addr.Port() == 0 {
+		return "", fmt.Errorf("%s: --secure-port=0 is not a port", m.Path)
+	}
+	return "https://" + addr.String(), nil
+}
+
+// Listener returns where a component is reached from its own machine. For one
+// on all interfaces that is loopback: the advertised address may be a floating
+// or translated one, which leads to another machine. A listener on "::" takes
+// IPv4 too, and is all IPv4 where IPv6 is turned off.
+func (m *Manifest) Listener(defaultPort string) (netip.AddrPort, error) {
 	bind, _ := m.Flag("bind-address")
 	addr, err := netip.ParseAddr(cmp.Or(bind, "0.0.0.0"))
 	if err != nil {
-		return "", fmt.Errorf("%s: --bind-address=%s is not an IP address", m.Path, bind)
+		return netip.AddrPort{}, fmt.Errorf("%s: --bind-address=%s is not an IP address", m.Path, bind)
 	}
-	switch addr {
-	case netip.IPv4Unspecified():
+	if addr.IsUnspecified() {
 		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case netip.IPv6Unspecified():
-		addr = netip.IPv6Loopback()
 	}
 	securePort, _ := m.Flag("secure-port")
-	port, err := strconv.ParseUint(cmp.Or(securePort, "6443"), 10, 16)
-	if err != nil || port == 0 {
-		return "", fmt.Errorf("%s: --secure-port=%s is not a port", m.Path, securePort)
+	port, err := strconv.ParseUint(cmp.Or(securePort, defaultPort), 10, 16)
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("%s: --secure-port=%s is not a port", m.Path, securePort)
 	}
-	return "https://" + netip.AddrPortFrom(addr, uint16(port)).String(), nil
+	return netip.AddrPortFrom(addr, uint16(port)), nil
 }

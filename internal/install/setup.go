@@ -1,0 +1,67 @@
+package install
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+var errSameFile = fault.Wrap(OptionError("the source and the published file are one file")).WithHint("name another file with --config")
+
+// setup plans what the daemon needs however it is run: its configs, its
+// credentials and its rights.
+type setup struct {
+	*Plan
+	tree                           tree
+	sourcePath, livePath, stateDir string
+	// server is the API server as it is now, and clusterFlags tell a command of it.
+	server       *staticpod.Manifest
+	clusterFlags []string
+	// provider and resources shape a new source.
+	provider  config.Provider
+	resources []string
+	offline   bool
+	now       time.Time
+
+	// source and live are what the files will hold, once that is planned.
+	source, live *config.File
+	// servingCA is the file that the kubeconfig trusts, or "" if it embeds its CA.
+	servingCA string
+}
+
+// loadManifest reads kube-apiserver's static Pod.
+func (h host) loadManifest(path string) (*staticpod.Manifest, error) {
+	server, err := staticpod.Load(h.path(path), "")
+	if err != nil {
+		return nil, err
+	}
+	if len(server.List("etcd-servers")) == 0 {
+		return nil, fault.Errorf("%s: container %q has no --etcd-servers among its command and args", path, server.Container.Name).
+			WithHint(`name kube-apiserver's manifest; if that starts it from a shell, use "keyturn install systemd" with the --etcd-* flags after --`)
+	}
+	return server, nil
+}
+
+// planRBAC plans the file of rights for a daemon with these flags.
+func (s *setup) planRBAC(args []string) (*RBAC, error) {
+	rbac := newRBAC(cmp.Or(flagValue(args, "member-name"), s.host.name()), s.source.Shape(), s.live.Shape())
+	rbac.Path = s.tree.rbac()
+	data, err := rbac.yaml()
+	if err != nil {
+		return nil, err
+	}
+	return rbac, s.file(rbac.Path, "keyturn's rights", data, 0o600)
+}
+
+func shellWords(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = text.ShellWord(arg)
+	}
+	return strings.Join(words, " ")
+}
