@@ -1,0 +1,102 @@
+//go:build machines
+
+package machines
+
+import (
+	"strings"
+	"testing"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+// upgradeWithConfig is the form of upgrade that cannot take --patches.
+func (m *machine) upgradeWithConfig(patches string) {
+	m.t.Helper()
+	m.write("/root/upgrade.yaml", `apiVersion: kubeadm.k8s.io/v1beta4
+kind: UpgradeConfiguration
+apply:
+  kubernetesVersion: v`+kubeVersion+`
+  forceUpgrade: true
+  etcdUpgrade: false
+  certificateRenewal: false
+  skipPhases: [preflight, addon]
+  patches: {directory: "`+patches+`"}
+`)
+	m.restartedBy("kubeadm upgrade apply --yes --config upgrade.yaml", "SUCCESS")
+}
+
+// TestSidecar installs the default layout on a cluster with no config, and puts
+// it through upgrades and both changes of layout.
+func TestSidecar(t *testing.T) {
+	_, m := newCluster(t, "")
+	before := m.read(manifest)
+	m.must("dpkg --install /dist/keyturn_*_amd64.deb")
+	m.fails(install, "is not on this machine", "ctr --namespace k8s.io images import")
+	fx.Equal(t, "the manifest after a refusal", m.read(manifest), before)
+
+	m.getKeyturn("/dist")
+	m.restartedBy(install+quick, "update kube-system/kubeadm-config")
+	m.must("ctr --namespace k8s.io images list | grep localhost/keyturn", "io.cri-containerd.pinned=pinned")
+	m.must("keyturn wait --for=live && keyturn rewrite")
+	m.storedUnder("secretbox/key1")
+	m.rotate(source)
+
+	// A plain upgrade takes the sidecar, and leaves the data readable.
+	m.restartedBy(upgrade, "SUCCESS")
+	m.fails("keyturn status")
+	m.upgradeWithConfig("/etc/kubernetes/patches")
+	m.eventually("keyturn wait --for=live")
+	m.must(install, "Nothing to change")
+
+	m.restartedBy(install + " --layout=pod")
+	m.must("keyturn wait --for=live")
+	if strings.Contains(m.read(manifest), "localhost/keyturn") {
+		t.Fatal("the sidecar is still in the API server's Pod")
+	}
+	m.restartedBy(install + " --layout=sidecar")
+	m.must("keyturn wait --for=live; [ ! -e " + ownPod + " ]; pgrep --list-full --exact keyturn | grep -e --drain=5s")
+
+	m.restartedBy(install + " --remove")
+	m.restartedBy(upgrade, "SUCCESS")
+	m.fails("pgrep --exact keyturn")
+	m.storedUnder("secretbox/")
+}
+
+// TestUpgradeFromTheRelease installs the released keyturn on two machines by its
+// own manual, on a cluster that has a config, and upgrades one machine at a time.
+func TestUpgradeFromTheRelease(t *testing.T) {
+	n, first := newCluster(t, encrypting)
+	second := n.machine(2)
+	second.write(operators, operatorsConfig)
+	second.join(first, "kubeadm join $JOIN")
+	for _, m := range []*machine{first, second} {
+		m.getKeyturn("/cache/dist-" + released)
+		m.restartedBy(install + quick)
+	}
+	first.must("keyturn wait --for=live")
+
+	// The released peer has the flags, so this protects both.
+	first.getKeyturn("/dist")
+	first.restartedBy(install, "update kube-system/kubeadm-config")
+	first.rotate(operators, second)
+
+	second.getKeyturn("/dist")
+	second.restartedBy(install + " --layout=pod")
+	second.rotate(operators, first)
+	first.restartedBy(upgrade+" --patches /etc/kubernetes/patches", "SUCCESS")
+	second.restartedBy(upgradeNode)
+	for _, m := range []*machine{first, second} {
+		m.eventually("keyturn wait --for=live")
+		m.must(install, "Nothing to change")
+	}
+}
+
+// join runs a script that joins the machine to first's cluster, with the
+// arguments of "kubeadm join" in $JOIN. From then on the Secret is read there too.
+func (m *machine) join(first *machine, script string) {
+	m.t.Helper()
+	m.must("JOIN='" + first.joinArguments() + "'\n" + script)
+	m.awaitMirrorPod()
+	m.eventually("kubectl --server=https://" + m.address + ":6443 get --raw=/readyz")
+	m.startReading()
+}
