@@ -25,7 +25,7 @@ func newInstallCommand() *cobra.Command {
 			return usage(errors.New(`say how to install: "kubeadm" or "systemd"`))
 		},
 	}
-	cmd.AddCommand(newInstallKubeadmCommand(), newInstallSystemdCommand())
+	cmd.AddCommand(newInstallKubeadmCommand(), newInstallSystemdCommand(), newInstallCredentialsCommand())
 	return cmd
 }
 
@@ -36,6 +36,8 @@ type installFlags struct {
 	output    *format
 	provider  config.Provider
 	resources []string
+	share     bool
+	join      bool
 }
 
 func addInstallFlags(cmd *cobra.Command) *installFlags {
@@ -44,7 +46,17 @@ func addInstallFlags(cmd *cobra.Command) *installFlags {
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
 	cmd.Flags().StringVar((*string)(&f.provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
 	cmd.Flags().StringSliceVar(&f.resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
+	cmd.Flags().BoolVar(&f.share, "share", false, "give the cluster one source, which the members share; the secret is the service-account key")
+	cmd.Flags().BoolVar(&f.join, "join", false, "prepare a new machine before its API server starts; implies --share, unless --share=false")
 	return f
+}
+
+// sharing returns the value of --share, or nil if it was not given.
+func (f *installFlags) sharing(cmd *cobra.Command) *bool {
+	if !cmd.Flags().Changed("share") {
+		return nil
+	}
+	return &f.share
 }
 
 // runFlagsAfterDash accepts, after "--", flags for "keyturn run" other than

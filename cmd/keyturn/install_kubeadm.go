@@ -44,7 +44,9 @@ API server the first time: do one machine at a time.
 Run it again to upgrade keyturn, to change the layout, to renew the certificate, or after
 adding a resource or a KMS to the source. It keeps the choices of the earlier run.`,
 		Example: `  keyturn install kubeadm --layout=pod
-  keyturn install kubeadm --layout=pod --apply --wait -- --auto-rewrite`,
+  keyturn install kubeadm --layout=pod --apply --wait -- --auto-rewrite
+  keyturn install kubeadm --share --apply --wait -- --rotate-every=90d
+  keyturn install kubeadm --join --apply    # before "kubeadm join"`,
 		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig"),
 	}
 	i := &installKubeadm{installFlags: addInstallFlags(cmd), node: addNodeFlags(cmd)}
@@ -58,6 +60,8 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
 	flags.StringVar(&o.Listen, "listen", "", "keyturn's address for probes and metrics (default "+install.DefaultListen+")")
 	flags.StringVar(&o.Image, "image", "", "keyturn's image (default: this version's, as imported from its tarball)")
 	flags.StringVar(&i.criSocket, "cri-socket", "", "the container runtime, to check for the image; empty skips the check (default: CRI-O's, cri-dockerd's or containerd's)")
+	flags.StringArrayVar(&o.Mounts, "mount", nil, "another directory for keyturn to read; may be repeated, and replaces the earlier ones")
+	flags.StringVar(&o.CertDir, "cert-dir", install.DefaultCertDir, "with --join, the cluster's certificatesDir")
 	flags.BoolVar(&o.Remove, "remove", false, "take keyturn out; the API server stays on the published file")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf",
 		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
@@ -82,32 +86,25 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), i.timeout)
 	defer cancel()
-	plan, err := o.Plan(ctx)
-	if err != nil {
-		return planError(err)
-	}
+	o.Share, o.Join = i.sharing(cmd), i.join
+
+	report := installReport{Plan: &install.Plan{Changes: []install.Change{}}, Applied: i.apply}
+	var stages [][]readiness.Check
 	defer i.disconnect()
-	for _, err := range []error{i.checkImage(ctx, cmd, plan), i.record(ctx, plan)} {
-		if err != nil && i.apply {
+	for {
+		plan, err := o.Plan(ctx)
+		if err != nil {
+			return planError(err)
+		}
+		if stages, err = i.carryOut(ctx, cmd, plan); err != nil {
 			return err
 		}
-		if err != nil { // the diff is still worth showing
-			plan.Warnings = append(plan.Warnings, err.Error())
+		report.Append(plan.Plan)
+		if !plan.Partial || !i.apply {
+			break
 		}
 	}
-	i.showChanges(cmd, plan.Plan)
-	report := installReport{Plan: plan.Plan, Applied: i.apply}
-	if !i.apply {
-		return i.showOutcome(cmd, report)
-	}
-
-	stages, err := i.prepare(ctx, cmd, plan)
-	if err != nil {
-		return err
-	}
-	if err := plan.Apply(ctx); err != nil {
-		return err
-	}
+	var err error
 	for _, checks := range stages {
 		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
 		if report.Components = append(report.Components, results...); !ok {
@@ -117,6 +114,28 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return errors.Join(i.showOutcome(cmd, report), err)
+}
+
+// carryOut completes a plan from the runtime and the cluster, shows it, and with
+// --apply applies it. It returns what to wait for afterwards, in stages.
+func (i *installKubeadm) carryOut(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) ([][]readiness.Check, error) {
+	for _, err := range []error{i.checkImage(ctx, cmd, plan), i.record(ctx, plan)} {
+		if err != nil && i.apply {
+			return nil, err
+		}
+		if err != nil { // the diff is still worth showing
+			plan.Warnings = append(plan.Warnings, err.Error())
+		}
+	}
+	i.showChanges(cmd, plan.Plan)
+	if !i.apply {
+		return nil, nil
+	}
+	stages, err := i.prepare(ctx, cmd, plan)
+	if err != nil {
+		return nil, err
+	}
+	return stages, plan.Apply(ctx)
 }
 
 func (i *installKubeadm) disconnect() {
@@ -140,14 +159,19 @@ func (i *installKubeadm) checkImage(ctx context.Context, cmd *cobra.Command, pla
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No container runtime was asked for the image %s. Without it, keyturn does not start.", plan.Image))
 		return nil
 	}
-	if i.runtime, err = install.DialRuntime(ctx, socket); err != nil {
-		return err
+	if i.runtime == nil {
+		if i.runtime, err = install.DialRuntime(ctx, socket); err != nil {
+			return err
+		}
 	}
 	return i.runtime.Check(ctx, plan.Image)
 }
 
 // record connects to the API server, and plans the change of the ClusterConfiguration.
 func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) (err error) {
+	if plan.Joining || plan.Partial {
+		return nil
+	}
 	if i.kubeconfig != "" && (!i.options.Remove || i.wait) {
 		if i.admin, err = localAPIServer(plan.Manifest, i.kubeconfig, ""); err != nil {
 			return usage(err)
@@ -168,10 +192,9 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 	return nil
 }
 
-// prepare does what must come before the manifests change. It returns what to
-// wait for afterwards, in stages.
+// prepare does what must come before the manifests change.
 func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (stages [][]readiness.Check, err error) {
-	if i.wait {
+	if i.wait && !plan.Joining && !plan.Partial {
 		if stages, err = i.stages(ctx, plan); err != nil {
 			return nil, fault.Unknown(fmt.Errorf("nothing was changed, because --wait could not be honoured: %w", err))
 		}

@@ -37,7 +37,7 @@ to the source, or after changing the API server's etcd flags.`,
 	flags.StringVar(&o.Binary, "binary", install.Binary, "the keyturn binary that the service runs")
 	flags.StringVar(&o.Dir, "dir", install.DefaultDir, "where to keep the configs and the credentials")
 	flags.StringVar(&o.Source, "config", "", "the source (default DIR/source/encryption.yaml)")
-	flags.StringVar(&o.Live, "publish", "", "the file that the API server reads (default DIR/live/encryption.yaml)")
+	flags.StringVar(&o.Published, "publish", "", "the file that the API server reads (default DIR/live/encryption.yaml)")
 	flags.StringVar(&o.StateDir, "state-dir", install.DefaultStateDir, "the daemon's state directory")
 	cmd.RunE = i.run
 	return cmd
@@ -47,11 +47,12 @@ func (i *installSystemd) run(cmd *cobra.Command, args []string) error {
 	o := i.options
 	o.Root, o.Args, o.Now = i.root, args, time.Now()
 	o.Provider, o.Resources, o.Offline = i.provider, i.resources, !i.apply
+	o.Share, o.Join = i.sharing(cmd), i.join
 	plan, err := o.Plan(cmd.Context())
 	if err != nil {
 		return planError(err)
 	}
-	if i.kubeconfig != "" && plan.RBAC == nil {
+	if i.kubeconfig != "" && plan.Server == nil {
 		plan.Warnings = append(plan.Warnings, "--kubeconfig is not used: the RBAC is for credentials that the installer makes, which takes --apiserver-unit or --apiserver-manifest.")
 	}
 	i.showChanges(cmd, plan.Plan)

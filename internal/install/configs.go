@@ -19,37 +19,40 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.needsProof(ctx, currentPath) {
+		return s.planFirstPublish()
+	}
 	var current *config.File
 	if currentPath != "" {
 		if current, err = config.Open(s.host.path(currentPath)); err != nil {
 			return fmt.Errorf("cannot adopt the API server's config: %w", err)
 		}
 	}
-	if s.live, err = s.openIfThere(s.livePath); err != nil {
+	if s.published, err = s.openIfThere(s.publishedPath); err != nil {
 		return err
 	}
-	if s.live != nil && current != nil && s.live.Hash() != current.Hash() {
+	if s.published != nil && current != nil && s.published.Hash() != current.Hash() {
 		return fault.Errorf("the API server reads %s, but keyturn has published a different config at %s\n"+
-			"  Either may hold a key that stored objects need. Nothing was changed.", currentPath, s.livePath).
+			"  Either may hold a key that stored objects need. Nothing was changed.", currentPath, s.publishedPath).
 			WithHint("find one that reads everything with \"keyturn scan --config FILE %s\",\n"+
 				"  then keep a copy of the other and overwrite it", shellWords(s.clusterFlags))
 	}
-	published := s.live != nil
-	if published && current == nil {
-		s.warn("The API server has no encryption config, though keyturn has published one. It cannot read what is encrypted until it runs on %s.", s.livePath)
+	existed := s.published != nil
+	if existed && current == nil {
+		s.warn("The API server has no encryption config, though keyturn has published one. It cannot read what is encrypted until it runs on %s.", s.publishedPath)
 	}
-	if !published {
-		s.live = current
+	if !existed {
+		s.published = current
 	}
 	if err := s.planSource(currentPath); err != nil {
 		return err
 	}
-	if published {
+	if existed {
 		return nil
 	}
 	summary := "an exact copy of " + currentPath
-	if s.live == nil {
-		if s.live, err = readersOnly(s.source); err != nil {
+	if s.published == nil {
+		if s.published, err = readersOnly(s.source); err != nil {
 			return err
 		}
 		if err := s.requireReadableData(ctx); err != nil {
@@ -59,8 +62,20 @@ func (s *setup) planConfigs(ctx context.Context) error {
 		s.next("Once every machine is installed, keyturn starts to encrypt. Then encrypt what is already stored:\n"+
 			"  keyturn wait --for=live\n  keyturn rewrite --state-dir %s", text.ShellWord(s.stateDir))
 	}
-	s.config(s.livePath, "the published file: "+summary, s.live)
+	s.config(s.publishedPath, "the published file: "+summary, s.published)
 	return nil
+}
+
+// needsProof reports whether this is a new member of a cluster whose keys others
+// already use, and its API server has no config that could be adopted.
+func (s *setup) needsProof(ctx context.Context, currentPath string) bool {
+	switch {
+	case s.host.exists(s.publishedPath):
+		return false
+	case s.joining || currentPath == s.publishedPath:
+		return true
+	}
+	return s.sharing && currentPath == "" && !s.host.exists(s.sourcePath) && s.hasPeers(ctx)
 }
 
 // currentConfig returns the file that the API server reads now, or "".
@@ -72,13 +87,13 @@ func (s *setup) currentConfig() (string, error) {
 	return path, nil
 }
 
-// planSource opens or makes the source. s.live is nil if nothing is encrypted.
+// planSource opens or makes the source. s.published is nil if nothing is encrypted.
 func (s *setup) planSource(currentPath string) (err error) {
 	if s.source, err = s.openIfThere(s.sourcePath); err != nil {
 		return err
 	}
 	switch currentPath {
-	case "", s.livePath:
+	case "", s.publishedPath:
 	case s.sourcePath:
 		s.next("%s is now the source. Edit it as before: keyturn passes on what is safe.", s.sourcePath)
 	default:
@@ -87,20 +102,24 @@ func (s *setup) planSource(currentPath string) (err error) {
 
 	switch {
 	case s.source != nil:
-		if err := s.source.Hazards(s.live); err != nil {
+		if err := s.source.Hazards(s.published); err != nil {
 			return fmt.Errorf("%s: %w", s.sourcePath, err)
 		}
-		if currentPath != s.livePath && s.live != nil && s.live.Hash() != s.source.Hash() {
+		if currentPath != s.publishedPath && s.published != nil && s.published.Hash() != s.source.Hash() {
 			s.warn("%s differs from the API server's config. keyturn will take the cluster there, by safe steps.", s.sourcePath)
 		}
-	case s.live != nil:
-		s.source = s.live
+	case s.published != nil:
+		s.source = s.published
 		s.config(s.sourcePath, "the source: an exact copy of the API server's config", s.source)
 	default:
 		if s.source, err = config.Generate(s.provider, s.resources); err != nil {
 			return OptionError(err.Error())
 		}
 		s.config(s.sourcePath, "the source, with a new key", s.source)
+		if s.sharing {
+			s.next("Back up %s. The other control-plane machines fetch it when you install there with --share, one at a time.", s.sourcePath)
+			return nil
+		}
 		s.warn("This makes a new key. If another control-plane machine already has a source, stop: copy that file to %s first.", s.sourcePath)
 		s.next("Back up %s. Copy it to the same path on every other control-plane machine BEFORE installing there: each would otherwise make a key of its own.", s.sourcePath)
 	}

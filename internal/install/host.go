@@ -31,7 +31,7 @@ const (
 type tree string
 
 func (t tree) source() string      { return filepath.Join(string(t), "source", "encryption.yaml") }
-func (t tree) live() string        { return filepath.Join(string(t), "live", "encryption.yaml") }
+func (t tree) published() string   { return filepath.Join(string(t), "live", "encryption.yaml") }
 func (t tree) kubeconfig() string  { return filepath.Join(string(t), "credentials", "keyturn.conf") }
 func (t tree) certificate() string { return filepath.Join(string(t), "credentials", "client.pem") }
 func (t tree) rbac() string        { return filepath.Join(string(t), "rbac.yaml") }

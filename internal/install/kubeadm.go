@@ -40,6 +40,14 @@ type Kubeadm struct {
 	Version string
 	// Args are more flags for "keyturn run". Only nil keeps the earlier ones.
 	Args []string
+	// Mounts are more directories for keyturn to read. Only nil keeps the earlier ones.
+	Mounts []string
+	// Share makes the members share one source.
+	Share *bool
+	// Join prepares a machine for "kubeadm join", which will put its certificates
+	// in CertDir. It shares unless told otherwise.
+	Join    bool
+	CertDir string
 	// Provider and Resources shape the source, if one has to be made.
 	Provider  config.Provider
 	Resources []string
@@ -58,6 +66,11 @@ type KubeadmPlan struct {
 	Restarts bool
 	// OwnPod is what happens to the manifest of keyturn's own Pod, if anything.
 	OwnPod Action
+	// Joining means that the machine has no cluster yet.
+	Joining bool
+	// Partial means that the plan only starts keyturn, and waits for it to fetch
+	// the source and publish it. The rest can be planned after that.
+	Partial bool
 	// Manifest is the API server's static Pod as it is now.
 	Manifest *staticpod.Manifest
 	// RBAC gives keyturn its rights, Image is the one that it will run, and Probe
@@ -90,10 +103,16 @@ func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
 	if err := k.settle(); err != nil {
 		return nil, err
 	}
-	k.result = &KubeadmPlan{Plan: k.setup.Plan, Manifest: k.server}
+	k.result = &KubeadmPlan{Plan: k.setup.Plan, Manifest: k.server, Joining: k.joining}
 	plan := k.planFiles
-	if k.Remove {
+	switch {
+	case k.Remove:
 		plan = k.planRemoval
+	case k.joining:
+		plan = k.planJoin
+	}
+	if !k.Remove {
+		k.result.Image, k.result.Probe = k.Image, "http://"+k.probe.String()
 	}
 	if err := plan(ctx); err != nil {
 		return nil, err
@@ -109,19 +128,26 @@ func (k *installer) runsAs(layout Layout) bool { return !k.Remove && k.Layout ==
 
 // settle reads the manifest, and completes and checks the options.
 func (k *installer) settle() error {
-	k.Manifest, k.Patches = cmp.Or(k.Manifest, DefaultManifest), cmp.Or(k.Patches, DefaultPatches)
-	if err := cleanPaths(&k.Manifest, &k.Patches); err != nil {
+	k.Manifest, k.Patches, k.CertDir = cmp.Or(k.Manifest, DefaultManifest), cmp.Or(k.Patches, DefaultPatches), cmp.Or(k.CertDir, DefaultCertDir)
+	if err := cleanPaths(&k.Manifest, &k.Patches, &k.CertDir); err != nil {
+		return err
+	}
+	if err := k.settleLayout(); err != nil {
 		return err
 	}
 	if err := k.loadServer(); err != nil {
 		return err
 	}
+	asked := k.Share
 	if err := k.recall(); err != nil {
 		return err
 	}
-	k.Layout = cmp.Or(k.Layout, Sidecar)
-	if k.Layout != Sidecar && k.Layout != OwnPod {
-		return OptionError(fmt.Sprintf("--layout is %q, and must be %s or %s", k.Layout, OwnPod, Sidecar))
+	k.Layout, k.member = cmp.Or(k.Layout, Sidecar), k.host.memberName(k.Args)
+	if err := k.settleSharing(*cmp.Or(k.Share, &k.Join), k.Args); err != nil {
+		return err
+	}
+	if asked != nil && !*asked && k.sharing {
+		return OptionError(fmt.Sprintf("--share=false contradicts --%s among the flags for \"keyturn run\"", shareFlag))
 	}
 	if err := k.settlePaths(); err != nil {
 		return err
@@ -137,19 +163,34 @@ func (k *installer) settle() error {
 	return checkText(k.Args...)
 }
 
+func (k *installer) settleLayout() error {
+	ownPod := k.Join || (k.Share != nil && *k.Share)
+	switch {
+	case k.Layout != "" && k.Layout != Sidecar && k.Layout != OwnPod:
+		return OptionError(fmt.Sprintf("--layout is %q, and must be %s or %s", k.Layout, OwnPod, Sidecar))
+	case k.Join && k.Remove:
+		return OptionError("--join cannot go with --remove")
+	case ownPod && k.Layout == Sidecar:
+		return OptionError("--share and --join need --layout=pod, in which keyturn can start before the API server")
+	case ownPod:
+		k.Layout = OwnPod
+	}
+	return nil
+}
+
 func (k *installer) settlePaths() error {
 	k.Dir, k.StateDir = cmp.Or(k.Dir, DefaultDir), cmp.Or(k.StateDir, DefaultStateDir)
 	if err := cleanPaths(&k.Dir, &k.StateDir); err != nil {
 		return err
 	}
 	k.tree, k.stateDir = tree(k.Dir), k.StateDir
-	k.livePath = k.tree.live()
+	k.publishedPath = k.tree.published()
 	k.clusterFlags = []string{"--apiserver-manifest=" + k.Manifest}
 	k.sourcePath = cmp.Or(k.Source, k.defaultSource())
 	if err := cleanPaths(&k.sourcePath); err != nil {
 		return err
 	}
-	if k.sourcePath == k.livePath {
+	if k.sourcePath == k.publishedPath {
 		return errSameFile
 	}
 	created := []string{k.Dir, k.StateDir, k.Patches}
@@ -168,17 +209,23 @@ func (k *installer) settlePaths() error {
 // operator's tooling goes on delivering to the same place.
 func (k *installer) defaultSource() string {
 	current, _ := k.currentConfig() // planConfigs reports one that cannot be adopted
-	adoptable := current != "" && current != k.livePath && k.host.mountable(current) && !isKubesprays(current)
-	if adoptable && !k.host.exists(k.tree.source()) {
+	switch {
+	case current == "", current == k.publishedPath, k.host.exists(k.tree.source()):
+	case !k.host.mountable(current), isKubesprays(current):
+	case k.sharing && !k.writable(current):
+	default:
 		return current
 	}
 	return k.tree.source()
 }
 
 func (k *installer) loadServer() (err error) {
+	if k.joining = k.Join && !k.host.exists(k.Manifest); k.joining {
+		return k.expectServer()
+	}
 	if !k.host.exists(k.Manifest) {
 		return fault.Errorf("%s does not exist", k.host.path(k.Manifest)).
-			WithHint(`run this as root on a control-plane machine, or pass --apiserver-manifest; if kube-apiserver is not a static Pod, see "keyturn install systemd"`)
+			WithHint(`run this as root on a control-plane machine, or pass --apiserver-manifest or --join; if kube-apiserver is not a static Pod, see "keyturn install systemd"`)
 	}
 	if k.server, err = k.host.loadManifest(k.Manifest); err != nil {
 		return err
@@ -198,7 +245,6 @@ func notRoot(uid *int64) bool { return uid != nil && *uid != 0 }
 
 // planFiles plans everything that keyturn reads.
 func (k *installer) planFiles(ctx context.Context) (err error) {
-	k.result.Image, k.result.Probe = k.Image, "http://"+k.probe.String()
 	k.dir(k.StateDir, "for the archive and the control socket")
 	if err := k.planConfigs(ctx); err != nil {
 		return err
@@ -206,7 +252,7 @@ func (k *installer) planFiles(ctx context.Context) (err error) {
 	if err := k.planCredentials(); err != nil {
 		return err
 	}
-	k.result.RBAC, err = k.planRBAC(k.Args)
+	k.result.RBAC, err = k.planRBAC()
 	return err
 }
 
@@ -215,10 +261,10 @@ func (k *installer) planRemoval(context.Context) error {
 	if err != nil {
 		return err
 	}
-	if current != k.livePath {
-		return fmt.Errorf("there is nothing to remove: the API server does not read %s", k.livePath)
+	if current != k.publishedPath {
+		return fmt.Errorf("there is nothing to remove: the API server does not read %s", k.publishedPath)
 	}
-	if k.live, err = config.Open(k.host.path(current)); err != nil {
+	if k.published, err = config.Open(k.host.path(current)); err != nil {
 		return err
 	}
 	k.next("The API server goes on reading %s, and nothing checks edits to it. Keep it, and keep %s for as long as any etcd backup.", current, k.StateDir)
@@ -241,6 +287,12 @@ func (k *installer) planPods() error {
 			return err
 		}
 	}
+	if k.joining {
+		return nil
+	}
+	if current, _ := k.currentConfig(); k.awaited && current != k.publishedPath {
+		return k.stopAtFirstPublish()
+	}
 	if err := k.planServer(m); err != nil {
 		return err
 	}
@@ -249,5 +301,16 @@ func (k *installer) planPods() error {
 		k.result.OwnPod = Delete
 	}
 	k.warnOfKubespray()
+	return nil
+}
+
+// stopAtFirstPublish ends the plan short of the API server, which would not start
+// without the published file.
+func (k *installer) stopAtFirstPublish() error {
+	if !k.runsAs(OwnPod) {
+		return fault.Wrap(OptionError("a sidecar cannot fetch the source before the API server needs it")).WithHint("pass --layout=pod")
+	}
+	k.awaitFirstPublish()
+	k.result.Partial = true
 	return nil
 }

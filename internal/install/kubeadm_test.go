@@ -23,7 +23,7 @@ func (m machine) checkPod() corev1.Container {
 	t := m.t
 	t.Helper()
 	pod := m.pod()
-	if path, err := pod.EncryptionConfig(); path != livePath || err != nil || !pod.AutoReload() {
+	if path, err := pod.EncryptionConfig(); path != publishedPath || err != nil || !pod.AutoReload() {
 		t.Errorf("the API server reads %q (%v), reloading: %v", path, err, pod.AutoReload())
 	}
 	containers := pod.Pod.Spec.Containers
@@ -65,11 +65,11 @@ func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 	m := newMachine(t, "")
 	original := m.read(DefaultManifest)
 	plan := m.install(Kubeadm{})
-	if source, live := m.keys(ownSource), m.keys(livePath); source != "secretbox/key1 identity" || live != "identity secretbox/key1" {
+	if source, live := m.keys(ownSource), m.keys(publishedPath); source != "secretbox/key1 identity" || live != "identity secretbox/key1" {
 		t.Errorf("source has %q and the published file %q", source, live)
 	}
 	for _, path := range []string{
-		ownSource, livePath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), tree(DefaultDir).certificate(),
+		ownSource, publishedPath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), tree(DefaultDir).certificate(),
 		"/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/etcd/ca.crt", "/etc/kubernetes/pki/apiserver-etcd-client.key",
 	} {
 		if got := m.sidecarSees(path); got != path {
@@ -116,8 +116,8 @@ func TestSourceInPlaceIsUsed(t *testing.T) {
 	source := configWith("{kms: {apiVersion: v2, name: vault, endpoint: 'unix:///run/kms/vault.sock'}}, " + staticKey)
 	m.write(ownSource, source)
 	m.install(Kubeadm{})
-	if m.read(ownSource) != source || m.keys(livePath) != "identity aescbc/old" {
-		t.Errorf("the source was changed, or the published file has %q", m.keys(livePath))
+	if m.read(ownSource) != source || m.keys(publishedPath) != "identity aescbc/old" {
+		t.Errorf("the source was changed, or the published file has %q", m.keys(publishedPath))
 	}
 	if host, _ := m.pod().HostPath("/run/kms/vault.sock"); host != "/run/kms/vault.sock" || m.sidecarSees(host) != host {
 		t.Error("the socket is not mounted in both containers")
@@ -137,13 +137,13 @@ func TestAdoption(t *testing.T) {
 			m := newMachine(t, apiServer)
 			m.write(c.file, content)
 			m.install(Kubeadm{})
-			if m.read(c.file) != content || m.read(c.source) != content || m.read(livePath) != content {
+			if m.read(c.file) != content || m.read(c.source) != content || m.read(publishedPath) != content {
 				t.Error("the config was not adopted byte for byte")
 			}
 			if n := strings.Count(m.read(DefaultManifest), "--"+kubeadm.ConfigFlag+"="); n != 1 {
 				t.Errorf("the manifest names %d configs", n)
 			}
-			for _, apiServer := range []string{apiServer, "", encrypting(livePath, filepath.Dir(livePath), filepath.Dir(livePath))} {
+			for _, apiServer := range []string{apiServer, "", encrypting(publishedPath, filepath.Dir(publishedPath), filepath.Dir(publishedPath))} {
 				m.upgrade(apiServer)
 				if !slices.Contains(m.checkPod().Command, "--config="+c.source) || m.sidecarSees(c.source) != c.source {
 					t.Errorf("after an upgrade with {%s}, the sidecar does not read %s", apiServer, c.source)
@@ -194,11 +194,11 @@ func TestRepairAfterAnUpgradeWithoutPatches(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Source: "/srv/keys/a.yaml", Image: "example.test/keyturn:1", Listen: ":9999", Args: []string{"--auto-rewrite"}})
 	installed := m.read(DefaultManifest)
-	m.write(livePath, configWith(staticKey)) // the daemon has moved on
+	m.write(publishedPath, configWith(staticKey)) // the daemon has moved on
 	m.write(DefaultManifest, render(t, "", ""))
 	m.install(Kubeadm{})
-	if diff := cmp.Diff(installed, m.read(DefaultManifest)); diff != "" || m.keys(livePath) != "aescbc/old" {
-		t.Errorf("the published file has %q, and the manifest differs by:\n%s", m.keys(livePath), diff)
+	if diff := cmp.Diff(installed, m.read(DefaultManifest)); diff != "" || m.keys(publishedPath) != "aescbc/old" {
+		t.Errorf("the published file has %q, and the manifest differs by:\n%s", m.keys(publishedPath), diff)
 	}
 	sidecar := m.checkPod()
 	if probe := sidecar.ReadinessProbe.HTTPGet; probe.Host != "127.0.0.1" || probe.Port.IntValue() != 9999 || sidecar.ImagePullPolicy != corev1.PullIfNotPresent {
@@ -218,12 +218,12 @@ func TestRunningAgainUpgradesAndClears(t *testing.T) {
 func TestRemoveKeepsTheAPIServerOnThePublishedFile(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{})
-	live := m.read(livePath)
+	live := m.read(publishedPath)
 	m.install(Kubeadm{Remove: true})
 	if diff := cmp.Diff(render(t, "", m.root+DefaultPatches), m.read(DefaultManifest)); diff != "" {
 		t.Errorf("the manifest is not what kubeadm makes of the patch:\n%s", diff)
 	}
-	if path, _ := m.pod().EncryptionConfig(); path != livePath || m.read(livePath) != live || len(m.pod().Pod.Spec.Containers) != 1 {
+	if path, _ := m.pod().EncryptionConfig(); path != publishedPath || m.read(publishedPath) != live || len(m.pod().Pod.Spec.Containers) != 1 {
 		t.Errorf("the API server reads %q:\n%s", path, m.read(DefaultManifest))
 	}
 	m.install(Kubeadm{})
@@ -318,24 +318,30 @@ func TestRefusals(t *testing.T) {
 		options Kubeadm
 		arrange func(machine)
 	}{
-		"does not exist":            {options: Kubeadm{Manifest: "/none/kube-apiserver.yaml"}},
-		"not an absolute path":      {options: Kubeadm{Source: "a.yaml"}},
-		"not printable":             {options: Kubeadm{Args: []string{"--member-name=a\nb"}}},
-		"are one file":              {options: Kubeadm{Source: livePath}},
-		"inside the manifests":      {options: Kubeadm{Dir: "/etc/kubernetes/manifests/keyturn"}},
-		"not the name of an image":  {options: Kubeadm{Image: "a b"}},
-		"which the probes need":     {options: Kubeadm{Listen: "127.0.0.1:0"}},
-		"directory of its own, and": {options: Kubeadm{Source: "/etc/a.yaml"}},
-		"must be pod or sidecar":    {options: Kubeadm{Layout: "beside"}},
-		"but not keyturn's":         {arrange: put(ownPodPath, "{kind: Pod, spec: {containers: [{name: other}]}}")},
-		"nothing to remove":         {options: Kubeadm{Remove: true}},
-		"no --etcd-servers":         {arrange: edit("--etcd-servers", "--other")},
-		"host's network":            {arrange: edit("hostNetwork: true", "hostNetwork: false")},
-		"does not run as root":      {arrange: edit("    seccompProfile:", "    runAsUser: 998\n    seccompProfile:")},
-		"no hostPath volume":        {arrange: edit("config="+adopted, "config=/in/the/image.yaml")},
-		"cannot adopt":              {arrange: put(adopted, "secret: "+secret)},
-		"a different config":        {arrange: put(livePath, configWith("{identity: {}}"))},
-		"too much to mount":         {arrange: put(ownSource, configWith("{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/a.sock'}}, "+staticKey))},
+		"does not exist":                             {options: Kubeadm{Manifest: "/none/kube-apiserver.yaml"}},
+		"not an absolute path":                       {options: Kubeadm{Source: "a.yaml"}},
+		"not printable":                              {options: Kubeadm{Args: []string{"--member-name=a\nb"}}},
+		"are one file":                               {options: Kubeadm{Source: publishedPath}},
+		"inside the manifests":                       {options: Kubeadm{Dir: "/etc/kubernetes/manifests/keyturn"}},
+		"not the name of an image":                   {options: Kubeadm{Image: "a b"}},
+		"which the probes need":                      {options: Kubeadm{Listen: "127.0.0.1:0"}},
+		"directory of its own, and":                  {options: Kubeadm{Source: "/etc/a.yaml"}},
+		"must be pod or sidecar":                     {options: Kubeadm{Layout: "beside"}},
+		"but not keyturn's":                          {arrange: put(ownPodPath, "{kind: Pod, spec: {containers: [{name: other}]}}")},
+		"need --layout=pod":                          {options: Kubeadm{Layout: Sidecar, Share: new(true)}},
+		"contradicts --share-secret":                 {options: Kubeadm{Share: new(false), Args: []string{"--share-secret=/srv/secret"}}},
+		"would have to write in /etc/kubernetes/pki": {options: Kubeadm{Share: new(true), Source: "/etc/kubernetes/pki/a.yaml"}},
+		"nor a source to publish it from": {arrange: func(m machine) {
+			m.write(DefaultManifest, strings.ReplaceAll(strings.ReplaceAll(original, adopted, publishedPath), "/etc/kubernetes/enc", filepath.Dir(publishedPath)))
+		}},
+		"nothing to remove":    {options: Kubeadm{Remove: true}},
+		"no --etcd-servers":    {arrange: edit("--etcd-servers", "--other")},
+		"host's network":       {arrange: edit("hostNetwork: true", "hostNetwork: false")},
+		"does not run as root": {arrange: edit("    seccompProfile:", "    runAsUser: 998\n    seccompProfile:")},
+		"no hostPath volume":   {arrange: edit("config="+adopted, "config=/in/the/image.yaml")},
+		"cannot adopt":         {arrange: put(adopted, "secret: "+secret)},
+		"a different config":   {arrange: put(publishedPath, configWith("{identity: {}}"))},
+		"too much to mount":    {arrange: put(ownSource, configWith("{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/a.sock'}}, "+staticKey))},
 		"behind a link": {options: Kubeadm{Source: "/srv/a.yaml"}, arrange: func(m machine) {
 			fx.Must(m.t, os.Mkdir(m.root+"/srv", 0o700))
 			fx.Must(m.t, os.Symlink(".."+adopted, m.root+"/srv/a.yaml"))

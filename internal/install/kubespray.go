@@ -21,7 +21,7 @@ func isKubesprays(path string) bool { return filepath.Base(path) == "secrets_enc
 func (k *installer) warnOfKubespray() {
 	current, _ := k.currentConfig()
 	rendered, _ := k.host.readIfThere(kubesprayConfig)
-	stale := len(rendered) > 0 && !strings.Contains(string(rendered), k.livePath)
+	stale := len(rendered) > 0 && !strings.Contains(string(rendered), k.publishedPath)
 	if !stale && !isKubesprays(current) && !isKubesprays(k.sourcePath) {
 		return
 	}

@@ -21,11 +21,11 @@ import (
 var update = flag.Bool("update", false, "rewrite the files under examples/")
 
 const (
-	secret     = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM="
-	staticKey  = "{aescbc: {keys: [{name: old, secret: " + secret + "}]}}"
-	livePath   = DefaultDir + "/live/encryption.yaml"
-	ownSource  = DefaultDir + "/source/encryption.yaml"
-	ownPodPath = "/etc/kubernetes/manifests/keyturn.yaml"
+	secret        = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM="
+	staticKey     = "{aescbc: {keys: [{name: old, secret: " + secret + "}]}}"
+	publishedPath = DefaultDir + "/live/encryption.yaml"
+	ownSource     = DefaultDir + "/source/encryption.yaml"
+	ownPodPath    = "/etc/kubernetes/manifests/keyturn.yaml"
 )
 
 func configWith(providers string) string {
@@ -136,7 +136,7 @@ func (m machine) install(o Kubeadm) *KubeadmPlan {
 	plan, err := m.plan(o)
 	fx.Must(m.t, err)
 	fx.Must(m.t, plan.Apply(m.t.Context()))
-	again, err := m.plan(Kubeadm{Remove: o.Remove, Version: o.Version, Now: o.Now})
+	again, err := m.plan(Kubeadm{Remove: o.Remove, Join: o.Join, Version: o.Version, Now: o.Now})
 	fx.Must(m.t, err)
 	if len(again.Changes) > 0 || again.Restarts || again.OwnPod != "" {
 		m.t.Errorf("a second run would make changes: %+v", again.Changes)

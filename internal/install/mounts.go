@@ -24,6 +24,9 @@ type mounts struct {
 	capabilities []corev1.Capability
 }
 
+// extraRole marks the volumes that the operator has asked for.
+const extraRole = "extra"
+
 func isOurs(volume string) bool { return strings.HasPrefix(volume, Name+"-") }
 
 func mountedAt(list []corev1.VolumeMount, path string) bool {
@@ -73,7 +76,7 @@ func covered(list []corev1.VolumeMount, path string) bool {
 
 func (k *installer) mounts() (*mounts, error) {
 	m := &mounts{}
-	m.show("live", filepath.Dir(k.livePath), true)
+	m.show("live", filepath.Dir(k.publishedPath), true)
 	m.apiserver = slices.Clone(m.keyturn)
 	m.apiserver[0].ReadOnly = true
 	if !k.Remove {
@@ -86,12 +89,18 @@ func (k *installer) mounts() (*mounts, error) {
 			return nil, err
 		}
 	}
+	for _, dir := range k.Mounts {
+		if err := cleanPaths(&dir); err != nil {
+			return nil, err
+		}
+		m.show(extraRole, dir, false)
+	}
 	return m, nil
 }
 
 func (k *installer) mountFiles(m *mounts) error {
 	m.show("state", k.StateDir, true)
-	if err := k.mountChanging(m, "source", k.sourcePath); err != nil {
+	if err := k.mountSource(m); err != nil {
 		return err
 	}
 	m.show("credentials", filepath.Dir(k.tree.kubeconfig()), false)
@@ -105,12 +114,34 @@ func (k *installer) mountFiles(m *mounts) error {
 		k.mountFile(m, "hooks", hooks)
 	}
 	k.mountFile(m, "pki", k.servingCA)
+	for _, secret := range flagValues(slices.Concat(k.shareFlags(), k.Args), shareFlag) {
+		if err := cleanPaths(&secret); err != nil {
+			return err
+		}
+		k.mountFile(m, "secret", secret)
+	}
 	for _, flag := range []string{"etcd-keyfile", "etcd-certfile", "etcd-cafile"} {
 		path, err := k.server.File(flag)
 		if err != nil {
 			return err
 		}
 		k.mountFile(m, "pki", path)
+	}
+	return nil
+}
+
+// mountSource makes the source writable if the members share it.
+func (k *installer) mountSource(m *mounts) error {
+	if !k.sharing {
+		return k.mountChanging(m, "source", k.sourcePath)
+	}
+	if !k.writable(k.sourcePath) {
+		return fault.Wrap(OptionError(fmt.Sprintf("to share %s, keyturn would have to write in %s", k.sourcePath, filepath.Dir(k.sourcePath)))).
+			WithHint("copy it to a directory of its own, such as that of %s, and pass that with --config", k.tree.source())
+	}
+	m.show("source", filepath.Dir(k.sourcePath), true)
+	if !k.host.roots(k.sourcePath) {
+		m.allow("CHOWN", "DAC_OVERRIDE", "FOWNER")
 	}
 	return nil
 }
@@ -159,7 +190,7 @@ func (k *installer) allowReading(m *mounts, path string) {
 // kmsEntries returns the plugins that the API server uses or is to use.
 func (k *installer) kmsEntries() []config.Entry {
 	var entries []config.Entry
-	for _, file := range []*config.File{k.live, k.source} {
+	for _, file := range []*config.File{k.published, k.source} {
 		if file != nil {
 			entries = append(entries, file.KMSEntries()...)
 		}

@@ -65,7 +65,7 @@ func (k *installer) apiserverArgs() []string {
 	if len(args) > 0 {
 		k.warn("The API server has args of its own, which the patch repeats. Run this command again if you change them.")
 	}
-	args = append(args, escapeAll("--"+kubeadm.ConfigFlag+"="+k.livePath, "--"+kubeadm.ReloadFlag+"=true")...)
+	args = append(args, escapeAll("--"+kubeadm.ConfigFlag+"="+k.publishedPath, "--"+kubeadm.ReloadFlag+"=true")...)
 	if slices.Contains(k.server.Container.Args, gate) || slices.ContainsFunc(k.kmsEntries(), func(e config.Entry) bool { return e.Key.Provider == config.KMSv1 }) {
 		args = append(args, gate)
 	}

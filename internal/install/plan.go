@@ -70,6 +70,13 @@ func (p *Plan) Apply(ctx context.Context) error {
 	return nil
 }
 
+// Append adds what a later plan does.
+func (p *Plan) Append(later *Plan) {
+	p.Changes = append(p.Changes, later.Changes...)
+	p.Warnings = append(p.Warnings, later.Warnings...)
+	p.Next = append(p.Next, later.Next...)
+}
+
 func (p *Plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
@@ -130,7 +137,7 @@ func (p *Plan) file(path, summary string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// remove plans the end of a file that holds no key.
+// remove plans the end of a file.
 func (p *Plan) remove(path, summary string) {
 	if p.host.exists(path) {
 		p.add(Change{Action: Delete, Path: path, Summary: summary}, os.Remove)

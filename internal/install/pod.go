@@ -20,10 +20,15 @@ func (k *installer) ownPodPath() string { return filepath.Join(filepath.Dir(k.Ma
 // planOwnPod plans keyturn's static Pod. On the host's network it reaches etcd
 // and the API server on loopback, and has the host's name.
 func (k *installer) planOwnPod(m *mounts) error {
+	var first []corev1.Container
+	if k.joining {
+		first = append(first, k.credentialsContainer(m))
+	}
 	data, err := yaml.Marshal(corev1.Pod{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{Name: Name, Namespace: metav1.NamespaceSystem, Labels: map[string]string{"component": Name}},
 		Spec: corev1.PodSpec{
+			InitContainers:    first,
 			Containers:        []corev1.Container{k.container(m)},
 			Volumes:           m.volumes,
 			HostNetwork:       true,

@@ -45,7 +45,7 @@ func TestOwnPod(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Layout: OwnPod})
 	checkExample(t, "kubeadm/keyturn.yaml", m.read(ownPodPath))
-	sees(t, m.ownPod(), ownSource, livePath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
+	sees(t, m.ownPod(), ownSource, publishedPath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
 	if diff := cmp.Diff(render(t, "", m.root+DefaultPatches), m.read(DefaultManifest)); diff != "" {
 		t.Errorf("the manifest is not what kubeadm makes of the patch:\n%s", diff)
 	}
@@ -69,10 +69,10 @@ func TestRecordedSettingsSurviveAPlainUpgrade(t *testing.T) {
 
 	m.write(DefaultManifest, render(t, recorded(t, plan), ""))
 	server := m.pod()
-	sees(t, server, livePath, "/run/kms/vault.sock")
+	sees(t, server, publishedPath, "/run/kms/vault.sock")
 	old, _ := server.HostPath("/kms/v1.sock")
 	gate, _ := server.FeatureGate("KMSv1")
-	if path, _ := server.EncryptionConfig(); path != livePath || !server.AutoReload() || old != "/var/run/plugin/v1.sock" || gate != "true" {
+	if path, _ := server.EncryptionConfig(); path != publishedPath || !server.AutoReload() || old != "/var/run/plugin/v1.sock" || gate != "true" {
 		t.Errorf("kubeadm rendered:\n%s", m.read(DefaultManifest))
 	}
 	if again := m.install(Kubeadm{}); again.Restarts || again.OwnPod != "" {
@@ -100,7 +100,7 @@ func TestChangeOfLayoutCanStopAnywhere(t *testing.T) {
 			plan.Changes = plan.Changes[:i+1]
 			fx.Must(t, plan.Apply(t.Context()))
 			path, _ := m.pod().EncryptionConfig()
-			fx.Equal(t, "the API server's config", path, livePath)
+			fx.Equal(t, "the API server's config", path, publishedPath)
 		}
 		files := m.files()
 		for path, want := range map[string]bool{ownPodPath: to == OwnPod, DefaultManifest: to == Sidecar, DefaultPatches + "/" + PatchName: to == Sidecar} {
@@ -153,7 +153,7 @@ func TestKubespray(t *testing.T) {
 
 	m.write(kubesprayConfig, "value: "+theirs)
 	fx.Contains(t, warnings(m.install(Kubeadm{}).Plan), "looks like kubespray's")
-	m.write(kubesprayConfig, "value: "+livePath)
+	m.write(kubesprayConfig, "value: "+publishedPath)
 	fx.Equal(t, "warnings once kubespray has the variables", warnings(m.install(Kubeadm{}).Plan), "")
 }
 

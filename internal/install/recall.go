@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -26,14 +27,19 @@ func (k *installer) recall() error {
 	if live := flagValue(command, "publish"); live != "" {
 		k.Dir = cmp.Or(k.Dir, filepath.Dir(filepath.Dir(live)))
 	}
+	k.Share = cmp.Or(k.Share, new(flagValue(command, shareFlag) != ""))
 	if !isImported(earlier.Image) { // that one follows this binary's version
 		k.Image = cmp.Or(k.Image, earlier.Image)
 	}
 	if k.Args == nil {
 		k.Args = unescapeAll(earlier.Args)
 	}
+	keepMounts := k.Mounts == nil
 	for _, mount := range earlier.VolumeMounts {
 		k.mounted = append(k.mounted, mount.MountPath)
+		if keepMounts && strings.HasPrefix(mount.Name, Name+"-"+extraRole) {
+			k.Mounts = append(k.Mounts, mount.MountPath)
+		}
 	}
 	return nil
 }

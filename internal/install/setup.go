@@ -17,8 +17,8 @@ var errSameFile = fault.Wrap(OptionError("the source and the published file are 
 // credentials and its rights.
 type setup struct {
 	*Plan
-	tree                           tree
-	sourcePath, livePath, stateDir string
+	tree                                tree
+	sourcePath, publishedPath, stateDir string
 	// server is the API server as it is now, and clusterFlags tell a command of it.
 	server       *staticpod.Manifest
 	clusterFlags []string
@@ -27,11 +27,26 @@ type setup struct {
 	resources []string
 	offline   bool
 	now       time.Time
+	member    string
+	// sharing means that the daemon shares its source. shareSecret is the secret
+	// for that, unless the operator's own flags name one.
+	sharing     bool
+	shareSecret string
+	// joining means that this machine's API server has yet to start.
+	joining bool
 
-	// source and live are what the files will hold, once that is planned.
-	source, live *config.File
+	// source and published are what the files will hold, once that is planned.
+	source, published *config.File
+	// awaited means that the daemon is to make the first published file. Then
+	// published is nil, and so is a source that it has to fetch.
+	awaited bool
 	// servingCA is the file that the kubeconfig trusts, or "" if it embeds its CA.
 	servingCA string
+}
+
+// memberName returns the name of a daemon with these flags.
+func (h host) memberName(args []string) string {
+	return cmp.Or(flagValue(args, "member-name"), h.name())
 }
 
 // loadManifest reads kube-apiserver's static Pod.
@@ -47,9 +62,13 @@ func (h host) loadManifest(path string) (*staticpod.Manifest, error) {
 	return server, nil
 }
 
-// planRBAC plans the file of rights for a daemon with these flags.
-func (s *setup) planRBAC(args []string) (*RBAC, error) {
-	rbac := newRBAC(cmp.Or(flagValue(args, "member-name"), s.host.name()), s.source.Shape(), s.live.Shape())
+// planRBAC plans the file of rights. Until the source is fetched, the daemon has
+// those that the other machines were given.
+func (s *setup) planRBAC() (*RBAC, error) {
+	if s.source == nil {
+		return nil, nil
+	}
+	rbac := newRBAC(s.member, s.source.Shape(), cmp.Or(s.published, s.source).Shape())
 	rbac.Path = s.tree.rbac()
 	data, err := rbac.yaml()
 	if err != nil {

@@ -52,6 +52,15 @@ func (s *setup) requireReadableData(ctx context.Context) error {
 
 // scan reads the API server's etcd with the first published file.
 func (s *setup) scan(ctx context.Context) (*scan.Result, error) {
+	client, err := s.dialEtcd()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = client.Close() }()
+	return scan.Run(ctx, scan.Etcd(client), scan.Options{Config: s.published, Timeout: etcdTimeout})
+}
+
+func (s *setup) dialEtcd() (*etcd.Client, error) {
 	cfg := etcd.Config{Servers: s.server.List("etcd-servers"), Overrides: s.server.List("etcd-servers-overrides")}
 	cfg.Prefix, _ = s.server.Flag("etcd-prefix")
 	var caErr, certErr, keyErr error
@@ -61,10 +70,5 @@ func (s *setup) scan(ctx context.Context) (*scan.Result, error) {
 	if err := errors.Join(caErr, certErr, keyErr); err != nil {
 		return nil, err
 	}
-	client, err := etcd.Dial(cfg)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = client.Close() }()
-	return scan.Run(ctx, scan.Etcd(client), scan.Options{Config: s.live, Timeout: etcdTimeout})
+	return etcd.Dial(cfg)
 }

@@ -27,8 +27,8 @@ var unitTemplate string
 // Systemd describes a keyturn service. Empty fields take their defaults.
 type Systemd struct {
 	// Root is where the machine's file system is mounted.
-	Root                           string
-	Binary, Source, Live, StateDir string
+	Root                                string
+	Binary, Source, Published, StateDir string
 	// ServerUnit or ServerManifest is the file that starts kube-apiserver. With
 	// neither, only the unit is written: nothing says which config the server
 	// runs, or which CA it trusts.
@@ -37,6 +37,10 @@ type Systemd struct {
 	Dir string
 	// Args are more flags for "keyturn run".
 	Args []string
+	// Share makes the members share one source. Join is for a machine whose API
+	// server has yet to start, and shares unless told otherwise.
+	Share *bool
+	Join  bool
 	// Provider and Resources shape the source, if one has to be made.
 	Provider  config.Provider
 	Resources []string
@@ -61,12 +65,13 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		return nil, err
 	}
 	s := &setup{
-		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, livePath: o.Live, stateDir: o.StateDir,
+		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, publishedPath: o.Published, stateDir: o.StateDir,
 		provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
+		member: host(o.Root).memberName(o.Args), joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
 	}
 	plan := &SystemdPlan{Plan: s.Plan}
 	s.dir(filepath.Dir(o.Source), "for the source")
-	s.dir(filepath.Dir(o.Live), "for the published file")
+	s.dir(filepath.Dir(o.Published), "for the published file")
 	s.dir(o.StateDir, "for the archive and the control socket")
 	if o.ServerUnit != "" || o.ServerManifest != "" {
 		if err := o.planForServer(ctx, s, plan); err != nil {
@@ -79,7 +84,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
 	}
 	installed, before := s.host.exists(UnitPath), len(s.Changes)
-	if err := s.file(UnitPath, "the service", o.unit(), 0o644); err != nil {
+	if err := s.file(UnitPath, "the service", o.unit(s.sharing), 0o644); err != nil {
 		return nil, err
 	}
 	var steps []string
@@ -92,6 +97,9 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	if !installed || (s.server != nil && !s.serverReadsPublished()) {
 		steps = append(steps, o.serverStep(s))
 	}
+	if s.awaited {
+		steps = append(steps, "Once the API server runs, run this command again, for this member's own RBAC.")
+	}
 	s.Next = append(steps, s.Next...)
 	return plan, nil
 }
@@ -99,23 +107,28 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 func (o *Systemd) settle() error {
 	o.Binary, o.Dir = cmp.Or(o.Binary, Binary), cmp.Or(o.Dir, DefaultDir)
 	o.Source = cmp.Or(o.Source, tree(o.Dir).source())
-	o.Live = cmp.Or(o.Live, tree(o.Dir).live())
+	o.Published = cmp.Or(o.Published, tree(o.Dir).published())
 	o.StateDir = cmp.Or(o.StateDir, DefaultStateDir)
-	if err := cleanPaths(&o.Binary, &o.Dir, &o.Source, &o.Live, &o.StateDir); err != nil {
+	if err := cleanPaths(&o.Binary, &o.Dir, &o.Source, &o.Published, &o.StateDir); err != nil {
 		return err
 	}
 	if strings.ContainsAny(o.Binary, `"'\$`) {
 		return fault.Wrap(OptionError(fmt.Sprintf("systemd cannot run %s", o.Binary))).
 			WithHint("use a path without quotes, backslashes or dollar signs")
 	}
-	if o.Source == o.Live {
+	if o.Source == o.Published {
 		return errSameFile
 	}
 	if o.ServerUnit != "" && o.ServerManifest != "" {
 		return OptionError("give --apiserver-unit or --apiserver-manifest, not both")
 	}
+	if o.ServerUnit == "" && o.ServerManifest == "" && (o.Join || o.shares()) {
+		return OptionError("--share and --join need --apiserver-unit or --apiserver-manifest")
+	}
 	return checkText(o.Args...)
 }
+
+func (o *Systemd) shares() bool { return *cmp.Or(o.Share, &o.Join) }
 
 // planForServer plans what follows from the API server's own flags, and puts
 // the cluster flags before the operator's.
@@ -124,7 +137,10 @@ func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan
 		return err
 	}
 	plan.Server = s.server
-	flags := slices.Clone(s.clusterFlags)
+	if err := s.settleSharing(o.shares(), o.Args); err != nil {
+		return err
+	}
+	flags := slices.Concat(s.clusterFlags, s.shareFlags())
 	if value, _ := s.server.Flag("request-timeout"); o.ServerUnit != "" {
 		if timeout, _ := time.ParseDuration(value); timeout > time.Minute {
 			flags = append(flags, "--drain="+value)
@@ -145,7 +161,7 @@ func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan
 		if err := s.planCredentials(); err != nil {
 			return err
 		}
-		if plan.RBAC, err = s.planRBAC(o.Args); err != nil {
+		if plan.RBAC, err = s.planRBAC(); err != nil {
 			return err
 		}
 	}
@@ -200,25 +216,28 @@ func clusterFlagsOf(server *staticpod.Manifest) ([]string, error) {
 
 func (s *setup) serverReadsPublished() bool {
 	current, _ := s.currentConfig() // planConfigs has passed
-	return current == s.livePath && s.server.AutoReload()
+	return current == s.publishedPath && s.server.AutoReload()
 }
 
 // serverStep says how to put the API server on the published file.
 func (o Systemd) serverStep(s *setup) string {
-	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Live, kubeadm.ReloadFlag)
-	dir := text.ShellWord(filepath.Dir(o.Live))
+	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Published, kubeadm.ReloadFlag)
+	dir := text.ShellWord(filepath.Dir(o.Published))
 	if o.ServerManifest != "" {
 		step += fmt.Sprintf("\nand with the directory %s mounted at the same path.", dir)
 	}
 	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
 }
 
-func (o Systemd) unit() []byte {
+func (o Systemd) unit(sharing bool) []byte {
 	var command []string
-	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Live, "--state-dir=" + o.StateDir}, o.Args) {
+	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, o.Args) {
 		command = append(command, unitWord(strings.ReplaceAll(arg, "$", "$$")))
 	}
-	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Live))
+	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Published))
+	if sharing {
+		writable += " " + unitWord(filepath.Dir(o.Source))
+	}
 	if o.StateDir == DefaultStateDir {
 		writable += "\nStateDirectory=keyturn\nStateDirectoryMode=0700"
 	} else {

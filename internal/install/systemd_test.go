@@ -58,7 +58,7 @@ func TestUnitPassesVerify(t *testing.T) {
 
 func TestOddTextStaysTextInTheUnit(t *testing.T) {
 	const dir = `/srv/100%h "a" \b`
-	_, dump := verified(t, Systemd{Live: dir + "/live.yaml", StateDir: "/srv/@WRITABLE@", Args: []string{"--member-name", ";", "--hooks=/$HOME/%n"}})
+	_, dump := verified(t, Systemd{Published: dir + "/live.yaml", StateDir: "/srv/@WRITABLE@", Args: []string{"--member-name", ";", "--hooks=/$HOME/%n"}})
 	// The dump quotes words as a shell would. "$$" is undone when the service starts.
 	for _, want := range []string{`"--publish=/srv/100%h \"a\" \\b/live.yaml"`, `--member-name ";" "--hooks=/\$\$HOME/%n"`, "ReadWritePaths: " + dir + " /srv/@WRITABLE@\n"} {
 		if !strings.Contains(dump, want) {
@@ -70,7 +70,7 @@ func TestOddTextStaysTextInTheUnit(t *testing.T) {
 func TestUnitRefusals(t *testing.T) {
 	for _, o := range []Systemd{
 		{Args: []string{"--member-name=a\nExecStartPre=/bin/false"}},
-		{Source: "/a.yaml", Live: "/x/../a.yaml"},
+		{Source: "/a.yaml", Published: "/x/../a.yaml"},
 		{Binary: "keyturn"},
 		{Binary: "/$a/keyturn"},
 	} {

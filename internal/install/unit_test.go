@@ -57,7 +57,7 @@ func TestServiceFromTheAPIServersUnit(t *testing.T) {
 		"--apiserver-url=https://127.0.0.1:7443 --etcd-servers=https://a:2379,https://b:2379 "+
 			`"--etcd-servers-overrides=/events#https://c:2379" "--etcd-prefix=/my prefix" "--etcd-cafile=/srv/100%% $$a.pem" `+
 			"--drain=3m --kubeconfig="+tree(DefaultDir).kubeconfig()+" --auto-rewrite\n")
-	fx.Equal(t, "the published file", m.read(livePath), configWith(staticKey))
+	fx.Equal(t, "the published file", m.read(publishedPath), configWith(staticKey))
 	fx.Equal(t, "the source", m.read(ownSource), configWith(staticKey))
 	fx.Contains(t, m.read(tree(DefaultDir).kubeconfig()), "certificate-authority: /srv/pki/ca.pem")
 	fx.Contains(t, m.read(plan.RBAC.Path), "keyturn-status-cp1")
@@ -75,7 +75,7 @@ func TestServiceFromAManifest(t *testing.T) {
 	m := newMachine(t, "")
 	m.installService(Systemd{ServerManifest: DefaultManifest})
 	fx.Contains(t, m.read(UnitPath), "--apiserver-manifest="+DefaultManifest)
-	fx.Equal(t, "the published keys", m.keys(livePath), "identity secretbox/key1")
+	fx.Equal(t, "the published keys", m.keys(publishedPath), "identity secretbox/key1")
 }
 
 func TestUnitsThatTellNothing(t *testing.T) {

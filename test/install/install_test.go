@@ -187,7 +187,7 @@ func (c *cluster) recordsOnceEveryMachineIsInstalled() {
 	fx.Contains(c.t, c.mustDo(http.MethodGet, configMaps+"/kubeadm-config", ""), "clusterName: mine", `"Other":"kept"`, c.dir+"/keyturn/live/encryption.yaml")
 	fx.Equal(c.t, "warnings", c.warnings(time.Now()), "")
 
-	for _, path := range []string{"/api/v1/nodes/cp2", pods + "/kube-apiserver-cp2?gracePeriodSeconds=0"} {
+	for _, path := range []string{"/api/v1/nodes/" + node, "/api/v1/nodes/cp2", pods + "/kube-apiserver-cp2?gracePeriodSeconds=0"} {
 		c.mustDo(http.MethodDelete, path, "")
 	}
 }

@@ -1,0 +1,40 @@
+# The parts of a KubeadmControlPlane that give a new cluster keyturn. The machine
+# image must have keyturn's package installed, and its image imported.
+#
+# Cluster API writes this ClusterConfiguration over the cluster's, so the flags
+# have to be here. No key is: the first machine makes one, and each later machine
+# fetches the source from the others.
+#
+# Cluster API deletes machines without telling keyturn, and rotations wait for
+# every member. After a rollout, run "keyturn member remove NAME" for each old
+# machine. The archive of retired keys goes with a machine, so back up
+# /var/lib/keyturn with etcd.
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: example
+spec:
+  kubeadmConfigSpec:
+    clusterConfiguration:
+      apiServer:
+        extraArgs:
+        - name: encryption-provider-config
+          value: /etc/kubernetes/keyturn/live/encryption.yaml
+        - name: encryption-provider-config-automatic-reload
+          value: "true"
+        extraVolumes:
+        - name: keyturn-live
+          hostPath: /etc/kubernetes/keyturn/live
+          mountPath: /etc/kubernetes/keyturn/live
+          pathType: DirectoryOrCreate
+          readOnly: true
+    preKubeadmCommands:
+    - |
+      if [ -e /run/kubeadm/kubeadm-join-config.yaml ]; then
+        keyturn install kubeadm --join --apply -- --rotate-every=90d
+      else
+        install -d -m 0700 /etc/kubernetes/keyturn/live
+        keyturn init /etc/kubernetes/keyturn/live/encryption.yaml
+      fi
+    postKubeadmCommands:
+    - keyturn install kubeadm --share --apply -- --rotate-every=90d

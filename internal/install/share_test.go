@@ -1,0 +1,104 @@
+package install
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+const saKey = "/etc/kubernetes/pki/sa.key"
+
+func writes(c corev1.Container) string {
+	var names []string
+	for _, mount := range c.VolumeMounts {
+		if !mount.ReadOnly {
+			names = append(names, mount.Name)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func TestShare(t *testing.T) {
+	const adopted = "/etc/kubernetes/pki/enc.yaml"
+	m := newMachine(t, encrypting(adopted, "/x", "/x"))
+	m.write(adopted, configWith(staticKey))
+	m.install(Kubeadm{Share: new(true)})
+	pod := m.ownPod()
+	fx.Equal(t, "the secret", strings.Join(pod.List(shareFlag), " "), saKey)
+	fx.Equal(t, "what keyturn writes", writes(*pod.Container), "keyturn-live keyturn-state keyturn-source")
+	fx.Equal(t, "the source, away from the certificates", m.read(ownSource), configWith(staticKey))
+	sees(t, pod, saKey, ownSource)
+
+	m.install(Kubeadm{Args: []string{"--share-secret=/srv/new/secret", "--share-secret", saKey}})
+	fx.Equal(t, "the operator's secrets", strings.Join(m.ownPod().List(shareFlag), " "), "/srv/new/secret "+saKey)
+	sees(t, m.ownPod(), "/srv/new/secret")
+
+	m.install(Kubeadm{Share: new(false), Args: []string{}})
+	fx.Equal(t, "secrets with sharing off", len(m.ownPod().List(shareFlag)), 0)
+	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state")
+}
+
+func TestJoinAfterAReset(t *testing.T) {
+	m := newMachine(t, "")
+	first := m.install(Kubeadm{Share: new(true)})
+	old := []string{m.read(publishedPath), m.read(ownSource)}
+	fx.Must(t, os.Remove(m.root+DefaultManifest))
+	m.write("/etc/kubernetes/kubelet.conf", "")
+	if _, err := m.plan(Kubeadm{Join: true}); err == nil || !strings.Contains(err.Error(), "has joined a cluster") {
+		t.Errorf("with the manifest only moved away, error = %v", err)
+	}
+	for _, path := range []string{"/etc/kubernetes/kubelet.conf", ownPodPath} {
+		fx.Must(t, os.Remove(m.root+path))
+	}
+
+	m.install(Kubeadm{Join: true, Mounts: []string{"/run/kms"}, Args: []string{"--auto-rewrite"}})
+	for path, content := range m.files() {
+		if path == publishedPath || path == ownSource || path == DefaultManifest {
+			t.Errorf("%s is there", path)
+		}
+		old = slices.DeleteFunc(old, func(s string) bool { return s == content })
+	}
+	fx.Equal(t, "configs that were not kept", len(old), 0)
+	pod := m.ownPod()
+	sees(t, pod, saKey, "/etc/kubernetes/pki/etcd/ca.crt", DefaultManifest, "/run/kms/a.sock")
+	fx.Equal(t, "what the first container writes", writes(pod.Pod.Spec.InitContainers[0]), "keyturn-credentials")
+
+	// kubeadm joins, and keyturn has yet to publish.
+	m.write(DefaultManifest, render(t, recorded(t, first), ""))
+	if plan := m.install(Kubeadm{}); plan.Restarts || plan.Partial || host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) {
+		t.Errorf("the installer did the daemon's work: %+v", plan.Changes)
+	}
+	m.write(ownSource, configWith(staticKey))
+	m.write(publishedPath, configWith(staticKey))
+	if plan := m.install(Kubeadm{Join: true}); plan.Restarts || plan.RBAC == nil || m.read(publishedPath) != configWith(staticKey) {
+		t.Errorf("on a machine that has joined: %+v", plan.Changes)
+	}
+	fx.Contains(t, m.read(ownPodPath), "--share-secret="+saKey, "--auto-rewrite", "/run/kms")
+}
+
+func TestJoinWithoutSharingNeedsASource(t *testing.T) {
+	m := machine{t, t.TempDir()}
+	if _, err := m.plan(Kubeadm{Join: true, Share: new(false)}); err == nil || !strings.Contains(err.Error(), "copy a member's source") {
+		t.Errorf("error = %v", err)
+	}
+	m.write(ownSource, configWith(vault))
+	m.write(publishedPath, configWith(staticKey))
+	m.install(Kubeadm{Join: true, Share: new(false)})
+	fx.Equal(t, "the source", m.read(ownSource), configWith(vault))
+	fx.Equal(t, "whether the old published file is in place", host(m.root).exists(publishedPath), false)
+	sees(t, m.ownPod(), "/run/kms/vault.sock")
+}
+
+func TestServiceJoins(t *testing.T) {
+	m := serviceMachine(t)
+	m.installService(Systemd{ServerUnit: "kube-apiserver", Join: true})
+	fx.Contains(t, m.read(UnitPath), "--share-secret=/srv/pki/sa.key", "ReadWritePaths="+DefaultDir+"/live "+DefaultDir+"/source\n")
+	if host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) || !host(m.root).exists(tree(DefaultDir).kubeconfig()) {
+		t.Error("the installer should make the credentials, and leave the configs to the daemon")
+	}
+}
