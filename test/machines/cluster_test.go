@@ -145,7 +145,7 @@ func runbook(t *testing.T, page, heading string, count int) []string {
 	section, _, _ = strings.Cut(section, "\n##")
 	var blocks []string
 	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, regexp.MustCompile(`(?m)^ +`).ReplaceAllString(match[1], ""))
+		blocks = append(blocks, strings.TrimSpace(match[1]))
 	}
 	fx.Equal(t, "blocks of commands under "+heading, len(blocks), count)
 	return blocks

@@ -37,7 +37,7 @@ Environment="MORE=--encryption-provider-config=`+published+` --encryption-provid
 	m.must("systemctl reload keyturn")
 	m.eventually("journalctl --unit=keyturn | grep 'Reloading on request'")
 	before := m.writeKey()
-	m.must("keyturn rotate")
+	m.must("keyturn rotate --ignore-preflight-errors=StaticPods") // the other components are still static Pods
 	m.rotatedFrom(before)
 
 	m.must("systemctl show --property=NRestarts keyturn; systemctl kill --signal=STOP keyturn", "NRestarts=0")

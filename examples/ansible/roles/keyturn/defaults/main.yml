@@ -1,0 +1,16 @@
+# The release to install, as in its file names. It has no default.
+keyturn_version: "{{ undef(hint='set keyturn_version') }}"
+keyturn_arch: amd64
+# Where the controller has that release's files.
+keyturn_dist: "{{ playbook_dir }}/dist"
+
+# The source, on the controller. Start with a copy of the config that the API
+# servers run or, if they have none, with "keyturn init FILE". A rotation
+# replaces this file, unencrypted: keep it private, and back it up after each run.
+keyturn_source: "{{ playbook_dir }}/encryption.yaml"
+
+# Rotate once the write key is older than this, as in 90d. Empty never rotates.
+keyturn_rotate_after: ""
+
+# Flags for "keyturn run". With this one, a new key needs no "keyturn rewrite".
+keyturn_run_flags: [--auto-rewrite]

@@ -1,0 +1,59 @@
+//go:build machines
+
+package machines
+
+import (
+	"testing"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+// TestSharing has two machines share a source that nobody copies: through the
+// installation, a reset and a new join, and rotations on a schedule.
+func TestSharing(t *testing.T) {
+	n, first := newCluster(t, "")
+	second := n.machine(2)
+	second.join(first, "kubeadm join $JOIN")
+	first.getKeyturn("/dist")
+	second.getKeyturn("/dist")
+	first.restartedBy(install+" --share"+quick+" --auto-rewrite", "run this command on cp2")
+	second.restartedBy(install+" --share"+quick+" --auto-rewrite", "from the source that the other machines share", "update kube-system/kubeadm-config")
+	fx.Equal(t, "whether the sources are the same", second.read(source) == first.read(source), true)
+	first.must("keyturn wait --for=rewritten")
+	first.storedUnder("secretbox/key1")
+
+	// The key turns while the second machine is away, so its old files would not do.
+	second.leave(first)
+	before := first.writeKey()
+	first.must("keyturn rotate --keep=0")
+	first.rotatedFrom(before)
+	second.join(first, runbook(t, "install.md", "Adding a machine", 2)[0])
+	second.must("ls /etc/kubernetes/keyturn/backup", "published.", "source.")
+
+	for _, m := range []*machine{second, first} {
+		m.must(install + quick + " --rotate-every=1m")
+	}
+	for _, disturb := range []func(){
+		func() {
+			first.must("pkill --signal KILL --exact keyturn")
+			second.must("pkill --signal KILL --exact keyturn")
+		},
+		func() { powerCycle(first, second) },
+		func() {},
+	} {
+		first.awaitRotation(disturb)
+	}
+}
+
+// awaitRotation waits for a new key, lets something happen, and waits until every
+// Secret is under that key. The next rotation may have begun by then.
+func (m *machine) awaitRotation(meanwhile func()) {
+	m.t.Helper()
+	const firstKey = "grep --max-count=1 --only-matching 'name: .*' " + source + " | cut -d' ' -f2"
+	before := m.must("printf %s $(" + firstKey + ")")
+	m.eventually("[ $(" + firstKey + ") != " + before + " ]")
+	key := m.must("printf %s $(" + firstKey + ")")
+	meanwhile()
+	m.eventually("keyturn scan --config " + published + " --apiserver-manifest " + manifest + " -o json | " +
+		`jq --exit-status '[.usage[] | select(.resource == "secrets" and .objects > 0) | .key] == ["secretbox/` + key + `"]'`)
+}
