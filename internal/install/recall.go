@@ -24,8 +24,8 @@ func (k *installer) recall() error {
 	k.Source = cmp.Or(k.Source, flagValue(command, "config"))
 	k.StateDir = cmp.Or(k.StateDir, flagValue(command, "state-dir"))
 	k.Listen = cmp.Or(k.Listen, flagValue(command, "listen"))
-	if live := flagValue(command, "publish"); live != "" {
-		k.Dir = cmp.Or(k.Dir, filepath.Dir(filepath.Dir(live)))
+	if published := flagValue(command, "publish"); published != "" {
+		k.Dir = cmp.Or(k.Dir, filepath.Dir(filepath.Dir(published)))
 	}
 	k.Share = cmp.Or(k.Share, new(flagValue(command, shareFlag) != ""))
 	if !isImported(earlier.Image) { // that one follows this binary's version

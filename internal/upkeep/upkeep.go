@@ -31,8 +31,8 @@ const notice = 60 * 24 * time.Hour
 // Installation is a daemon and what it has been given.
 type Installation struct {
 	API *apiserver.Client
-	// Server is the API server's manifest, or nil.
-	Server *staticpod.Manifest
+	// Manifest is the path of the API server's static Pod, or "".
+	Manifest string
 	// Configs are the source and the published file, as far as there are any.
 	Configs []*config.File
 	// Service means that systemd runs the daemon, and not the kubelet.
@@ -42,13 +42,18 @@ type Installation struct {
 // Warnings returns what will not do, each with the command that mends it. An
 // error means that the API server gave no answer, and the list may be short.
 func (i Installation) Warnings(ctx context.Context, now time.Time) ([]string, error) {
-	rights, rightsErr := i.rights(ctx)
-	record, recordErr := i.record(ctx)
-	return slices.Concat(i.certificate(now), i.mounts(), rights, record), errors.Join(rightsErr, recordErr)
+	rights, err := i.rights(ctx)
+	warnings := slices.Concat(i.certificate(now), rights)
+	server, _ := staticpod.Load(i.Manifest, "") // there may be none, or it may be moved away
+	if server == nil {
+		return warnings, err
+	}
+	record, recordErr := i.record(ctx, server)
+	return slices.Concat(warnings, i.mounts(server), record), errors.Join(err, recordErr)
 }
 
 func (i Installation) remedy() string {
-	if i.Service || i.Server == nil {
+	if i.Service || i.Manifest == "" {
 		return `run "keyturn install systemd --apply" again, with the flags that you first gave it`
 	}
 	return `run "keyturn install kubeadm --apply"`
@@ -104,16 +109,13 @@ func (i Installation) plugins() []config.Entry {
 	return plugins
 }
 
-func (i Installation) mounts() (warnings []string) {
-	if i.Server == nil {
-		return nil
-	}
+func (i Installation) mounts(server *staticpod.Manifest) (warnings []string) {
 	for _, plugin := range i.plugins() {
 		socket, ok := kubeadm.Socket(plugin)
 		if !ok {
 			continue
 		}
-		_, volume := i.Server.MountOver(socket)
+		_, volume := server.MountOver(socket)
 		_, err := os.Stat(filepath.Dir(socket))
 		var lacking string
 		switch {
@@ -126,7 +128,7 @@ func (i Installation) mounts() (warnings []string) {
 		}
 		remedy := i.remedy()
 		if i.Service {
-			remedy = "mount its directory in " + i.Server.Path
+			remedy = "mount its directory in " + server.Path
 		}
 		warning := text.Safe(fmt.Sprintf("%s has no mount for %s, the socket of %s; %s", lacking, socket, plugin.Key, remedy))
 		if !slices.Contains(warnings, warning) {
@@ -136,11 +138,11 @@ func (i Installation) mounts() (warnings []string) {
 	return warnings
 }
 
-func (i Installation) record(ctx context.Context) ([]string, error) {
-	if i.Server == nil || !kubeadm.Rendered(i.Server) {
+func (i Installation) record(ctx context.Context, server *staticpod.Manifest) ([]string, error) {
+	if !kubeadm.Rendered(server) {
 		return nil, nil
 	}
-	settings := kubeadm.SettingsOf(i.Server, i.plugins())
+	settings := kubeadm.SettingsOf(server, i.plugins())
 	if settings.Config == "" {
 		return nil, nil // an upgrade has nothing to take away
 	}

@@ -197,9 +197,7 @@ func (c *cluster) warnings(now time.Time, configs ...*config.File) string {
 	cluster, err := connect.Options{Manifest: c.manifest, Kubeconfig: c.dir + "/keyturn/credentials/keyturn.conf"}.Open()
 	fx.Must(c.t, err)
 	defer cluster.Close()
-	server, err := staticpod.Load(c.manifest, "")
-	fx.Must(c.t, err)
-	warnings, err := upkeep.Installation{API: cluster.API, Server: server, Configs: configs}.Warnings(c.t.Context(), now)
+	warnings, err := upkeep.Installation{API: cluster.API, Manifest: c.manifest, Configs: configs}.Warnings(c.t.Context(), now)
 	fx.Must(c.t, err)
 	return strings.Join(warnings, "\n")
 }
