@@ -20,6 +20,8 @@ const (
 	operators = "/etc/kubernetes/enc/encryption.yaml"
 
 	install = "keyturn install kubeadm --apply --wait --timeout=10m"
+	scan    = "keyturn scan -o json --config " + published + " --etcd-servers https://127.0.0.1:2379 --etcd-cafile /etc/kubernetes/pki/etcd/ca.crt " +
+		"--etcd-certfile /etc/kubernetes/pki/apiserver-etcd-client.crt --etcd-keyfile /etc/kubernetes/pki/apiserver-etcd-client.key"
 	// quick spares each step a minute. No request here takes that long.
 	quick = " -- --drain=5s"
 	// upgrade renders the Pods afresh, as any upgrade does. Its preflight would pull images.
@@ -95,7 +97,7 @@ func (m *machine) storedUnder(key string) {
 			Objects       int
 		}
 	}
-	out := m.must("keyturn scan --config " + published + " --apiserver-manifest " + manifest + " -o json 2>/dev/null")
+	out := m.must(scan + " 2>/dev/null")
 	fx.Must(m.t, json.Unmarshal([]byte(out), &result))
 	var keys []string
 	for _, u := range result.Usage {

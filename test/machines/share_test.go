@@ -54,6 +54,5 @@ func (m *machine) awaitRotation(meanwhile func()) {
 	m.eventually("[ $(" + firstKey + ") != " + before + " ]")
 	key := m.must("printf %s $(" + firstKey + ")")
 	meanwhile()
-	m.eventually("keyturn scan --config " + published + " --apiserver-manifest " + manifest + " -o json | " +
-		`jq --exit-status '[.usage[] | select(.resource == "secrets" and .objects > 0) | .key] == ["secretbox/` + key + `"]'`)
+	m.eventually(scan + ` | jq --exit-status '[.usage[] | select(.resource == "secrets" and .objects > 0) | .key] == ["secretbox/` + key + `"]'`)
 }
