@@ -116,7 +116,7 @@ func TestURL(t *testing.T) {
 	for args, want := range map[string]string{
 		`"--advertise-address=192.0.2.1"`:               "https://127.0.0.1:6443",
 		`"--bind-address=192.0.2.2", "--secure-port=1"`: "https://192.0.2.2:1",
-		`"--bind-address", "::"`:                        "https://[::1]:6443",
+		`"--bind-address", "::"`:                        "https://127.0.0.1:6443",
 		`"--bind-address=$(POD_IP)"`:                    "",
 		`"--secure-port=65536"`:                         "",
 	} {
