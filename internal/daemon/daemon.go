@@ -40,6 +40,7 @@ type daemon struct {
 	finisher finisher
 	notifier notifier
 	kms      *kmswatch.Watcher
+	upkeeper upkeeper
 
 	keyAges      keyAges
 	auditFailing atomic.Bool
@@ -88,6 +89,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	wg.Go(func() { d.notifier.run(ctx, d.Hooks) })
 	wg.Go(func() { d.tellSystemd(ctx) })
 	wg.Go(func() { d.reloadOnSignal(ctx) })
+	if d.Cluster.API != nil {
+		wg.Go(func() { d.upkeeper.run(ctx) })
+	}
 	if d.store != nil {
 		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
 		wg.Go(func() { d.rewriter.run(ctx) })
@@ -137,6 +141,7 @@ func (d *daemon) rescan() {
 	d.kms.Rescan()
 	d.rewriter.again.Store(true)
 	d.auditor.again.Store(true)
+	d.upkeeper.again.Store(true)
 	d.reloader.Reload()
 }
 

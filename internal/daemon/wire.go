@@ -72,6 +72,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		wasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
 		askRewrite:   func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
 	}
+	d.upkeeper = upkeeper{clock: d.clock, wake: newSignal(), snapshot: d.gate.Snapshot, look: d.lookOverInstallation}
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
 		Path: d.Source, Gate: d.gate, Registerer: d.registry, ProbeInterval: d.KMSProbeInterval, ProviderErr: d.kms.ProviderErr,
@@ -92,6 +93,7 @@ func (d *daemon) snapshot() report.Snapshot {
 	if warnings := d.fileWarnings.Load(); warnings != nil {
 		s.Faults = append(s.Faults, *warnings...)
 	}
+	s.Faults = append(s.Faults, d.upkeeper.warnings()...)
 	rotations, keyIDs := d.finisher.record(), d.keyIDs()
 	if r := rotations.Current; r != nil {
 		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}
@@ -116,6 +118,7 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 	d.finisher.wake.send()
 	d.rewriter.wake.send()
 	d.auditor.wake.send()
+	d.upkeeper.wake.send()
 	snapshot := d.snapshot()
 	s, old := report.Status(snapshot), d.logged
 	changed := old.Phase != s.Phase || old.Reason != s.Reason || old.SourceHash != s.SourceHash
