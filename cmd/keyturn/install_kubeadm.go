@@ -172,13 +172,17 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 	if plan.Joining || plan.Partial {
 		return nil
 	}
-	if i.kubeconfig != "" && (!i.options.Remove || i.wait) {
-		if i.admin, err = localAPIServer(plan.Manifest, i.kubeconfig, ""); err != nil {
+	if i.kubeconfig != "" {
+		i.admin, err = localAPIServer(plan.Manifest, i.kubeconfig, "")
+		if err != nil && (!i.options.Remove || i.wait) {
 			return usage(err)
 		}
 	}
 	switch {
 	case i.options.Remove:
+		if i.admin != nil {
+			plan.WarnIfUnrecorded(ctx, i.admin)
+		}
 	case i.root != "":
 		plan.Unrecorded("--root changes only files")
 	case i.admin == nil:

@@ -49,7 +49,7 @@ func (k *installer) planJoin(context.Context) error {
 	}
 	k.setAside(k.publishedPath, "published")
 	k.next("Run \"kubeadm join --control-plane\". The API server starts once keyturn has published %s.", k.publishedPath)
-	k.next("Then, for this member's own RBAC and the patch: keyturn install kubeadm --apply --wait")
+	k.next("Then, for this member's own RBAC: keyturn install kubeadm --apply --wait")
 	return nil
 }
 

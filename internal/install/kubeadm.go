@@ -287,13 +287,14 @@ func (k *installer) planPods() error {
 			return err
 		}
 	}
-	if k.joining {
-		return nil
-	}
-	if current, _ := k.currentConfig(); k.awaited && current != k.publishedPath {
+	if current, _ := k.currentConfig(); k.awaited && !k.joining && current != k.publishedPath {
 		return k.stopAtFirstPublish()
 	}
-	if err := k.planServer(m); err != nil {
+	patch, err := k.planPatch(m)
+	if err != nil || k.joining {
+		return err
+	}
+	if err := k.planServer(patch); err != nil {
 		return err
 	}
 	if !k.runsAs(OwnPod) && k.host.exists(k.ownPodPath()) {

@@ -85,19 +85,21 @@ func withoutEncryptionFlags(args []string) []string {
 	return kept
 }
 
-// planServer plans the patch, and the manifest that kubeadm would render with it.
-func (k *installer) planServer(m *mounts) error {
+// planPatch plans the patch, and returns it as JSON.
+func (k *installer) planPatch(m *mounts) ([]byte, error) {
 	patch, err := k.patch(m)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	patchYAML, err := yaml.JSONToYAML(patch)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := k.file(k.patchPath(), "the patch for kubeadm", append([]byte(patchHeader), patchYAML...), 0o600); err != nil {
-		return err
-	}
+	return patch, k.file(k.patchPath(), "the patch for kubeadm", append([]byte(patchHeader), patchYAML...), 0o600)
+}
+
+// planServer plans the manifest that kubeadm would render with the patch.
+func (k *installer) planServer(patch []byte) error {
 	original, err := k.host.read(k.Manifest)
 	if err != nil {
 		return err

@@ -27,7 +27,9 @@ func (k *installer) recall() error {
 	if published := flagValue(command, "publish"); published != "" {
 		k.Dir = cmp.Or(k.Dir, filepath.Dir(filepath.Dir(published)))
 	}
-	k.Share = cmp.Or(k.Share, new(flagValue(command, shareFlag) != ""))
+	if layout == OwnPod || !k.joining { // a reset leaves the patch, which says nothing of the cluster now
+		k.Share = cmp.Or(k.Share, new(flagValue(command, shareFlag) != ""))
+	}
 	if !isImported(earlier.Image) { // that one follows this binary's version
 		k.Image = cmp.Or(k.Image, earlier.Image)
 	}

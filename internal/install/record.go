@@ -41,6 +41,14 @@ func (p *KubeadmPlan) Record(ctx context.Context, admin *apiserver.Client, node 
 	return nil
 }
 
+// WarnIfUnrecorded is Record for a removal, which changes nothing in the cluster
+// and has to work while that is down.
+func (p *KubeadmPlan) WarnIfUnrecorded(ctx context.Context, admin *apiserver.Client) {
+	if edit, err := p.settings.Edit(ctx, admin); err == nil && edit.Before != edit.After {
+		p.Unrecorded("--remove does not change it")
+	}
+}
+
 // Unrecorded stands in for Record where the cluster is out of reach, and prints
 // the change for the operator to make.
 func (p *KubeadmPlan) Unrecorded(why string) {

@@ -89,6 +89,8 @@ func TestJoinWithoutSharingNeedsASource(t *testing.T) {
 	m.write(ownSource, configWith(vault))
 	m.write(publishedPath, configWith(staticKey))
 	m.install(Kubeadm{Join: true, Share: new(false)})
+	m.write(DefaultManifest, render(t, "", m.root+DefaultPatches))
+	sees(t, m.pod(), publishedPath, "/run/kms/vault.sock")
 	fx.Equal(t, "the source", m.read(ownSource), configWith(vault))
 	fx.Equal(t, "whether the old published file is in place", host(m.root).exists(publishedPath), false)
 	sees(t, m.ownPod(), "/run/kms/vault.sock")

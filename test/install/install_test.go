@@ -180,6 +180,7 @@ func (c *cluster) recordsOnceEveryMachineIsInstalled() {
 	c.mustDo(http.MethodPost, pods, strings.ReplaceAll(c.mirror(c.pod("kube-apiserver")), node, "cp2"))
 	c.keyturn(0, c.install(), "update kube-system/kubeadm-config", "+    name: keyturn-live", "Nothing was changed")
 	c.keyturn(0, c.install("--apply", "--kubeconfig="), "left as it is", "Nothing to change")
+	c.keyturn(0, c.install("--remove"), "--remove does not change it")
 	c.keyturn(0, c.install("--apply", "--root=/"), "left as it is")
 	fx.Contains(c.t, c.warnings(time.Now()), "ClusterConfiguration lacks")
 	c.keyturn(0, c.install("--apply"), "update kube-system/kubeadm-config")
@@ -208,9 +209,13 @@ func (c *cluster) warnsOfWhatItHasOutgrown() {
 	fx.Equal(c.t, "warnings after nine months", c.warnings(time.Now().AddDate(0, 9, 0), source), "")
 	fx.Contains(c.t, c.warnings(time.Now().AddDate(0, 11, 0), source), "certificate expires on", `run "keyturn install kubeadm --apply"`)
 
-	grown, err := config.Parse([]byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [
-		{resources: [events], providers: [{identity: {}}]},
-		{resources: [secrets, configmaps, "*.apps"], providers: [{kms: {apiVersion: v2, name: vault, endpoint: "unix://` + c.dir + `/kms/vault.sock"}}]}]}`))
+	grown, err := config.Parse([]byte(`apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources:
+- {resources: [events], providers: [{identity: {}}]}
+- resources: [secrets, configmaps, "*.apps"]
+  providers: [{kms: {apiVersion: v2, name: vault, endpoint: "unix://` + c.dir + `/kms/vault.sock"}}]
+`))
 	fx.Must(c.t, err)
 	fx.Contains(c.t, c.warnings(time.Now(), source, grown),
 		"does not let it rewrite *.apps, configmaps; run", "the API server has no mount for "+c.dir+"/kms/vault.sock, the socket of kms-v2/vault; run")

@@ -19,6 +19,7 @@ func TestAnsible(t *testing.T) {
 	_, m := newCluster(t, encrypting)
 	m.write("/root/inventory", "[kube_control_plane]\ncp1 ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n")
 	m.write("/root/encryption.yaml", operatorsConfig)
+	m.must("chown 998:998 /etc/kubernetes/pki/apiserver-etcd-client.*") // as kubespray keeps them
 	version := m.must("cd /dist; name=$(echo keyturn_*_image.tar); name=${name#keyturn_}; printf %s ${name%_image.tar}")
 	playbook := func(rotateAfter string) string {
 		return fmt.Sprintf(`ansible-playbook --diff -i inventory /examples/ansible/keyturn.yml -e '{"keyturn_version": %q, "keyturn_dist": "/dist", `+
@@ -61,7 +62,7 @@ func kubesprays(t *testing.T) string {
 	}
 	fx.Must(t, yaml.UnmarshalStrict(readFile(t, project+"/examples/kubespray/keyturn.yml"), &variables))
 	fx.Equal(t, "kube_encrypt_secret_data", variables.Encrypt, false)
-	args := []string{`{name: bind-address, value: "::"}`}
+	args := []string{briskStop, `{name: bind-address, value: "::"}`}
 	for name, value := range variables.Args {
 		args = append(args, fmt.Sprintf("{name: %s, value: %q}", name, value))
 	}

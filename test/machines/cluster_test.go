@@ -41,16 +41,21 @@ resources:
         secret: c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM=
 `
 
-// encrypting is the apiServer of a ClusterConfiguration that reads that config.
-const encrypting = `extraArgs: [{name: encryption-provider-config, value: ` + operators + `}],
+// The apiServer of a ClusterConfiguration, without that config and with it. The
+// first flag spares each restart half a minute of waiting for watches to end.
+const (
+	briskStop  = `{name: shutdown-send-retry-after, value: "true"}`
+	plaintext  = `extraArgs: [` + briskStop + `]`
+	encrypting = `extraArgs: [` + briskStop + `, {name: encryption-provider-config, value: ` + operators + `}],
   extraVolumes: [{name: enc, hostPath: /etc/kubernetes/enc, mountPath: /etc/kubernetes/enc, readOnly: true}]`
+)
 
 // newCluster returns the first machine of a cluster, with the Secret stored and
-// being read. apiServer is "" or encrypting.
+// being read. apiServer is plaintext or encrypting.
 func newCluster(t *testing.T, apiServer string) (*network, *machine) {
 	n := newNetwork(t)
 	m := n.machine(1)
-	if apiServer != "" {
+	if apiServer == encrypting {
 		m.write(operators, operatorsConfig)
 	}
 	m.write("/root/kubeadm.yaml", m.kubeadmConfig(apiServer))

@@ -15,7 +15,7 @@ import (
 // TestOwnPod follows a cluster with no config from the README's command through
 // its whole life, by the manual's runbooks.
 func TestOwnPod(t *testing.T) {
-	n, first := newCluster(t, "")
+	n, first := newCluster(t, plaintext)
 	first.getKeyturn("/dist")
 	first.restartedBy(install+" --layout=pod"+quick, "update kube-system/kubeadm-config")
 	first.must("keyturn wait --for=live && keyturn rewrite")

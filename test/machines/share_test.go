@@ -11,7 +11,7 @@ import (
 // TestSharing has two machines share a source that nobody copies: through the
 // installation, a reset and a new join, and rotations on a schedule.
 func TestSharing(t *testing.T) {
-	n, first := newCluster(t, "")
+	n, first := newCluster(t, plaintext)
 	second := n.machine(2)
 	second.join(first, "kubeadm join $JOIN")
 	first.getKeyturn("/dist")

@@ -28,7 +28,7 @@ apply:
 // TestSidecar installs the default layout on a cluster with no config, and puts
 // it through upgrades and both changes of layout.
 func TestSidecar(t *testing.T) {
-	_, m := newCluster(t, "")
+	_, m := newCluster(t, plaintext)
 	before := m.read(manifest)
 	m.must("dpkg --install /dist/keyturn_*_amd64.deb")
 	m.fails(install, "is not on this machine", "ctr --namespace k8s.io images import")

@@ -37,6 +37,7 @@ etcd:
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 fileCheckFrequency: 2s
+syncFrequency: 10s
 # The machine's memory, disk and swap are the host's, and not for it to manage.
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
