@@ -1,0 +1,121 @@
+// Package schedule decides when the keys are to turn by themselves. It does no
+// I/O and reads no clock.
+package schedule
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Policy is the --rotate flags. The zero Every means no schedule.
+type Policy struct {
+	Every  Period
+	Window Window
+	// Keep is how many previous keys stay readable.
+	Keep int
+}
+
+// Period is a duration that may be given in days. It is a pflag.Value.
+type Period time.Duration
+
+const (
+	day       = 24 * time.Hour
+	maxPeriod = 36500 * day
+)
+
+// Set reads "90d", "1d12h" or whatever time.ParseDuration does. "0" is none.
+func (p *Period) Set(s string) error {
+	days, rest, hasDays := strings.Cut(s, "d")
+	if !hasDays {
+		days, rest = "0", s
+	} else if rest == "" {
+		rest = "0"
+	}
+	n, daysErr := strconv.ParseUint(days, 10, 16)
+	d, restErr := time.ParseDuration(rest)
+	if daysErr != nil || restErr != nil || d < 0 || d > maxPeriod {
+		return errors.New("write a duration such as 90d, 12h or 1d12h")
+	}
+	d += time.Duration(n) * day
+	if d != 0 && (d < time.Minute || d > maxPeriod) {
+		return errors.New("it must be from a minute to 36500d")
+	}
+	*p = Period(d)
+	return nil
+}
+
+func (p Period) String() string {
+	d := time.Duration(p)
+	switch {
+	case d == 0:
+		return "0"
+	case d%day == 0:
+		return fmt.Sprintf("%dd", d/day)
+	}
+	return d.String()
+}
+
+// Type names the value in help.
+func (Period) Type() string { return "duration" }
+
+// Window is the minutes in which a rotation may start. The zero Window is always
+// open. It is a pflag.Value.
+type Window struct {
+	spec    string
+	minutes cron.Schedule
+}
+
+// Set reads the five fields of a crontab, in UTC unless "CRON_TZ=ZONE" comes first.
+func (w *Window) Set(spec string) error {
+	fields := strings.Fields(spec)
+	switch len(fields) {
+	case 0:
+		*w = Window{}
+		return nil
+	case 1: // on which the library can panic
+		return errors.New(`write minute, hour, day, month and weekday in quotes, as in "* 2-4 * * SAT"`)
+	}
+	spec = strings.Join(fields, " ")
+	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow).Parse(spec)
+	if err != nil {
+		return err
+	}
+	if minutes.Next(time.Unix(0, 0).UTC()).IsZero() {
+		return errors.New("there is no such day")
+	}
+	*w = Window{spec, minutes}
+	return nil
+}
+
+func (w Window) String() string { return w.spec }
+
+// Type names the value in help.
+func (Window) Type() string { return "cron" }
+
+// opening returns t if the window is open then, and otherwise when it next opens.
+func (w Window) opening(t time.Time) time.Time {
+	if w.minutes == nil {
+		return t
+	}
+	// A schedule with no zone takes that of its argument.
+	return later(t, w.minutes.Next(t.UTC().Truncate(time.Minute).Add(-time.Second)))
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}

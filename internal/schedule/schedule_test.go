@@ -1,0 +1,150 @@
+package schedule
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+var (
+	saturday = time.Date(2030, 6, 1, 2, 30, 20, 0, time.UTC)
+	static   = config.Key{Provider: config.AESGCM, Name: "key1", Fingerprint: "f1"}
+	vault    = config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "socket"}
+)
+
+func TestPeriod(t *testing.T) {
+	for text, want := range map[string]string{"90d": "90d", "1d12h": "36h0m0s", "48h": "2d", "1m": "1m0s", "0": "0"} {
+		var p Period
+		fx.Must(t, p.Set(text))
+		fx.Equal(t, text, p.String(), want)
+	}
+	for _, text := range []string{"", "d", "90", "59s", "-1d", "1d-1h", "1.5d", "3w", "36501d", "65535d2562047h", "1d1d"} {
+		fx.Equal(t, "refusal of "+text, new(Period).Set(text) != nil, true)
+	}
+}
+
+func TestWindow(t *testing.T) {
+	for spec, want := range map[string]time.Time{
+		"":                       saturday,
+		"* 2-4 * * SAT":          saturday,
+		" 30\t2 * * * ":          saturday,
+		"29 2 * * *":             time.Date(2030, 6, 2, 2, 29, 0, 0, time.UTC),
+		"CRON_TZ=UTC * 3 1 * * ": time.Date(2030, 6, 1, 3, 0, 0, 0, time.UTC),
+	} {
+		var w Window
+		fx.Must(t, w.Set(spec))
+		// The machine's own zone does not count.
+		fx.Equal(t, spec, w.opening(saturday.In(time.FixedZone("", 5*3600))).UTC(), want)
+	}
+	for _, spec := range []string{"TZ=UTC", "@daily", "@every 1h", "* * * *", "0 0 30 2 *", "61 * * * *", "CRON_TZ=Nowhere * * * * *", ", * * * *"} {
+		fx.Equal(t, "refusal of "+spec, new(Window).Set(spec) != nil, true)
+	}
+}
+
+// due is two members, and a key that came of age a day ago.
+func due() Input {
+	member := Member{Name: "cp1", InSync: true, Heard: saturday, Source: "s", Current: true, Writable: true}
+	in := Input{
+		Policy: Policy{Every: Period(90 * day)}, Now: saturday, Source: "s", Sharing: true, Members: []Member{member, member},
+		WriteKeys: []config.Key{static}, Ages: Ages{idOf(static): {Seen: saturday.Add(-91 * day)}, idOf(vault): {Seen: saturday.Add(-200 * day)}},
+	}
+	in.Members[1].Name = "cp2"
+	return in
+}
+
+func TestDecide(t *testing.T) {
+	young := func(in *Input) { in.Every *= 2 }
+	for name, c := range map[string]struct {
+		change          func(*Input)
+		start, overdue  bool
+		broken, waiting string
+	}{
+		"due":            {change: func(*Input) {}, start: true, overdue: true},
+		"young":          {change: young},
+		"alone":          {change: func(in *Input) { in.Members, in.Sharing = in.Members[:1], false }, start: true, overdue: true},
+		"just rotated":   {change: func(in *Input) { in.Last = Rotation{saturday.Add(-99 * day), saturday.Add(-day), in.WriteKeys} }},
+		"under way":      {change: func(in *Input) { in.Last.Started = saturday.Add(-time.Hour) }, waiting: "not complete"},
+		"stuck":          {change: func(in *Input) { in.Last.Started = saturday.Add(-2 * day) }, overdue: true, waiting: "not complete"},
+		"window to come": {change: func(in *Input) { _ = in.Window.Set("* * * * SUN") }, waiting: "is closed"},
+		"window missed":  {change: func(in *Input) { _ = in.Window.Set("* 12 * * FRI") }, overdue: true, waiting: "is closed"},
+		"etcd down":      {change: func(in *Input) { in.Unknown, in.Members[1].Heard = errors.New("down"), time.Time{} }, overdue: true, waiting: "down"},
+		"silent":         {change: func(in *Input) { in.Members[1].Heard = saturday.Add(-MaxSilence) }, overdue: true, waiting: "cp2 was last heard"},
+		"local edit":     {change: func(in *Input) { in.Members[1].Current = false }, overdue: true, waiting: "cp2 is not the newest"},
+		"another source": {change: func(in *Input) { in.Members[1].Source = "t" }, overdue: true, waiting: "cp2 is not the newest"},
+		"converging":     {change: func(in *Input) { in.Members[1].InSync = false }, overdue: true, waiting: "cp2 is not InSync"},
+		"no sharing":     {change: func(in *Input) { young(in); in.Sharing = false }, broken: "does not share"},
+		"too old":        {change: func(in *Input) { young(in); in.Members[1].Heard = time.Time{} }, broken: "cp2 takes no part"},
+		"read-only":      {change: func(in *Input) { young(in); in.Members[1].Writable = false }, broken: "cannot write the source on cp2"},
+		"read-only, due": {change: func(in *Input) { in.Members[1].Writable = false }, overdue: true, broken: "cannot write"},
+		"plaintext":      {change: func(in *Input) { in.WriteKeys = nil }, broken: "nothing is encrypted"},
+		"KMS, no hook":   {change: func(in *Input) { in.WriteKeys = []config.Key{vault} }, overdue: true, broken: "no turnKey hook"},
+		"KMS beside a young key": {
+			change: func(in *Input) { young(in); in.WriteKeys = []config.Key{static, vault} }, overdue: true, broken: "no turnKey hook",
+		},
+		"KMS, read-only": {
+			change: func(in *Input) {
+				in.WriteKeys, in.CanTurnKMS, in.Members[0].Writable = []config.Key{vault}, true, false
+			}, start: true, overdue: true,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			in := due()
+			c.change(&in)
+			in.Ages = Learn(in)
+			d := Decide(in)
+			fx.Equal(t, "start", d.Start, c.start)
+			fx.Equal(t, "overdue", d.Overdue, c.overdue)
+			fx.Equal(t, fmt.Sprint("broken by ", d.Broken), d.Broken != nil, c.broken != "")
+			fx.Equal(t, fmt.Sprint("waiting for ", d.Waiting), d.Waiting != nil, c.waiting != "")
+			fx.Contains(t, fmt.Sprint(d.Broken, d.Waiting), c.broken, c.waiting)
+		})
+	}
+}
+
+func TestLearn(t *testing.T) {
+	old := saturday.Add(-50 * day)
+	for name, c := range map[string]struct {
+		change func(*Input)
+		want   time.Time
+	}{
+		"a new key":                 {func(*Input) {}, saturday},
+		"a new machine":             {func(in *Input) { in.Members[1].Ages = Ages{idOf(static): {Seen: old}} }, old},
+		"a peer with a wrong clock": {func(in *Input) { in.Members[1].Ages, in.Members[1].Heard = Ages{idOf(static): {Seen: old}}, old }, saturday},
+		"a clock that was set back": {func(in *Input) { in.Ages = Ages{idOf(static): {old, saturday.Add(day)}} }, saturday},
+		"the rotation of other keys": {func(in *Input) {
+			in.Ages, in.Last = Ages{idOf(static): {Seen: old}}, Rotation{old, saturday, []config.Key{vault}}
+		}, old},
+		"a record from the future": {func(in *Input) {
+			in.Ages, in.Last = Ages{idOf(static): {Seen: old}}, Rotation{old, saturday.Add(day), in.WriteKeys}
+		}, old},
+		"a restored record": {func(in *Input) {
+			in.Ages, in.Last = Ages{idOf(static): {old.Add(-day), old}}, Rotation{old.Add(-day), old.Add(-day), in.WriteKeys}
+		}, old},
+	} {
+		in := due()
+		in.Ages = nil
+		c.change(&in)
+		fx.Equal(t, name, Learn(in).since(static), c.want)
+	}
+}
+
+func FuzzFlags(f *testing.F) {
+	for _, seed := range []string{"90d", "1d12h", "* 2-4 * * SAT", "CRON_TZ=UTC */5 * 1,15 * ?"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var p, again Period
+		if p.Set(text) == nil {
+			fx.Must(t, again.Set(p.String()))
+			fx.Equal(t, "period", again, p)
+		}
+		var w Window
+		if w.Set(text) == nil {
+			fx.Equal(t, "an opening in the past", w.opening(saturday).Before(saturday), false)
+		}
+	})
+}
