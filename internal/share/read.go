@@ -36,7 +36,8 @@ func keyOf(kind Kind, name string) string {
 
 // records is what one pass has found in etcd.
 type records struct {
-	stored map[string]Stored
+	stored  map[string]Stored
+	members []string
 	// chain is empty unless it is authentic.
 	chain Chain
 	// locked, if set, is why the chain's record can be neither used nor replaced.
@@ -54,8 +55,8 @@ type peer struct {
 
 func (r *records) announcements() map[string]Announcement {
 	all := map[string]Announcement{}
-	for name, p := range r.peers {
-		all[name] = p.Announcement
+	for _, name := range r.members {
+		all[name] = r.peers[name].Announcement
 	}
 	return all
 }
@@ -72,7 +73,7 @@ func (m *Member) read(ctx context.Context) (*records, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := &records{peers: map[string]peer{}}
+	found := &records{members: members, peers: map[string]peer{}}
 	if found.stored, err = m.cfg.Store.List(ctx); err != nil {
 		return nil, err
 	}
@@ -140,6 +141,6 @@ func (m *Member) readChain(ctx context.Context, found *records, strangers []stri
 			WithHint("upgrade keyturn on this machine; if no member is newer, delete the chain's key under /keyturn/ with etcdctl")
 	case errors.Is(err, Unauthentic) && len(strangers) > 0:
 		found.locked = fault.Errorf("this member's --share-secret is not that of %s, so it can neither get a source nor share one", strings.Join(strangers, ", ")).
-			WithHint("give every member the same file, and restart keyturn where you change it")
+			WithHint(`give every member the same file, and restart keyturn where you change it; for one that is gone, run "keyturn member remove"`)
 	}
 }

@@ -16,7 +16,8 @@ type View struct {
 	Source string
 	// Asking is whether the newest generation has yet to arrive.
 	Asking bool
-	// Members has this one too. It is nil if etcd could not be read.
+	// Members has this one and each in the ledger, with the zero Announcement for
+	// one that has none. It is nil if etcd could not be read.
 	Members map[string]Announcement
 	// Trouble is what went wrong in the last pass, and Unwritable why the source cannot be replaced.
 	Trouble, Unwritable error
@@ -49,7 +50,7 @@ func (v *View) Hold(hash string) *status.Cause {
 	case standing == Behind && hash == v.Base.Hash:
 		return nil // the gate may finish what it has begun
 	case standing.IsConflict() && v.chosen(hash) == "":
-		return status.Waiting.Because(status.SourceConflict, "%s; it is not published, shared or overwritten", v.conflict(hash)).
+		return status.Waiting.Because(status.SourceConflict, "%s; it is not published, shared or overwritten", v.describe(hash)).
 			WithHint(`"keyturn share" shows both; then run it with --take=cluster, or with --take=local to give every member this file`)
 	case v.Trouble != nil:
 		return status.Waiting.Because(status.SourceUnshared, "the source is not the cluster's: %w", v.Trouble)
@@ -60,10 +61,18 @@ func (v *View) Hold(hash string) *status.Cause {
 	}
 }
 
-func (v *View) conflict(hash string) string {
+func (v *View) describe(hash string) string {
 	newest := v.Chain.Newest()
 	theirs := fmt.Sprintf("generation %d, from %s", newest.Number, newest.Member)
 	switch v.Standing(hash) {
+	case Current:
+		return "the source is " + theirs
+	case Behind:
+		return fmt.Sprintf("the source is generation %d, and the cluster is at %s", v.Chain.Number(hash), theirs)
+	case Edited:
+		return "the source has not been shared yet"
+	case Missing:
+		return "the source is missing, or cannot be read"
 	case PutBack:
 		return fmt.Sprintf("the source has been put back to generation %d, and the cluster is at %s", v.Chain.Number(hash), theirs)
 	case Concurrent:
