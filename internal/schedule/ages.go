@@ -47,6 +47,9 @@ func Learn(in Input) Ages {
 	learnt := Ages{}
 	for _, key := range in.WriteKeys {
 		age := Age{Seen: now}
+		if seen := in.FirstSeen[key]; !seen.IsZero() {
+			age.Seen = earlier(now, seen.UTC().Truncate(time.Second))
+		}
 		for _, ages := range known {
 			if other, ok := ages[idOf(key)]; ok {
 				age = Age{earlier(age.Seen, other.Seen), later(age.Rotated, other.Rotated)}

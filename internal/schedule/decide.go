@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -14,7 +15,7 @@ const (
 	// and so also how far the members' clocks may differ.
 	MaxSilence = 90 * time.Second
 	// maxUnderWay is how long a rotation may take before it counts as overdue.
-	maxUnderWay = day
+	maxUnderWay = 24 * time.Hour
 )
 
 // Input is all that a decision rests on.
@@ -26,14 +27,18 @@ type Input struct {
 	// WriteKeys are those of the published file, without identity.
 	WriteKeys []config.Key
 	Ages      Ages
+	// FirstSeen has those that are known here from before there was a schedule.
+	FirstSeen map[config.Key]time.Time
 	// CanTurnKMS is whether there is a turnKey hook.
 	CanTurnKMS bool
 	Sharing    bool
 	// Members are all that are in the ledger, and this one in any case.
 	Members []Member
 	Last    Rotation
-	// Unknown, if set, is why Members and Last could not be read.
-	Unknown error
+	// Revision is that of the record which Last is from. A rotation may start only on that.
+	Revision int64
+	// Unknown, if set, is why Members may be wrong, and Hold why a new key could not be promoted.
+	Unknown, Hold error
 }
 
 // Member is one control-plane machine.
@@ -58,7 +63,8 @@ type Rotation struct {
 	Keys []config.Key
 }
 
-func (r Rotation) underWay() bool { return !r.Started.IsZero() && r.Completed.IsZero() }
+// UnderWay reports whether it has yet to end.
+func (r Rotation) UnderWay() bool { return !r.Started.IsZero() && r.Completed.IsZero() }
 
 // Decision says whether to start a rotation now.
 type Decision struct {
@@ -84,7 +90,7 @@ func (in Input) canTurn(key config.Key) bool {
 // due returns when the oldest of keys comes of age.
 func (in Input) due(keys []config.Key) time.Time {
 	oldest := slices.MinFunc(keys, func(a, b config.Key) int { return in.Ages.since(a).Compare(in.Ages.since(b)) })
-	return in.Ages.since(oldest).Add(time.Duration(in.Every))
+	return in.Ages.since(oldest).Add(in.Every)
 }
 
 // Decide expects in.Ages to be what Learn has returned. Since an age starts when
@@ -105,9 +111,12 @@ func Decide(in Input) Decision {
 	if d.Broken = unfit; unfit == nil {
 		d.Broken = in.fixedKey()
 	}
-	if in.Last.underWay() {
+	if in.Last.UnderWay() {
 		d.Overdue = in.Now.Sub(in.Last.Started) > maxUnderWay
 		d.Waiting = fmt.Errorf("the rotation that started at %s is not complete", in.Last.Started.UTC().Format(time.RFC3339))
+		if d.Overdue {
+			d.Waiting = fault.Wrap(d.Waiting).WithHint(`see "keyturn status" on each member; if its source is lost, run "keyturn rotate --abandon"`)
+		}
 		return d
 	}
 	if len(turnable) == 0 || unfit != nil {
@@ -159,8 +168,8 @@ func (in Input) unfitMember(turnable []config.Key) error {
 }
 
 func (in Input) unreadyMember() error {
-	if in.Unknown != nil {
-		return in.Unknown
+	if err := cmp.Or(in.Unknown, in.Hold); err != nil {
+		return err
 	}
 	for _, m := range in.Members {
 		switch {

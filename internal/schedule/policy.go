@@ -4,8 +4,6 @@ package schedule
 
 import (
 	"errors"
-	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,54 +12,11 @@ import (
 
 // Policy is the --rotate flags. The zero Every means no schedule.
 type Policy struct {
-	Every  Period
+	Every  time.Duration
 	Window Window
 	// Keep is how many previous keys stay readable.
 	Keep int
 }
-
-// Period is a duration that may be given in days. It is a pflag.Value.
-type Period time.Duration
-
-const (
-	day       = 24 * time.Hour
-	maxPeriod = 36500 * day
-)
-
-// Set reads "90d", "1d12h" or whatever time.ParseDuration does. "0" is none.
-func (p *Period) Set(s string) error {
-	days, rest, hasDays := strings.Cut(s, "d")
-	if !hasDays {
-		days, rest = "0", s
-	} else if rest == "" {
-		rest = "0"
-	}
-	n, daysErr := strconv.ParseUint(days, 10, 16)
-	d, restErr := time.ParseDuration(rest)
-	if daysErr != nil || restErr != nil || d < 0 || d > maxPeriod {
-		return errors.New("write a duration such as 90d, 12h or 1d12h")
-	}
-	d += time.Duration(n) * day
-	if d != 0 && (d < time.Minute || d > maxPeriod) {
-		return errors.New("it must be from a minute to 36500d")
-	}
-	*p = Period(d)
-	return nil
-}
-
-func (p Period) String() string {
-	d := time.Duration(p)
-	switch {
-	case d == 0:
-		return "0"
-	case d%day == 0:
-		return fmt.Sprintf("%dd", d/day)
-	}
-	return d.String()
-}
-
-// Type names the value in help.
-func (Period) Type() string { return "duration" }
 
 // Window is the minutes in which a rotation may start. The zero Window is always
 // open. It is a pflag.Value.

@@ -16,16 +16,7 @@ var (
 	vault    = config.Key{Provider: config.KMSv2, Name: "vault", Fingerprint: "socket"}
 )
 
-func TestPeriod(t *testing.T) {
-	for text, want := range map[string]string{"90d": "90d", "1d12h": "36h0m0s", "48h": "2d", "1m": "1m0s", "0": "0"} {
-		var p Period
-		fx.Must(t, p.Set(text))
-		fx.Equal(t, text, p.String(), want)
-	}
-	for _, text := range []string{"", "d", "90", "59s", "-1d", "1d-1h", "1.5d", "3w", "36501d", "65535d2562047h", "1d1d"} {
-		fx.Equal(t, "refusal of "+text, new(Period).Set(text) != nil, true)
-	}
-}
+const day = 24 * time.Hour
 
 func TestWindow(t *testing.T) {
 	for spec, want := range map[string]time.Time{
@@ -49,7 +40,7 @@ func TestWindow(t *testing.T) {
 func due() Input {
 	member := Member{Name: "cp1", InSync: true, Heard: saturday, Source: "s", Current: true, Writable: true}
 	in := Input{
-		Policy: Policy{Every: Period(90 * day)}, Now: saturday, Source: "s", Sharing: true, Members: []Member{member, member},
+		Policy: Policy{Every: 90 * day}, Now: saturday, Source: "s", Sharing: true, Members: []Member{member, member},
 		WriteKeys: []config.Key{static}, Ages: Ages{idOf(static): {Seen: saturday.Add(-91 * day)}, idOf(vault): {Seen: saturday.Add(-200 * day)}},
 	}
 	in.Members[1].Name = "cp2"
@@ -72,6 +63,7 @@ func TestDecide(t *testing.T) {
 		"window to come": {change: func(in *Input) { _ = in.Window.Set("* * * * SUN") }, waiting: "is closed"},
 		"window missed":  {change: func(in *Input) { _ = in.Window.Set("* 12 * * FRI") }, overdue: true, waiting: "is closed"},
 		"etcd down":      {change: func(in *Input) { in.Unknown, in.Members[1].Heard = errors.New("down"), time.Time{} }, overdue: true, waiting: "down"},
+		"unverified":     {change: func(in *Input) { in.Hold = errors.New("wrong etcd") }, overdue: true, waiting: "wrong etcd"},
 		"silent":         {change: func(in *Input) { in.Members[1].Heard = saturday.Add(-MaxSilence) }, overdue: true, waiting: "cp2 was last heard"},
 		"local edit":     {change: func(in *Input) { in.Members[1].Current = false }, overdue: true, waiting: "cp2 is not the newest"},
 		"another source": {change: func(in *Input) { in.Members[1].Source = "t" }, overdue: true, waiting: "cp2 is not the newest"},
@@ -112,6 +104,7 @@ func TestLearn(t *testing.T) {
 		want   time.Time
 	}{
 		"a new key":                 {func(*Input) {}, saturday},
+		"a key from the history":    {func(in *Input) { in.FirstSeen = map[config.Key]time.Time{static: old} }, old},
 		"a new machine":             {func(in *Input) { in.Members[1].Ages = Ages{idOf(static): {Seen: old}} }, old},
 		"a peer with a wrong clock": {func(in *Input) { in.Members[1].Ages, in.Members[1].Heard = Ages{idOf(static): {Seen: old}}, old }, saturday},
 		"a clock that was set back": {func(in *Input) { in.Ages = Ages{idOf(static): {old, saturday.Add(day)}} }, saturday},
@@ -132,16 +125,11 @@ func TestLearn(t *testing.T) {
 	}
 }
 
-func FuzzFlags(f *testing.F) {
-	for _, seed := range []string{"90d", "1d12h", "* 2-4 * * SAT", "CRON_TZ=UTC */5 * 1,15 * ?"} {
+func FuzzWindow(f *testing.F) {
+	for _, seed := range []string{"* 2-4 * * SAT", "CRON_TZ=UTC */5 * 1,15 * ?"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		var p, again Period
-		if p.Set(text) == nil {
-			fx.Must(t, again.Set(p.String()))
-			fx.Equal(t, "period", again, p)
-		}
 		var w Window
 		if w.Set(text) == nil {
 			fx.Equal(t, "an opening in the past", w.opening(saturday).Before(saturday), false)

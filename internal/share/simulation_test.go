@@ -76,7 +76,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	sources := [][]string{{first, first, first}, {first, first, ""}, {first, first, sourceWith("k0", -1)}}[s.rand.IntN(3)]
 	s.world, s.written = newWorld(t, sources...), []string{first}
 	s.oracle.firstPublished["k0"] = s.now
-	s.policy.Every = schedule.Period(rotateEvery)
+	s.policy.Every = rotateEvery
 	fx.Must(t, s.policy.Window.Set("* */2 * * *"))
 
 	s.events = []func(*machine){s.wait, s.wait}

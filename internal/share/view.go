@@ -88,7 +88,7 @@ func (v *View) describe(hash string) string {
 func (v *View) Faults() []error {
 	var faults []error
 	if v.Trouble != nil {
-		faults = append(faults, fmt.Errorf("sharing the source: %w", v.Trouble))
+		faults = append(faults, v.Trouble)
 	} else if v.Unwritable != nil {
 		faults = append(faults, fmt.Errorf("edits on other members will not reach this one: %w", v.Unwritable))
 	}
