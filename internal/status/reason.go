@@ -37,6 +37,8 @@ const (
 	DuplicateMember     Reason = "DuplicateMember"
 	LedgerRestored      Reason = "LedgerRestored"
 	LedgerUnreadable    Reason = "LedgerUnreadable"
+	SourceConflict      Reason = "SourceConflict"
+	SourceUnshared      Reason = "SourceUnshared"
 )
 
 // LedgerInDoubt are the reasons under which the members' records are not to be believed.
