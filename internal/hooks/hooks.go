@@ -25,6 +25,8 @@ const (
 	PreSwap Point = "preSwap"
 	// PostSwap comes after a step is published.
 	PostSwap Point = "postSwap"
+	// TurnKey has a KMS make a new key, for a scheduled rotation.
+	TurnKey Point = "turnKey"
 )
 
 // Hooks is a loaded hooks file. It is safe for concurrent use, and a nil *Hooks

@@ -27,6 +27,7 @@ type file struct {
 	PreRetire handlers `yaml:"preRetire"`
 	PreSwap   handlers `yaml:"preSwap"`
 	PostSwap  handlers `yaml:"postSwap"`
+	TurnKey   handlers `yaml:"turnKey"`
 }
 
 // handler is a Pod's lifecycle handler, with a name and a timeout.
@@ -112,7 +113,7 @@ func parse(data []byte, env environment) (*Hooks, error) {
 	for _, group := range []struct {
 		point Point
 		list  handlers
-	}{{PreRetire, f.PreRetire}, {PreSwap, f.PreSwap}, {PostSwap, f.PostSwap}} {
+	}{{PreRetire, f.PreRetire}, {PreSwap, f.PreSwap}, {PostSwap, f.PostSwap}, {TurnKey, f.TurnKey}} {
 		for i, handler := range group.list {
 			hook, err := handler.build(i, env, h)
 			if err != nil {
@@ -172,7 +173,7 @@ var (
 	unknownField = regexp.MustCompile(`(?s)field (.*) not found in type hooks\.(\w+)$`)
 	plainField   = regexp.MustCompile(`^[a-z]{1,12}([A-Z][a-z]{2,8}){0,2}$`)
 	fieldsOf     = map[string]string{
-		"file":        "version, preRetire, preSwap, postSwap",
+		"file":        "version, preRetire, preSwap, postSwap, turnKey",
 		"handler":     "name, timeout, exec, httpGet, sleep",
 		"execSpec":    "command",
 		"sleepAction": "seconds",
