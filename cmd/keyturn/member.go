@@ -81,12 +81,20 @@ API server is still renewing its Lease.`,
 
 func printMembers(w io.Writer, members []status.Member) {
 	table := newTable(w)
-	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tLAST SEEN\tWAITING FOR")
+	sharing := slices.ContainsFunc(members, func(m status.Member) bool { return m.Generation > 0 })
+	ifSharing := func(cell string) string {
+		if sharing {
+			return "\t" + cell
+		}
+		return ""
+	}
+	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tLAST SEEN\tWAITING FOR"+ifSharing("GENERATION"))
 	for _, m := range members {
 		keys := slices.Compact(slices.Sorted(maps.Values(m.WriteKeys)))
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\t%s\n", text.Safe(m.Name), text.Safe(string(m.Phase)),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\t%s%s\n", text.Safe(m.Name), text.Safe(string(m.Phase)),
 			hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash), hashOrDash(m.LiveHash), text.Safe(cmp.Or(strings.Join(keys, ","), "-")),
-			duration.ShortHumanDuration(max(time.Since(m.LastSeen), 0)), text.Safe(cmp.Or(strings.Join(m.WaitingFor, ","), "-")))
+			duration.ShortHumanDuration(max(time.Since(m.LastSeen), 0)), text.Safe(cmp.Or(strings.Join(m.WaitingFor, ","), "-")),
+			ifSharing(numberOrDash(m.Generation)))
 	}
 	_ = table.Flush()
 	for _, m := range members {

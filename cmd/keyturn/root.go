@@ -52,7 +52,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	root.AddCommand(newCheckCommand())
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())
 	root.AddCommand(newRunCommand(), newStatusCommand(), newWaitCommand(), newApproveCommand())
-	root.AddCommand(newHistoryCommand(), newMemberCommand(), newRotateCommand())
+	root.AddCommand(newHistoryCommand(), newMemberCommand(), newRotateCommand(), newShareCommand())
 	defaultToNo(root)
 	return root
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,8 +41,8 @@ interrupt this command, and running it again midway resumes.
 Where the write provider is KMS v2, the key turns in the KMS: turn it there first,
 and this command rewrites every object to the new key ID.
 
-With several machines, run it on one, and copy the new source to the others. The
-cluster has one rotation at a time.`,
+With several machines, run it on one. Unless they share their source, copy the new
+one to the others. The cluster has one rotation at a time.`,
 		Example: "  keyturn rotate\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -141,7 +142,8 @@ func runRotation(cmd *cobra.Command, r *rotate.Rotation, timeout time.Duration) 
 		return false, err
 	}
 	cmd.PrintErrln(describeRotation(r))
-	if len(r.NewKeys) > 0 && len(r.Daemon.Status.Members) > 1 {
+	members := r.Daemon.Status.Members
+	if len(r.NewKeys) > 0 && len(members) > 1 && slices.ContainsFunc(members, func(m status.Member) bool { return m.Generation == 0 }) {
 		cmd.PrintErrf("Copy %s to the other machines as their source. Do not run \"keyturn rotate\" there.\n", text.Safe(r.SourcePath()))
 	}
 	if timeout > 0 {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -13,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
@@ -42,12 +44,26 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", false, "move stale objects to the write key without being asked")
 	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites")
 	flags.Float64Var(&cfg.RewriteQPS, "rewrite-qps", 0, "most requests a second in the daemon's rewrites (default: no limit)")
+	secretFiles := flags.StringArray("share-secret", nil, "share one source with the members that hold this `file`, such as sa.key; repeat it to accept more than the first")
+	flags.Var((*age)(&cfg.Schedule.Every), "rotate-every", "rotate the keys when they are this old, as in 90d (default: never)")
+	flags.Var(&cfg.Schedule.Window, "rotate-window", `the minutes in which a scheduled rotation may start, in UTC, as in "* 2-4 * * SAT" (default: any)`)
+	flags.IntVar(&cfg.Schedule.Keep, "rotate-keep", 1, "how many previous keys stay readable after a scheduled rotation")
 	hooksFile := flags.String("hooks", "", "file of commands and requests to run around each step")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
 		cfg.Reload, cfg.StateDir = reload, stateDir()
+		if cfg.Schedule.Every == 0 && (flags.Changed("rotate-window") || flags.Changed("rotate-keep")) {
+			return usage(errors.New("--rotate-window and --rotate-keep do nothing without --rotate-every"))
+		}
+		for _, path := range *secretFiles {
+			secret, err := share.ReadSecret(path)
+			if err != nil {
+				return usage(fmt.Errorf("--share-secret: %w", err))
+			}
+			cfg.ShareSecrets = append(cfg.ShareSecrets, secret)
+		}
 		if cfg.MemberName == "" {
 			cfg.MemberName, _ = os.Hostname() // Validate reports an empty name
 		}

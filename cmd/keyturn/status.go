@@ -50,7 +50,7 @@ false, and otherwise 3 if one is unknown.`,
 func printStatus(w io.Writer, s status.Status) {
 	// A step that needs a person is graver than the stale objects that it would move.
 	worst, failing := s.First(status.False)
-	grave := worst.Type != status.Encrypted && worst.Type != status.Rewritten
+	grave := worst.Type != status.Encrypted && worst.Type != status.Rewritten && worst.Type != status.Fresh
 	if failing && worst.Message != s.Message && (grave || s.Phase == status.InSync) {
 		fmt.Fprintf(w, "Not %s (%s): %s\n", worst.Type, worst.Reason, continued(new(status.Cause{Message: worst.Message, Hint: worst.Hint}).Error()))
 	}
@@ -71,11 +71,12 @@ func printStatus(w io.Writer, s status.Status) {
 	if r := s.Rotation; r != nil {
 		fmt.Fprintf(w, "rotation   started on %s, %s ago\n", text.Safe(r.Member), duration.HumanDuration(time.Since(r.Started)))
 	}
+	printSchedule(w, s.Schedule)
 	printConditions(w, s)
 	for _, a := range s.Approved {
 		fmt.Fprintf(w, "approved   %s\n", text.Safe(string(a)))
 	}
-	if len(s.Steps) > 0 && s.Phase != status.InSync && s.Phase != status.Refused {
+	if len(s.Steps) > 0 && s.Phase != status.InSync && s.Phase != status.Refused && s.Reason != status.SourceConflict {
 		fmt.Fprintf(w, "\n%s\n", strings.Join(checklist(s), "\n"))
 	}
 	if len(s.Members) > 0 {
@@ -87,6 +88,26 @@ func printStatus(w io.Writer, s status.Status) {
 	}
 	for _, warning := range s.Warnings {
 		fmt.Fprintf(w, "warning: %s\n", continued(warning))
+	}
+}
+
+func printSchedule(w io.Writer, s *status.Schedule) {
+	if s == nil {
+		return
+	}
+	line := "every " + s.Every
+	if s.Window != "" {
+		line += fmt.Sprintf(", in %q", s.Window)
+	}
+	if !s.Last.IsZero() {
+		line += "; last " + s.Last.Format(time.RFC3339)
+	}
+	if !s.Next.IsZero() {
+		line += "; next " + s.Next.Format(time.RFC3339)
+	}
+	fmt.Fprintf(w, "schedule   %s\n", text.Safe(line))
+	if s.HeldBy != "" {
+		fmt.Fprintf(w, "held by    %s\n", continued(s.HeldBy))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/check"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -38,6 +39,8 @@ type Daemon interface {
 	// Rescan has the daemon look at etcd again now.
 	Rescan(context.Context) error
 	RemoveMember(context.Context, Removal) error
+	// Share describes the shared source, after taking a side if one is given.
+	Share(ctx context.Context, take share.Side) (share.Summary, error)
 }
 
 // none is the argument or result of a call that has none.

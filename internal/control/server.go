@@ -27,6 +27,7 @@ func Handler(d Daemon) http.Handler {
 	handle(mux, "stale", func(ctx context.Context, _ none) (Staleness, error) { return d.Stale(ctx) })
 	handle(mux, "rescan", func(ctx context.Context, _ none) (none, error) { return none{}, d.Rescan(ctx) })
 	handle(mux, "remove-member", func(ctx context.Context, r Removal) (none, error) { return none{}, d.RemoveMember(ctx, r) })
+	handle(mux, "share", d.Share)
 	return mux
 }
 

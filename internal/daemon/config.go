@@ -13,6 +13,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
@@ -28,6 +30,9 @@ type Config struct {
 	AutoRewrite         bool
 	RewriteConcurrency  int
 	RewriteQPS          float64
+	// ShareSecrets is empty for no sharing.
+	ShareSecrets []share.Secret
+	Schedule     schedule.Policy
 	// Cluster is not nil, but any of its parts may be.
 	Cluster *connect.Cluster
 	Hooks   *hooks.Hooks
@@ -50,6 +55,10 @@ func (c Config) Validate() error {
 		return errors.New("--drain and --scan-interval must not be negative")
 	case c.KMSProbeInterval < time.Second:
 		return errors.New("--kms-probe-interval must be at least 1s")
+	case c.Schedule.Every != 0 && c.Schedule.Every < time.Minute:
+		return errors.New("--rotate-every must be at least a minute")
+	case c.Schedule.Keep < 0:
+		return errors.New("--rotate-keep must not be negative")
 	case c.RewriteConcurrency < 1 || c.RewriteConcurrency > 256 || !(c.RewriteQPS >= 0):
 		return errors.New("--rewrite-concurrency must be from 1 to 256, and --rewrite-qps must not be negative")
 	}
@@ -85,6 +94,10 @@ func (c Config) validateCluster() error {
 		return errors.New("with etcd flags, --kubeconfig is required: without it nothing could ever be confirmed")
 	case c.AutoRewrite && etcd == nil:
 		return errors.New("--auto-rewrite needs the etcd flags and --kubeconfig")
+	case len(c.ShareSecrets) > 0 && etcd == nil:
+		return errors.New("--share-secret needs the etcd flags and --kubeconfig")
+	case c.Schedule.Every > 0 && etcd == nil:
+		return errors.New("--rotate-every needs the etcd flags and --kubeconfig")
 	case api == nil:
 		return nil
 	case c.Publish == "":

@@ -35,12 +35,14 @@ type daemon struct {
 	reloader *reloader.Reloader
 	registry *prometheus.Registry
 
-	rewriter rewriter
-	auditor  auditor
-	finisher finisher
-	notifier notifier
-	kms      *kmswatch.Watcher
-	upkeeper upkeeper
+	rewriter  rewriter
+	auditor   auditor
+	finisher  finisher
+	notifier  notifier
+	kms       *kmswatch.Watcher
+	upkeeper  upkeeper
+	sharer    sharer
+	scheduler scheduler
 
 	keyAges      keyAges
 	auditFailing atomic.Bool
@@ -106,6 +108,13 @@ func Run(ctx context.Context, cfg Config) (err error) {
 			})
 		})
 	}
+	if d.sharer.member != nil {
+		wg.Go(func() { d.store.WatchRecords(ctx, shareRecords, d.sharer.wake.send) })
+		wg.Go(func() { d.runSharing(ctx) })
+	}
+	if d.Schedule.Every > 0 {
+		wg.Go(func() { d.scheduler.run(ctx) })
+	}
 	return d.reloader.Run(ctx)
 }
 
@@ -162,6 +171,16 @@ func (s signal) await(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 	case <-s:
+	}
+	return ctx.Err() == nil
+}
+
+// awaitFor is await that also ends after an interval.
+func (s signal) awaitFor(ctx context.Context, c clock.Clock, interval time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-s:
+	case <-c.After(interval):
 	}
 	return ctx.Err() == nil
 }

@@ -94,6 +94,12 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			out.gauge("client_certificate_expiration_timestamp_seconds", "When the kubeconfig's client certificate expires.", float64(expiry.Unix()))
 		}
 	}
+	if view.Share != nil {
+		collectSharing(out, view.Share)
+	}
+	if s.Schedule != nil && !s.Schedule.Due.IsZero() {
+		out.gauge("rotation_due_timestamp_seconds", "When the oldest write key reaches the age of --rotate-every.", float64(s.Schedule.Due.Unix()))
+	}
 	if view.Audit != nil {
 		collectAudit(out, view.Audit)
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -52,6 +53,9 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 			return d.reloader
 		}}
 	}
+	if err := errors.Join(d.wireSchedule(), d.wireSharing(ctx, &cfg)); err != nil {
+		return err
+	}
 	d.gate = gate.New(cfg)
 	d.rewriter = rewriter{
 		clock: d.clock, wake: newSignal(), keyIDs: func() string { return fmt.Sprint(d.keyIDs()) }, rewrite: d.rewrite, onEnd: d.onRewrite,
@@ -86,6 +90,7 @@ func (d *daemon) snapshot() report.Snapshot {
 	s := report.Snapshot{
 		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
 		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
+		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(),
 	}
 	if failure := d.notifier.failure.Load(); failure != nil {
 		s.Faults = append(s.Faults, *failure)
@@ -115,6 +120,8 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 	if now.Published != before.Published && now.Published != nil {
 		d.fileWarnings.Store(new(now.Published.Warnings()))
 	}
+	d.sharer.onSnapshot(now)
+	d.scheduler.wake.send()
 	d.finisher.wake.send()
 	d.rewriter.wake.send()
 	d.auditor.wake.send()

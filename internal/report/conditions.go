@@ -17,7 +17,11 @@ import (
 func (s Snapshot) conditions() []status.Condition {
 	verified := s.verified()
 	readable, encrypted, rewritten := s.ofAudit(verified)
-	return []status.Condition{readable, verified, s.kmsHealthy(), encrypted, rewritten}
+	conditions := []status.Condition{readable, verified, s.kmsHealthy(), encrypted, rewritten}
+	if s.Schedule != nil {
+		conditions = append(conditions, s.Schedule.fresh())
+	}
+	return conditions
 }
 
 func condition(t status.ConditionType, truth status.Truth, reason, format string, args ...any) status.Condition {

@@ -45,6 +45,9 @@ func (s Snapshot) ofSteps() *status.Cause {
 	switch {
 	case s.Failure != nil:
 		return s.Failure
+	case s.awaitsSource():
+		return status.Waiting.Because(status.SourceUnshared, "there is no source here, and none has come from another member yet").
+			WithHint(`"keyturn share" shows why; on the first machine, run "keyturn init"`)
 	case s.Source == nil:
 		return status.Refused.Because(status.SourceInvalid, "%w", s.SourceErr)
 	case step != nil:
@@ -86,7 +89,7 @@ func (s Snapshot) ownTrouble(headline *status.Cause) string {
 		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
 	}
 	switch headline.Reason {
-	case status.SourceInvalid, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
+	case status.SourceInvalid, status.SourceConflict, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
 		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence,
 		status.EtcdElsewhere, status.EtcdOverrideMissing:
 		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)

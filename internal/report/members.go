@@ -26,6 +26,9 @@ func (s Snapshot) rows(headline *status.Cause) []status.Member {
 			Name: name, Phase: m.Phase, Reason: m.Reason, SourceHash: m.SourceHash, LiveHash: m.LiveHash,
 			LastSeen: m.LastSeen, WaitingFor: m.WaitingFor, Trouble: m.TroubleAt(s.At),
 		}
+		if s.Share != nil {
+			row.Generation = s.Share.Members[name].Generation
+		}
 		if name == s.Member && m.Run == s.Own.Run {
 			row.Trouble = s.ownTrouble(headline)
 		}
@@ -73,6 +76,8 @@ func (s Snapshot) withAllLacking(cause status.Cause) *status.Cause {
 		}
 	}
 	switch {
+	case len(lacking) > 0 && s.sharesWith(lacking):
+		return cause.WithHint(`if the source does not reach %s by itself, "keyturn share" there shows why`, strings.Join(lacking, ", "))
 	case len(conflicting) > 0:
 		return cause.WithHint("the sources conflict, as this machine is waited for by %s in turn; choose one source and deliver it to every machine",
 			strings.Join(conflicting, ", "))

@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 	"github.com/keyturn-project/keyturn/kms"
@@ -38,6 +39,9 @@ type Snapshot struct {
 	Lost scan.LostKeys
 	// Rotation is the cluster's unfinished one, if there is one.
 	Rotation *status.Rotation
+	// Share is nil without sharing, and Schedule without a schedule.
+	Share    *share.View
+	Schedule *Schedule
 	// Faults are further warnings, in words already.
 	Faults []string
 }
@@ -58,7 +62,7 @@ func Status(s Snapshot) status.Status {
 	out := status.Status{
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
 		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.rows(cause),
-		Conditions: conditions, Rotation: s.Rotation, KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
+		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
 	}
 	if s.Survey != nil {
 		out.Premises = s.Survey.Premises
@@ -135,7 +139,7 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
 		}
 	}
-	return slices.Concat(warnings, s.divergedPlugins(), s.Faults)
+	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.Faults)
 }
 
 func writeKeys(shape config.Shape) map[string]string {

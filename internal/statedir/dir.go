@@ -131,16 +131,16 @@ func (d *Dir) lock(path, what string) error {
 
 func (d *Dir) load() error {
 	var m member
-	found, err := readVersioned(d, memberFile, &m, func() bool { return m.Version == Version && m.ID != "" })
+	found, err := ReadVersioned(d, memberFile, &m, func() bool { return m.Version == Version && m.ID != "" })
 	if err != nil {
 		return err
 	}
-	hasRecord, err := readVersioned(d, recordFile, &d.record, func() bool { return d.record.wellFormed() })
+	hasRecord, err := ReadVersioned(d, recordFile, &d.record, func() bool { return d.record.wellFormed() })
 	if err != nil {
 		return err
 	}
 	var a access
-	if known, err := readVersioned(d, accessFile, &a, func() bool { return a.Version == Version }); err != nil {
+	if known, err := ReadVersioned(d, accessFile, &a, func() bool { return a.Version == Version }); err != nil {
 		return err
 	} else if known {
 		d.access = &a
@@ -159,10 +159,10 @@ func (d *Dir) load() error {
 	return nil
 }
 
-// readVersioned decodes one of the directory's files into v. A newer format is
+// ReadVersioned decodes one of the directory's files into v. A newer format is
 // an error. A damaged file is set aside, because the daemon can work out a safe
 // state without it, and must not keep the API server's Pod unready.
-func readVersioned[T member | Record | access](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
+func ReadVersioned[T any](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
 	path := filepath.Join(d.path, name)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -23,6 +23,7 @@ const (
 	KMSHealthy ConditionType = "KMSHealthy" // each KMS provider of the published file works
 	Encrypted  ConditionType = "Encrypted"  // no object of a listed resource is in plaintext
 	Rewritten  ConditionType = "Rewritten"  // none is stale
+	Fresh      ConditionType = "Fresh"      // no scheduled rotation is overdue
 )
 
 // Truth is a condition's status.
@@ -73,6 +74,20 @@ type Rotation struct {
 	NewKeys []string  `json:"newKeys,omitempty"`
 	// Delivered is whether this machine's source writes the new keys.
 	Delivered bool `json:"delivered"`
+}
+
+// Schedule is that of --rotate-every.
+type Schedule struct {
+	Every  string `json:"every"`
+	Window string `json:"window,omitempty"`
+	// Last is the end of the rotation that brought in the write keys, Due when the
+	// oldest of them comes of age, and Next when a rotation can start.
+	Last time.Time `json:"last,omitzero"`
+	Due  time.Time `json:"due,omitzero"`
+	Next time.Time `json:"next,omitzero"`
+	// HeldBy is what stands in the way of the next.
+	HeldBy string `json:"heldBy,omitempty"`
+	Hint   string `json:"hint,omitempty"`
 }
 
 // KeyID is the key that a KMS v2 provider encrypts with.

@@ -79,6 +79,7 @@ type Status struct {
 	Conditions []Condition `json:"conditions,omitempty"`
 	Premises   []Premise   `json:"premises,omitempty"`
 	Rotation   *Rotation   `json:"rotation,omitempty"`
+	Schedule   *Schedule   `json:"schedule,omitempty"`
 	KeyIDs     []KeyID     `json:"keyIDs,omitempty"`
 	// Warnings are faults that hold up no step.
 	Warnings []string `json:"warnings,omitempty"`
@@ -145,6 +146,8 @@ type Member struct {
 	WriteKeys     map[string]string `json:"writeKeys,omitempty"`
 	LastSeen      time.Time         `json:"lastSeen"`
 	WaitingFor    []string          `json:"waitingFor,omitempty"`
+	// Generation is the one that its source is, or is an edit of, if it shares that.
+	Generation int64 `json:"generation,omitempty"`
 	// SameKeys is whether its published file has the same keys as this member's.
 	SameKeys bool `json:"sameKeys"`
 	// Trouble is a fault on the member's own machine.

@@ -1,0 +1,49 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/share"
+	"github.com/keyturn-project/keyturn/internal/status"
+)
+
+// Share is Daemon.Share.
+func (c *Client) Share(ctx context.Context, take share.Side) (share.Summary, error) {
+	return call[share.Summary](ctx, c, patient, "share", take)
+}
+
+// AwaitTaken returns once the daemon has carried out a choice, or cannot.
+func (c *Client) AwaitTaken(ctx context.Context) (summary share.Summary, err error) {
+	const stands = "the choice stands until either file changes"
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		latest, err := c.Share(ctx, "")
+		if err != nil {
+			return false, err
+		}
+		switch summary = latest; {
+		case summary.Standing == share.Current:
+			return true, nil
+		case summary.Taking == "":
+			return false, fault.Errorf("one of the two files has changed since: %s", summary.Message).WithHint(`look at "keyturn share" again`)
+		case summary.Taking == share.Cluster:
+			return false, nil
+		}
+		r, err := c.Report(ctx)
+		s := r.Status
+		if err == nil && s.SourceHash == summary.SourceHash && (s.Phase == status.Refused || s.Reason == status.ApprovalNeeded) {
+			err = fmt.Errorf("the source cannot be shared yet, and %s: %w", stands, &s.Cause)
+		}
+		return false, err
+	})
+	if err != nil && ctx.Err() != nil {
+		lines := append([]string{"not done yet, and " + stands + ": " + summary.Message}, summary.Warnings...)
+		err = errors.New(strings.Join(lines, "\n  "))
+	}
+	return summary, err
+}

@@ -1,0 +1,242 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/preflight"
+	"github.com/keyturn-project/keyturn/internal/report"
+	"github.com/keyturn-project/keyturn/internal/rotate"
+	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+const (
+	// scheduleInterval is well inside the shortest window, which is a minute.
+	scheduleInterval = 5 * time.Second
+	// Attempts at one rotation grow apart, since each may make a key in a KMS.
+	firstRetry, lastRetry = time.Minute, time.Hour
+	// agesFile is in the state directory.
+	agesFile = "ages.json"
+)
+
+type storedAges struct {
+	Version int           `json:"version"`
+	Ages    schedule.Ages `json:"ages"`
+}
+
+var (
+	// errOvertaken means that the decision to rotate no longer holds. It is no failure.
+	errOvertaken = errors.New("the cluster has changed since the rotation was decided on")
+	errGivenUp   = fault.Errorf("it was given up before its key was in use").
+			WithHint("under a KMS, check that the turnKey hook changes the key ID which the plugin reports")
+)
+
+// scheduler is the loop that starts rotations. The finisher ends them.
+type scheduler struct {
+	clock clock.Clock
+	// observe returns false until there is a published file.
+	observe func() (schedule.Input, bool)
+	start   func(context.Context, schedule.Input) error
+	save    func(schedule.Ages) error
+
+	wake   signal
+	known  atomic.Pointer[schedule.Ages]
+	latest atomic.Pointer[report.Schedule]
+
+	// saved is what is on disk.
+	saved    schedule.Ages
+	attempts attempts
+}
+
+// attempts are this member's at one rotation.
+type attempts struct {
+	// due and rotated are the Decision's. When either changes, the keys have.
+	due, rotated time.Time
+	failure      error
+	pause        time.Duration
+	retryAt      time.Time
+}
+
+func (d *daemon) wireSchedule() error {
+	s := &d.scheduler
+	s.clock, s.wake, s.observe, s.start = d.clock, newSignal(), d.observeForSchedule, d.startRotation
+	s.save = func(ages schedule.Ages) error {
+		data, err := json.Marshal(storedAges{statedir.Version, ages})
+		if err != nil {
+			return err
+		}
+		return statedir.WriteFile(filepath.Join(d.StateDir, agesFile), data)
+	}
+	if d.Schedule.Every == 0 {
+		return nil
+	}
+	var stored storedAges
+	found, err := statedir.ReadVersioned(d.dir, agesFile, &stored, func() bool { return stored.Version == statedir.Version })
+	if found {
+		s.known.Store(&stored.Ages)
+	}
+	s.latest.Store(&report.Schedule{Policy: d.Schedule})
+	return err
+}
+
+func (s *scheduler) ages() schedule.Ages { return *cmp.Or(s.known.Load(), new(schedule.Ages)) }
+
+func (s *scheduler) run(ctx context.Context) {
+	for s.wake.awaitFor(ctx, s.clock, scheduleInterval) {
+		s.look(ctx)
+	}
+}
+
+func (s *scheduler) look(ctx context.Context) {
+	in, ok := s.observe()
+	if !ok {
+		return
+	}
+	in.Ages = s.ages()
+	in.Ages = schedule.Learn(in)
+	s.known.Store(new(in.Ages))
+	found := report.Schedule{Policy: in.Policy, Decision: new(schedule.Decide(in))}
+	if !reflect.DeepEqual(in.Ages, s.saved) {
+		if found.SaveErr = s.save(in.Ages); found.SaveErr == nil {
+			s.saved = in.Ages
+		}
+	}
+	if d := found.Decision; !d.Due.Equal(s.attempts.due) || !d.Rotated.Equal(s.attempts.rotated) {
+		s.attempts = attempts{due: d.Due, rotated: d.Rotated}
+	}
+	if !in.Last.UnderWay() {
+		found.Failure = s.attempts.failure
+	}
+	s.latest.Store(&found)
+	if found.Decision.Start && !in.Now.Before(s.attempts.retryAt) {
+		s.attempt(ctx, in)
+	}
+}
+
+func (s *scheduler) attempt(ctx context.Context, in schedule.Input) {
+	err := s.start(ctx, in)
+	if errors.Is(err, errOvertaken) || ctx.Err() != nil {
+		return
+	}
+	if err != nil {
+		klog.FromContext(ctx).Error(nil, "Cannot start the scheduled rotation", "detail", text.SafeLines(err.Error()))
+	}
+	a := &s.attempts
+	a.failure = cmp.Or(err, errGivenUp) // which shows only if the rotation ends with the keys as they were
+	a.pause = min(max(2*a.pause, firstRetry), lastRetry)
+	a.retryAt = s.clock.Now().Add(a.pause)
+	s.wake.send()
+}
+
+func (d *daemon) observeForSchedule() (schedule.Input, bool) {
+	// The record is read first. If it shows no rotation, the rest is from after the last one.
+	record, s := d.finisher.record(), d.snapshot()
+	if s.Published == nil || s.Survey == nil {
+		return schedule.Input{}, false
+	}
+	in := schedule.Input{
+		Policy: d.Schedule, Now: d.clock.Now(), Source: s.SourceHash, CanTurnKMS: d.Hooks.Has(hooks.TurnKey),
+		Sharing: s.Share != nil, FirstSeen: map[config.Key]time.Time{}, Revision: record.Revision,
+	}
+	history := d.writeKeyTimes(s.Published)
+	for pattern, keys := range s.Published.Shape().Rules {
+		if key := keys[0]; key != config.Plaintext && !slices.Contains(in.WriteKeys, key) {
+			in.WriteKeys = append(in.WriteKeys, key)
+			in.FirstSeen[key] = cmp.Or(history[pattern], record.Since(key.String(), record.Settled[key.String()]))
+		}
+	}
+	slices.SortFunc(in.WriteKeys, func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) })
+	if r := cmp.Or(record.Current, record.Last); r != nil {
+		in.Last = schedule.Rotation{Started: r.Started, Completed: r.Completed, Keys: slices.Concat(r.Keys, turnedBy(r, in.WriteKeys))}
+	}
+
+	for _, row := range report.Status(s).Members {
+		var m schedule.Member
+		if in.Sharing {
+			m = s.Share.ForSchedule(row.Name)
+		} else {
+			m = schedule.Member{Name: row.Name, Heard: in.Now, Source: in.Source, Current: true, Writable: d.sharer.dir.Writable() == nil}
+		}
+		m.InSync = row.Phase == status.InSync
+		in.Members = append(in.Members, m)
+	}
+	switch {
+	case s.Survey.Unsure != nil:
+		in.Unknown = s.Survey.Unsure
+	case len(in.Members) == 0 || (in.Sharing && s.Share.Members == nil):
+		in.Unknown = errors.New("the members' records cannot be read")
+	case s.Survey.Unverified != nil:
+		in.Hold = s.Survey.Unverified
+	case len(s.Survey.Strangers) > 0:
+		in.Hold = errors.New("no keyturn runs beside the API server on " + strings.Join(s.Survey.Strangers, ", "))
+	}
+	return in, true
+}
+
+// turnedBy returns those of keys that r turns in a KMS.
+func turnedBy(r *ledger.Rotation, keys []config.Key) []config.Key {
+	return slices.DeleteFunc(slices.Clone(keys), func(key config.Key) bool { return r.From[key.String()] == "" })
+}
+
+// startRotation does what "keyturn rotate" does, if the source and the cluster's
+// record are still those in the decision.
+func (d *daemon) startRotation(ctx context.Context, in schedule.Input) error {
+	var r *rotate.Rotation
+	opts := rotate.Options{StateDir: d.StateDir, Keep: in.Keep, By: "schedule"}
+	if in.CanTurnKMS {
+		opts.TurnKey = func(ctx context.Context) error {
+			event := hooks.Event{Member: d.MemberName, SourceHash: r.SourceHash, PreviousHash: in.Source, NextHash: r.SourceHash, Promoted: r.KMS}
+			return d.Hooks.Run(ctx, hooks.TurnKey, event)
+		}
+	}
+	if err := d.preflight(ctx); err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	r, err := rotate.Prepare(limited, d, opts)
+	if err == nil && (r.Resumed || r.Record.Revision != in.Revision || r.Daemon.OnDisk != in.Source) {
+		return errOvertaken
+	}
+	if err == nil {
+		err = r.Start(ctx)
+	}
+	if err == nil {
+		klog.FromContext(ctx).Info("Started a scheduled rotation", "newKeys", r.NewKeys, "kms", r.KMS)
+		return nil
+	}
+	// To lose to another member is no failure.
+	if keys, readErr := d.Keys(ctx); readErr == nil && keys.Rotations.Current != nil && keys.Rotations.Current.Member != d.MemberName {
+		return errOvertaken
+	}
+	return err
+}
+
+func (d *daemon) preflight(ctx context.Context) error {
+	result := preflight.Run(ctx, preflight.Options{Cluster: d.Cluster, Publish: d.dir.PublishedPath(), StateDir: d.StateDir})
+	for _, check := range result.Checks {
+		if check.Status == preflight.Failed || check.Status == preflight.Unknown {
+			return fmt.Errorf("the preflight check %s has not passed: %s", check.Name, check.Message)
+		}
+	}
+	return nil
+}
