@@ -24,6 +24,7 @@ test: tools ## everything, with -race
 	go build -race -o bin/race/ ./cmd/keyturn
 	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -vet=off -parallel 5 -timeout 30m ./...
 	go test -vet=off ./test/simulation
+	go test -vet=off ./internal/share -run TestSimulation -seeds 400
 
 lint: ## gofmt, go vet and golangci-lint, on the tests too
 	test/fetch-tools.sh golangci-lint
@@ -33,7 +34,7 @@ lint: ## gofmt, go vet and golangci-lint, on the tests too
 	$(TOOLS)/golangci-lint run
 
 soak: build tools ## the slow HA scenarios, then a campaign of faults (KEYTURN_SOAK_DURATION, KEYTURN_SOAK_SEED)
-	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -parallel 4 -count 1 -timeout 0 -v ./test/ha ./test/kms ./test/soak
+	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -parallel 4 -count 1 -timeout 0 -v ./test/ha ./test/kms ./test/sharing ./test/soak
 
 bench: build tools ## each figure of docs/performance.md, beside its baseline
 	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./reloader ./test/bench

@@ -126,6 +126,16 @@ groups:
           description: '{{ $labels.resource }} is still written under {{ $labels.key }}.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnwritekeytooold
 
+      - alert: KeyturnRotationOverdue
+        expr: keyturn_condition{type="Fresh", status="False"} == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: A scheduled rotation is overdue.
+          description: '"keyturn status" on {{ $labels.instance }} says what is holding it up.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnrotationoverdue
+
       - alert: KeyturnScanStale
         expr: time() - (keyturn_last_scan_timestamp_seconds > 0) > 86400
         for: 15m

@@ -225,6 +225,24 @@ tests:
               description: Once it expires, a can confirm no change.
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturncertificateexpiring
 
+  # A rotation that starts a little late does not alert.
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Fresh", status="False"}
+        values: 1x70
+      - series: keyturn_condition{job="keyturn", instance="b", type="Fresh", status="False"}
+        values: 1x10 0x59
+    alert_rule_test:
+      - {alertname: KeyturnRotationOverdue, eval_time: 59m}
+      - alertname: KeyturnRotationOverdue
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a, type: Fresh, status: "False"}
+            exp_annotations:
+              summary: A scheduled rotation is overdue.
+              description: '"keyturn status" on a says what is holding it up.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnrotationoverdue
+
   # A restart of the Pod does not alert.
   - interval: 1m
     input_series:

@@ -123,7 +123,7 @@ func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	kubeconfig := server.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: certFile, ClientKey: keyFile})
 	daemon := testenv.Start(t, testenv.Keyturn(t), append([]string{
 		"run", "--config=" + config, "--publish=" + live, "--state-dir=" + dir + "/state", "--listen=" + addr, "--hooks=" + hooks,
-		"--kubeconfig=" + kubeconfig,
+		"--kubeconfig=" + kubeconfig, "--rotate-every=90d",
 	}, server.Etcd.Flags()...)...)
 
 	queries := dashboardQueries(t)
