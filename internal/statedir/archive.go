@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,7 @@ import (
 )
 
 // Archive holds every file that has been at the published path, named by its
-// hash, because etcd backups outlive keys. Nothing is ever deleted from it.
+// hash, because etcd backups outlive keys. Only Bury deletes from it.
 // It is safe for concurrent use, and for reading beside a running daemon.
 type Archive struct {
 	dir string
@@ -62,6 +63,19 @@ func (a *Archive) Read(hash string) ([]byte, error) {
 
 // Get returns an archived config.
 func (a *Archive) Get(hash string) (*config.File, bool) {
+	if _, err := os.Stat(a.tombstonePath(hash)); err == nil {
+		a.forget(func(cached string) bool { return cached == hash }) // another process has buried it
+	}
+	return a.load(hash)
+}
+
+func (a *Archive) forget(gone func(hash string) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.files, func(hash string, _ *config.File) bool { return gone(hash) })
+}
+
+func (a *Archive) load(hash string) (*config.File, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if f, ok := a.files[hash]; ok {
@@ -89,20 +103,43 @@ type Item struct {
 
 // List returns the archive's files, oldest first.
 func (a *Archive) List() ([]Item, error) {
-	entries, err := os.ReadDir(filepath.Join(a.dir, archiveDir))
+	hashes, err := a.current()
 	if err != nil {
 		return nil, err
 	}
 	var items []Item
-	for _, e := range entries {
-		digits, ok := strings.CutSuffix(e.Name(), ".yaml")
-		if info, err := e.Info(); err == nil && ok && len(digits) == 64 {
-			f, _ := a.Get("sha256:" + digits)
-			items = append(items, Item{"sha256:" + digits, info.ModTime(), f})
+	for _, hash := range hashes {
+		if info, err := os.Lstat(a.Path(hash)); err == nil {
+			f, _ := a.load(hash)
+			items = append(items, Item{hash, info.ModTime(), f})
 		}
 	}
 	slices.SortStableFunc(items, func(a, b Item) int { return a.Archived.Compare(b.Archived) })
 	return items, nil
+}
+
+// current returns the hashes of the archive's files, and forgets all others.
+func (a *Archive) current() ([]string, error) {
+	hashes, err := a.hashes(".yaml")
+	if err == nil {
+		a.forget(func(hash string) bool {
+			_, found := slices.BinarySearch(hashes, hash)
+			return !found
+		})
+	}
+	return hashes, err
+}
+
+// hashes returns, sorted, those that name a file with this suffix.
+func (a *Archive) hashes(suffix string) ([]string, error) {
+	entries, err := os.ReadDir(filepath.Join(a.dir, archiveDir))
+	var hashes []string
+	for _, e := range entries {
+		if digits, ok := strings.CutSuffix(e.Name(), suffix); ok && len(digits) == 64 {
+			hashes = append(hashes, "sha256:"+digits)
+		}
+	}
+	return hashes, err
 }
 
 // Files returns the archived configs, newest first.

@@ -20,6 +20,29 @@ type Entry struct {
 	// file that is not a config.
 	Keys   map[string][]string `json:"keys,omitempty"`
 	Events []Event             `json:"events"`
+	// Destroyed is set if the file held a destroyed key, and only its record is left.
+	Destroyed bool `json:"destroyed,omitempty"`
+	// RestOf is the hash of a destroyed config whose other keys this file keeps.
+	RestOf string `json:"restOf,omitempty"`
+}
+
+// Destroyed is the last event of an Entry that is so. It comes from the tombstone.
+const Destroyed EventKind = "destroyed"
+
+func newEntry(shape config.Shape, archived time.Time, events []Event) Entry {
+	e := Entry{Hash: shape.Hash, Archived: archived, Events: append([]Event{}, events...)}
+	if len(events) > 0 && events[0].Time.Before(archived) {
+		e.Archived = events[0].Time // a copy of the directory has newer files
+	}
+	if len(shape.Rules) > 0 {
+		e.Keys = map[string][]string{}
+	}
+	for pattern, keys := range shape.Rules {
+		for _, key := range keys {
+			e.Keys[pattern] = append(e.Keys[pattern], key.String())
+		}
+	}
+	return e
 }
 
 // Entries describes the archive, oldest first.
@@ -30,27 +53,29 @@ func (a *Archive) Entries() ([]Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	history := a.History()
-	entries := make([]Entry, len(items))
-	for i, item := range items {
-		e := Entry{Hash: item.Hash, Archived: item.Archived, Events: []Event{}}
-		for _, event := range history {
-			if event.Hash == item.Hash {
-				e.Events = append(e.Events, event)
-			}
-		}
-		if len(e.Events) > 0 && e.Events[0].Time.Before(e.Archived) {
-			e.Archived = e.Events[0].Time // a copy of the directory has newer files
-		}
+	tombstones, err := a.Tombstones()
+	if err != nil {
+		return nil, err
+	}
+	events, restOf := map[string][]Event{}, map[string]string{}
+	for _, event := range a.History() {
+		events[event.Hash] = append(events[event.Hash], event)
+	}
+	entries := []Entry{}
+	for _, t := range tombstones {
+		e := newEntry(t.Shape, t.Archived, events[t.Shape.Hash])
+		e.Events = append(e.Events, Event{Time: t.Destroyed, Kind: Destroyed, Hash: e.Hash, Detail: t.Key.String()})
+		e.Destroyed, restOf[t.Rest] = true, e.Hash
+		entries = append(entries, e)
+	}
+	for _, item := range items {
+		shape := config.Shape{Hash: item.Hash}
 		if item.File != nil {
-			e.Keys = map[string][]string{}
-			for pattern, keys := range item.File.Shape().Rules {
-				for _, key := range keys {
-					e.Keys[pattern] = append(e.Keys[pattern], key.String())
-				}
-			}
+			shape = item.File.Shape()
 		}
-		entries[i] = e
+		e := newEntry(shape, item.Archived, events[item.Hash])
+		e.RestOf = restOf[item.Hash]
+		entries = append(entries, e)
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Archived.Compare(b.Archived) })
 	return entries, nil
@@ -74,6 +99,10 @@ func (a *Archive) Find(hash string) (Entry, error) {
 func (a *Archive) Export(hash, path string) error {
 	data, err := a.Read(hash)
 	if err != nil {
+		if t, buried := a.tombstone(hash); buried == nil {
+			return fault.Errorf("config %s was destroyed with its key %s", text.ShortHash(hash), t.Key).
+				WithHint(`its other keys are in other configs that "keyturn history" lists`)
+		}
 		return err
 	}
 	if err = config.CreateFile(path, data); errors.Is(err, fs.ErrExist) {

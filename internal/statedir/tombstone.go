@@ -1,0 +1,142 @@
+package statedir
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/plan"
+)
+
+const (
+	tombstoneSuffix  = ".destroyed.json"
+	tombstoneVersion = 1
+)
+
+// Tombstone stands in for an archived file that held a destroyed key. It has no
+// secret, and keeps the names in that file from being used again.
+type Tombstone struct {
+	Version int `json:"version"`
+	// Shape has no rules if the file was not a config.
+	Shape     config.Shape `json:"shape"`
+	Archived  time.Time    `json:"archived"`
+	Destroyed time.Time    `json:"destroyed"`
+	Key       config.Key   `json:"key"`
+	// Rest is the hash of the archived file that keeps this one's other keys, if
+	// no other file had them.
+	Rest string `json:"rest,omitempty"`
+}
+
+func (a *Archive) tombstonePath(hash string) string {
+	return strings.TrimSuffix(a.Path(hash), ".yaml") + tombstoneSuffix
+}
+
+// Bury replaces an archived file by a tombstone, and by rest unless that is nil.
+// After a crash the file is still there, or both of those are.
+func (a *Archive) Bury(item Item, key config.Key, rest []byte, now time.Time) error {
+	t := Tombstone{Version: tombstoneVersion, Archived: item.Archived.UTC(), Destroyed: now.UTC(), Key: key}
+	if t.Shape.Hash = item.Hash; item.File != nil {
+		t.Shape = item.File.Shape()
+	}
+	if rest != nil {
+		t.Rest = config.Hash(rest)
+		if err := errors.Join(a.Put(rest), a.adopt(a.Path(t.Rest), item.Archived)); err != nil {
+			return err
+		}
+	}
+	data, err := json.MarshalIndent(t, "", "  ")
+	if err != nil {
+		return err
+	}
+	path := a.tombstonePath(item.Hash)
+	if err := errors.Join(WriteFile(path, append(data, '\n')), a.adopt(path, now)); err != nil {
+		return err
+	}
+	if err := os.Remove(a.Path(item.Hash)); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+// adopt dates a file, and gives it to the archive's owner: root may be at work
+// in the directory of a daemon that is not root.
+func (a *Archive) adopt(path string, modified time.Time) error {
+	dir, err := os.Stat(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	owner := dir.Sys().(*syscall.Stat_t)
+	if os.Geteuid() == 0 {
+		err = os.Chown(path, int(owner.Uid), int(owner.Gid))
+	}
+	return errors.Join(err, os.Chtimes(path, modified, modified))
+}
+
+func (a *Archive) tombstone(hash string) (t Tombstone, err error) {
+	path := a.tombstonePath(hash)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return t, err
+	}
+	err = json.Unmarshal(data, &t)
+	switch {
+	case t.Version > tombstoneVersion:
+		return Tombstone{}, fault.Errorf("%s has format %d, and this keyturn knows only up to %d", path, t.Version, tombstoneVersion).
+			WithHint("run the newer keyturn that wrote it")
+	case err != nil || t.Shape.Hash != hash || (len(t.Shape.Rules) > 0 && !plan.WellFormed(t.Shape)):
+		return Tombstone{}, fault.Errorf("%s is damaged", path).WithHint("copy it from a backup, or delete it; it holds no key")
+	}
+	return t, nil
+}
+
+// Tombstones returns those whose file has not been archived again. With an error,
+// it still returns the ones that could be read.
+func (a *Archive) Tombstones() ([]Tombstone, error) {
+	hashes, err := a.hashes(tombstoneSuffix)
+	var tombstones []Tombstone
+	for _, hash := range hashes {
+		if _, statErr := os.Stat(a.Path(hash)); !errors.Is(statErr, fs.ErrNotExist) {
+			continue
+		}
+		t, readErr := a.tombstone(hash)
+		if err = errors.Join(err, readErr); readErr == nil {
+			tombstones = append(tombstones, t)
+		}
+	}
+	return tombstones, err
+}
+
+// Shape returns that of an archived config, even if it has been destroyed.
+func (a *Archive) Shape(hash string) (config.Shape, bool) {
+	if f, ok := a.Get(hash); ok {
+		return f.Shape(), true
+	}
+	t, _ := a.tombstone(hash)
+	return t.Shape, len(t.Shape.Rules) > 0
+}
+
+// Shapes returns that of every config that was ever archived, destroyed or not,
+// in no order. Their keys' names are the ones that count as used.
+func (a *Archive) Shapes() []config.Shape {
+	var shapes []config.Shape
+	hashes, _ := a.current() // Put reports what is wrong with the directory
+	for _, hash := range hashes {
+		if f, ok := a.load(hash); ok {
+			shapes = append(shapes, f.Shape())
+		}
+	}
+	tombstones, _ := a.Tombstones() // Entries reports a bad one
+	for _, t := range tombstones {
+		if len(t.Shape.Rules) > 0 {
+			shapes = append(shapes, t.Shape)
+		}
+	}
+	return shapes
+}
