@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,16 +10,16 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 type scanFlags struct {
-	config, snapshot, stateDir string
-	resources                  resourceFlag
-	noDecrypt                  bool
-	timeout                    time.Duration
-	cluster                    *clusterFlags
-	output                     *format
+	config, snapshot   string
+	keys               *keyFlags
+	resources          resourceFlag
+	noDecrypt, residue bool
+	timeout            time.Duration
+	cluster            *clusterFlags
+	output             *format
 }
 
 func newScanCommand() *cobra.Command {
@@ -30,16 +29,21 @@ func newScanCommand() *cobra.Command {
 		Long: `Read etcd at one revision, or a snapshot of it, decrypt every value with the config
 and check that it decodes. Nothing is changed, and no object's content is shown.
 
-Exit status: 0 the config reads everything, 1 it does not, 3 could not tell.`,
+The configs found by --keys-from and --state-dir are tried on what --config cannot
+read. Without --config, the one of them that reads the most is named and used.
+
+Exit status: 0 the config reads everything, 1 it does not or there is residue,
+3 could not tell.`,
 		Example: "  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
-			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn",
+			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn\n" +
+			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
-	f := &scanFlags{cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
+	f := &scanFlags{keys: addKeyFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "the config that must read the objects (required unless --no-decrypt)")
+	flags.StringVar(&f.config, "config", "", "the config that must read the objects (required unless --no-decrypt, --keys-from or --state-dir)")
 	flags.StringVar(&f.snapshot, "snapshot", "", "read this etcd backup, not a running etcd")
-	flags.StringVar(&f.stateDir, "state-dir", "", "the daemon's state directory, whose archived configs are tried on unreadable objects")
+	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
 	flags.DurationVar(&f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
@@ -55,8 +59,11 @@ Exit status: 0 the config reads everything, 1 it does not, 3 could not tell.`,
 func (f *scanFlags) validate() error {
 	o := f.cluster.options
 	switch live := len(o.EtcdServers) > 0 || o.Manifest != ""; {
-	case f.config == "" && !f.noDecrypt:
-		return fault.Errorf("--config is required").WithHint("to only count the objects under each key, pass --no-decrypt")
+	case f.residue && (f.config == "" || f.snapshot == ""):
+		return errors.New("--residue needs --snapshot, and the --config that is now in use")
+	case f.config == "" && !f.noDecrypt && !f.keys.given():
+		return fault.Errorf("--config is required").
+			WithHint("to search for one, pass --keys-from; to only count the objects under each key, pass --no-decrypt")
 	case live == (f.snapshot != ""):
 		return errors.New("give either --snapshot, or one of --etcd-servers and --apiserver-manifest")
 	case f.timeout <= 0:
@@ -82,43 +89,44 @@ func (f *scanFlags) run(cmd *cobra.Command) error {
 	return f.scan(cmd, scan.Etcd(c.Etcd))
 }
 
-func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source) error {
-	opts, err := f.options()
-	if err != nil {
+func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source) (err error) {
+	opts := scan.Options{Timeout: f.timeout, Resources: f.resources.filter(), Residue: f.residue}
+	if f.noDecrypt {
+		opts.Depth = scan.Prefixes
+	}
+	if f.config != "" {
+		if opts.Config, err = config.Open(f.config); err != nil {
+			return err
+		}
+	}
+	report := &scanReport{keys: f.keys, Paths: map[string]string{}}
+	if err := f.keys.search(cmd, &report.found); err != nil {
 		return err
 	}
+	opts.Spares = report.found.Files
 	bar := progress.New(cmd.ErrOrStderr(), "scanning")
+	defer bar.Done()
 	opts.Progress = bar.Set
-	summary, err := scan.Summarize(cmd.Context(), src, opts)
-	bar.Done()
-	if err != nil {
+	if opts.Config == nil && !f.noDecrypt {
+		if len(opts.Spares) == 0 {
+			return fault.Unknown(errors.New("found no config to try"))
+		}
+		if opts.Config, err = scan.Choose(cmd.Context(), src, opts); err != nil {
+			return err
+		}
+		report.Chosen = report.found.Place(opts.Config.Hash()).Path
+	}
+	if report.Summary, err = scan.Summarize(cmd.Context(), src, opts); err != nil {
 		return err
 	}
-	f.resources.warnOfEmpty(cmd, summary.Stored())
-	report := &scanReport{Summary: summary, totals: summary.Totals(), config: opts.Config, stateDir: f.stateDir}
+	bar.Done()
+	f.resources.warnOfEmpty(cmd, report.Stored())
+	report.totals, report.config = report.Totals(), opts.Config
+	for _, rescue := range report.Rescues {
+		report.Paths[rescue.Hash] = report.found.Place(rescue.Hash).Path
+	}
 	if err := printResult(cmd, *f.output, report, printScan); err != nil {
 		return err
 	}
 	return exitWith(report.status())
-}
-
-func (f *scanFlags) options() (opts scan.Options, err error) {
-	opts.Timeout = f.timeout
-	if f.noDecrypt {
-		opts.Depth = scan.Prefixes
-	}
-	opts.Resources = f.resources.filter()
-	if f.config != "" {
-		if opts.Config, err = config.Open(f.config); err != nil {
-			return opts, err
-		}
-	}
-	if f.stateDir != "" {
-		archive := statedir.OpenArchive(f.stateDir)
-		if _, err := archive.Entries(); err != nil {
-			return opts, fmt.Errorf("--state-dir: %w", err)
-		}
-		opts.Spares = archive.Files()
-	}
-	return opts, nil
 }

@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/keysearch"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -17,15 +18,20 @@ import (
 // scanReport is what "keyturn scan" prints.
 type scanReport struct {
 	*scan.Summary
+	// Chosen is the path of the config that was picked, if none was given.
+	Chosen string `json:"chosenConfig,omitempty"`
+	// Paths says where each config of Rescues was found, by its hash.
+	Paths map[string]string `json:"configPaths,omitempty"`
 
-	totals   scan.Totals
-	config   *config.File
-	stateDir string
+	totals scan.Totals
+	config *config.File
+	keys   *keyFlags
+	found  keysearch.Found
 }
 
 func (r *scanReport) status() int {
 	switch {
-	case r.totals.Unreadable > 0:
+	case r.totals.Unreadable > 0, r.Residue != nil && r.Residue.Values > 0:
 		return exitNo
 	case r.Decrypted && r.totals.Unverified > 0:
 		return exitUnknown
@@ -34,6 +40,9 @@ func (r *scanReport) status() int {
 }
 
 func printScan(w io.Writer, r *scanReport) {
+	if r.Chosen != "" {
+		fmt.Fprintf(w, "Of %s found, this reads the most: %s\n\n", text.Count(len(r.found.Files), "config"), text.Safe(r.Chosen))
+	}
 	r.printTable(w)
 	if r.PlaintextSecrets > 0 {
 		hint := `"keyturn rewrite" encrypts them`
@@ -73,6 +82,37 @@ func printScan(w io.Writer, r *scanReport) {
 	default:
 		fmt.Fprintf(w, "\nThe config reads everything scanned: %s.\n", objects)
 	}
+	if r.Residue != nil {
+		printResidue(w, r.Residue)
+	}
+}
+
+func printResidue(w io.Writer, r *scan.Residue) {
+	switch {
+	case !r.Searched:
+		fmt.Fprintln(w, "Old revisions and free pages were not searched; --residue does that.")
+	case r.Values == 0:
+		fmt.Fprintln(w, "\nNo residue: no old value of an encrypted resource is in plaintext, or under a key that the config lacks.")
+	default:
+		fmt.Fprintf(w, "\nResidue: %s in plaintext, or under keys that the config lacks.\n", text.Count(r.Values, "old value"))
+		table := newTable(w)
+		fmt.Fprintln(table, "RESOURCE\tKEY\tOLD REVISIONS\tIN FREE PAGES")
+		for _, row := range r.Rows {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(row.Resource), keyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
+		}
+		_ = table.Flush()
+		fmt.Fprintln(w, `  hint: "keyturn scrub" removes them from etcd; then take a new snapshot, and delete this one`)
+	}
+	if r.StrayPages > 0 {
+		fmt.Fprintf(w, "Not judged: %s with pieces that name no object. None of them is older than the last scrub.\n", text.Count(r.StrayPages, "free page"))
+	}
+}
+
+func keyWithID(key, id string) string {
+	if id != "" {
+		key += " (" + id + ")"
+	}
+	return text.Safe(key)
 }
 
 // printTable sums up in one row the many resources that nobody encrypts.
@@ -86,14 +126,11 @@ func (r *scanReport) printTable(w io.Writer) {
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	row := func(u scan.Usage, note string) {
-		key, unreadable := u.Key.String(), text.Number(u.Unreadable)
-		if u.KeyID != "" {
-			key += " (" + u.KeyID + ")"
-		}
+		key, unreadable := keyWithID(u.Key.String(), u.KeyID), text.Number(u.Unreadable)
 		if !r.Decrypted || u.Resource == "" {
 			unreadable = "-"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", text.Safe(cmp.Or(u.Resource, "(unknown)")), text.Safe(key), text.Number(u.Objects), unreadable, note)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", text.Safe(cmp.Or(u.Resource, "(unknown)")), key, text.Number(u.Objects), unreadable, note)
 	}
 	fmt.Fprintln(table, "RESOURCE\tKEY\tOBJECTS\tUNREADABLE\tNOTE")
 	others := scan.Usage{Resource: "(all others)", Key: config.Plaintext}
@@ -147,22 +184,28 @@ func (r *scanReport) printLostKeys(w io.Writer) {
 }
 
 func (r *scanReport) printRescues(w io.Writer) {
-	if r.stateDir == "" {
-		fmt.Fprintln(w, "  hint: with --state-dir, scan tries the daemon's archived configs on these")
+	if !r.keys.given() {
+		fmt.Fprintln(w, "  hint: with --state-dir or --keys-from, scan tries other configs on these")
 		return
 	}
 	fmt.Fprintln(w)
 	if len(r.Rescues) == 0 {
-		fmt.Fprintf(w, "No config archived in %s reads any of them.\n", text.Safe(r.stateDir))
+		fmt.Fprintf(w, "No other config reads any of them (%s tried).\n", text.Number(len(r.found.Files)))
 	}
 	for _, rescue := range r.Rescues {
-		hash, key := text.ShortHash(rescue.Hash), text.Safe(rescue.Key)
-		if rescue.Outage != "" {
-			fmt.Fprintf(w, "Archived config %s has %s, but could not be tried: %s\n", hash, key, text.Safe(rescue.Outage))
-		} else {
-			fmt.Fprintf(w, "Archived config %s reads %s of them with its key %s.\n", hash, text.Number(rescue.Objects), key)
+		hash, key, place := text.ShortHash(rescue.Hash), text.Safe(rescue.Key), r.found.Place(rescue.Hash)
+		name := text.Safe(place.Path)
+		if place.Archived {
+			name = "Archived config " + hash
 		}
-		fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.stateDir)))
+		if rescue.Outage != "" {
+			fmt.Fprintf(w, "%s has %s, but could not be tried: %s\n", name, key, text.Safe(rescue.Outage))
+		} else {
+			fmt.Fprintf(w, "%s reads %s of them with its key %s.\n", name, text.Number(rescue.Objects), key)
+		}
+		if place.Archived {
+			fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.keys.stateDir)))
+		}
 	}
 }
 

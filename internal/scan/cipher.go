@@ -15,30 +15,32 @@ var (
 	errDamaged = errors.New("the stored value is cut short or malformed")
 )
 
-func openPlaintext(_ context.Context, _, body []byte) error {
+func openPlaintext(_ context.Context, _, body []byte) ([]byte, error) {
 	if !decodes(body) {
-		return errGarbage
+		return nil, errGarbage
 	}
-	return nil
+	return body, nil
 }
 
 func opener(cipher value.Read) openFunc {
-	return func(ctx context.Context, path, body []byte) error { return decrypt(ctx, cipher, path, body) }
+	return func(ctx context.Context, path, body []byte) ([]byte, error) {
+		return decrypt(ctx, cipher, path, body)
+	}
 }
 
-// decrypt runs one of upstream's ciphers, and keeps nothing of the plaintext.
-func decrypt(ctx context.Context, cipher value.Read, path, body []byte) (err error) {
+// decrypt runs one of upstream's ciphers, and checks that the plaintext is an object.
+func decrypt(ctx context.Context, cipher value.Read, path, body []byte) (plain []byte, err error) {
 	defer func() {
 		if recover() != nil { // aescbc does on a value that ends after its IV
-			err = errDamaged
+			plain, err = nil, errDamaged
 		}
 	}()
-	plain, _, err := cipher.TransformFromStorage(ctx, body, value.DefaultContext(path))
+	plain, _, err = cipher.TransformFromStorage(ctx, body, value.DefaultContext(path))
 	if err != nil {
-		return fmt.Errorf("wrong secret or damaged value: %w", err)
+		return nil, fmt.Errorf("wrong secret or damaged value: %w", err)
 	}
 	if !decodes(plain) {
-		return fmt.Errorf("wrong secret or damaged value: %w", errGarbage)
+		return nil, fmt.Errorf("wrong secret or damaged value: %w", errGarbage)
 	}
-	return nil
+	return plain, nil
 }

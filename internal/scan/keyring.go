@@ -14,6 +14,7 @@ type keyring struct {
 	rules   map[string]*rule
 	readers map[readerID]*reader
 	plugins []*kmsPlugin
+	reveal  bool
 }
 
 type readerID struct {
@@ -36,9 +37,9 @@ func (k *keyring) rule(resource string) (*rule, error) {
 	if r, ok := k.rules[resource]; ok {
 		return r, nil
 	}
-	r := &rule{labels: labelsFor(resource, k.shapes)}
+	r := &rule{labels: labelsFor(resource, k.shapes), reveal: k.reveal}
 	if resource != "" && k.opts.Depth != Prefixes {
-		own := k.opts.Config.Shape().Keys(resource)
+		own := k.ownKeys(resource)
 		for _, key := range own {
 			if k.opts.onlyKMSv2 && !isKMSv2(key) {
 				continue
@@ -51,7 +52,7 @@ func (k *keyring) rule(resource string) (*rule, error) {
 		}
 		for _, spare := range k.opts.Spares {
 			for _, key := range spare.Shape().Keys(resource) {
-				if key == config.Plaintext || slices.Contains(own, key) {
+				if key == config.Plaintext || slices.Contains(own, key) || (k.opts.spareKeys != nil && !k.opts.spareKeys(key)) {
 					continue
 				}
 				// A spare that cannot be used is no reason to give up the scan.
@@ -65,16 +66,24 @@ func (k *keyring) rule(resource string) (*rule, error) {
 	return r, nil
 }
 
+// ownKeys takes a missing config as an API server does: it reads only plaintext.
+func (k *keyring) ownKeys(resource string) []config.Key {
+	if k.opts.Config == nil {
+		return []config.Key{config.Plaintext}
+	}
+	return k.opts.Config.Shape().Keys(resource)
+}
+
 func (k *keyring) reader(file *config.File, id readerID) (*reader, error) {
 	if r, ok := k.readers[id]; ok {
 		return r, nil
 	}
-	r := &reader{key: id.key.Named(), prefix: storedPrefix(id.key), origin: file.Hash()}
-	entry, _ := file.Entry(id.key)
+	r := &reader{key: id.key, prefix: storedPrefix(id.key), origin: file}
 	switch provider := id.key.Provider; {
 	case provider == config.Identity:
 		r.open = openPlaintext
 	case provider.IsKMS():
+		entry, _ := file.Entry(id.key)
 		plugin, err := dialPlugin(entry)
 		if err != nil {
 			return nil, err
@@ -84,6 +93,7 @@ func (k *keyring) reader(file *config.File, id readerID) (*reader, error) {
 			r.open = newSeedCache(plugin, k.opts.Depth == Seeds).open
 		}
 	default:
+		entry, _ := file.Entry(id.key)
 		cipher, err := entry.Decrypter()
 		if err != nil {
 			return nil, err

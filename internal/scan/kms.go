@@ -60,25 +60,25 @@ func (p *kmsPlugin) unwrap(ctx context.Context, sealed kmsclient.Sealed) ([]byte
 	return nil, outage
 }
 
-func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) error {
+func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) ([]byte, error) {
 	wrapped, data, ok := splitV1(body)
 	if !ok {
-		return errDamaged
+		return nil, errDamaged
 	}
 	key, err := p.unwrap(ctx, kmsclient.Sealed{Ciphertext: wrapped})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	block, err := aes.NewCipher(key)
 	if err != nil {
-		return fmt.Errorf("the KMS returned no usable data key: %w", err)
+		return nil, fmt.Errorf("the KMS returned no usable data key: %w", err)
 	}
 	gcm, err := aestransformer.NewGCMTransformer(block)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err = decrypt(ctx, gcm, path, data); err == nil || errors.Is(err, errGarbage) {
-		return err
+	if plain, err := decrypt(ctx, gcm, path, data); err == nil || errors.Is(err, errGarbage) {
+		return plain, err
 	}
 	// API servers before 1.25 wrote CBC.
 	return decrypt(ctx, aestransformer.NewCBCTransformer(block), path, data)

@@ -49,7 +49,7 @@ func newSeedCache(p *kmsPlugin, sample bool) *seedCache {
 	return &seedCache{plugin: p, sample: sample, seeds: map[string]*seed{}}
 }
 
-func (c *seedCache) open(ctx context.Context, path, body []byte) error {
+func (c *seedCache) open(ctx context.Context, path, body []byte) ([]byte, error) {
 	var data []byte
 	header := make([]byte, 0, 512)
 	ok := eachField(body, func(number protowire.Number, content, whole []byte) {
@@ -60,21 +60,22 @@ func (c *seedCache) open(ctx context.Context, path, body []byte) error {
 		}
 	})
 	if !ok || len(data) == 0 {
-		return errDamaged
+		return nil, errDamaged
 	}
 	s := c.lookup(header)
 	s.once.Do(func() { s.err = s.unwrap(ctx, c.plugin, body) })
-	if s.err != nil || c.sample && s.proven.Load() {
-		return s.err
+	if s.err != nil || (c.sample && s.proven.Load()) {
+		return nil, s.err
 	}
 	cipher, err := s.cipher()
 	if err != nil {
-		return fmt.Errorf("the KMS returned no usable data key: %w", err)
+		return nil, fmt.Errorf("the KMS returned no usable data key: %w", err)
 	}
-	if err = decrypt(ctx, cipher, path, data); err == nil && c.sample {
+	plain, err := decrypt(ctx, cipher, path, data)
+	if err == nil && c.sample {
 		s.proven.Store(true)
 	}
-	return err
+	return plain, err
 }
 
 func (c *seedCache) lookup(header []byte) *seed {

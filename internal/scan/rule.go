@@ -20,17 +20,18 @@ var ErrCorrupt = errors.New("the value is corrupt: it names no key, and is no Ku
 
 // reader is one key, ready to decrypt.
 type reader struct {
+	// key has its fingerprint.
 	key    config.Key
 	prefix []byte
-	// origin is the hash of the config that the key came from.
-	origin string
+	// origin is the config that the key came from.
+	origin *config.File
 	open   openFunc
 }
 
-// openFunc returns nil if body, the bytes after the prefix of the value at
-// path, decrypts to an object. It returns errGarbage if it decrypts to anything
-// else, and an *outageError if it cannot tell.
-type openFunc func(ctx context.Context, path, body []byte) error
+// openFunc returns the object that body, the bytes after the prefix of the value
+// at path, decrypts to. It returns errGarbage if it decrypts to anything else,
+// and an *outageError if it cannot tell. At Depth Seeds it may return no object.
+type openFunc func(ctx context.Context, path, body []byte) ([]byte, error)
 
 func (r *reader) cut(value []byte) (body []byte, fits bool) {
 	if r.key == config.Plaintext {
@@ -46,10 +47,12 @@ type rule struct {
 	labels labels
 	// readers are the config's, in its order; none if nothing is decrypted.
 	readers, spares []*reader
+	// reveal keeps each object's content in its finding.
+	reveal bool
 }
 
 func (r *rule) callsPerObject() bool {
-	return slices.ContainsFunc(r.readers, func(r *reader) bool { return r.key.Provider == config.KMSv1 })
+	return slices.ContainsFunc(slices.Concat(r.readers, r.spares), func(r *reader) bool { return r.key.Provider == config.KMSv1 })
 }
 
 // examine fills in what kv's value says. An error means that it cannot tell.
@@ -66,8 +69,10 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 		if !fits {
 			continue
 		}
-		if f.Err = reader.open(ctx, kv.Key, body); f.Err == nil {
-			f.Key, f.also, f.body = reader.key, nil, body
+		var plain []byte
+		if plain, f.Err = reader.open(ctx, kv.Key, body); f.Err == nil {
+			f.Key, f.also, f.body = reader.key.Named(), nil, body
+			r.keep(f, plain)
 			return nil
 		}
 		if isOutage(f.Err) {
@@ -85,15 +90,22 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 	return ctx.Err()
 }
 
+func (r *rule) keep(f *finding, plain []byte) {
+	if r.reveal {
+		f.content = plain
+	}
+}
+
 func (r *rule) trySpares(ctx context.Context, kv *mvccpb.KeyValue, f *finding) {
 	for _, spare := range r.spares {
 		body, fits := spare.cut(kv.Value)
 		if !fits {
 			continue
 		}
-		switch err := spare.open(ctx, kv.Key, body); {
+		switch plain, err := spare.open(ctx, kv.Key, body); {
 		case err == nil:
 			f.rescue, f.outage = spare, nil
+			r.keep(f, plain)
 			return
 		case isOutage(err):
 			f.rescue, f.outage = spare, err

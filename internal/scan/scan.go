@@ -34,10 +34,14 @@ func Run(ctx context.Context, src Source, opts Options) (*Result, error) {
 	if opts.Config == nil && opts.Depth != Prefixes {
 		return nil, errors.New("a scan that decrypts needs a config")
 	}
-	s := &scanner{opts: opts, prefix: src.prefix(), keys: newKeyring(opts)}
+	s := newScanner(src, opts)
 	defer s.keys.close()
+	return s.runUntilWhole(ctx, src)
+}
+
+func (s *scanner) runUntilWhole(ctx context.Context, src Source) (*Result, error) {
 	for attempt := 1; ; attempt++ {
-		result, err := s.run(ctx, src.open(cmp.Or(opts.Timeout, DefaultTimeout)))
+		result, err := s.run(ctx, src.open(cmp.Or(s.opts.Timeout, DefaultTimeout)))
 		if !errors.Is(err, errCompacted) {
 			return result, err
 		}
@@ -53,6 +57,12 @@ type scanner struct {
 	opts   Options
 	prefix string
 	keys   *keyring
+	// note, if set, is told all about each object, just before Options.Visit.
+	note func(*finding)
+}
+
+func newScanner(src Source, opts Options) *scanner {
+	return &scanner{opts: opts, prefix: src.prefix(), keys: newKeyring(opts)}
 }
 
 // part is a span that the scan has to read, with the store that holds it.
@@ -143,6 +153,9 @@ func (s *scanner) consume(ctx context.Context, batches <-chan batch, total int64
 			}
 			tally.add(f)
 			tally.result.Lost.note(f.Object, s.opts.Config)
+			if s.note != nil {
+				s.note(f)
+			}
 			if s.opts.Visit != nil {
 				if err := s.opts.Visit(f.Object); err != nil {
 					return err

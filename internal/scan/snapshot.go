@@ -135,3 +135,12 @@ func (s *Snapshot) search(key string) int {
 	i, _ := slices.BinarySearchFunc(s.live, key, func(r record, key string) int { return strings.Compare(r.key, key) })
 	return i
 }
+
+// isCurrent reports whether r is the value that its key had at the end.
+func (s *Snapshot) isCurrent(r revision) bool {
+	i := s.search(r.key)
+	return i < len(s.live) && s.live[i].key == r.key && bytes.HasPrefix(s.live[i].revision[:], revisionPrefix(r.number))
+}
+
+// revisionPrefix returns what the bucket's keys for a revision start with.
+func revisionPrefix(number int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(number)) }

@@ -46,6 +46,8 @@ type Summary struct {
 	// Unused are the config's keys that nothing is stored under, by rule.
 	Unused           []Usage `json:"unused,omitempty"`
 	PlaintextSecrets int64   `json:"plaintextSecrets"`
+	// Residue is set for a snapshot.
+	Residue *Residue `json:"residue,omitempty"`
 }
 
 // Summarize is Run for someone who wants a verdict, which an empty etcd cannot
@@ -68,6 +70,14 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 	for _, u := range result.Usage {
 		if u.Resource == "secrets" {
 			s.PlaintextSecrets += u.Plaintext()
+		}
+	}
+	if snapshot, ok := src.(*Snapshot); ok {
+		s.Residue = &Residue{}
+		if opts.Residue {
+			if s.Residue, err = snapshot.residue(ctx, opts); err != nil {
+				return nil, fault.Unknown(err)
+			}
 		}
 	}
 	return s, nil

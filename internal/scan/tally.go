@@ -18,6 +18,8 @@ type finding struct {
 	revision int64
 	// body is the stored value after the key's name.
 	body []byte
+	// content is the object itself. Only Reveal asks for it.
+	content []byte
 	// rescue is the spare key that reads the object, or else one that might
 	// have but for outage.
 	rescue *reader
@@ -78,7 +80,7 @@ func (t *tally) keepWrapped(f *finding) {
 func (t *tally) credit(f *finding) {
 	rescue := t.rescues[f.rescue]
 	if rescue == nil {
-		rescue = &Rescue{Key: f.rescue.key.String(), Hash: f.rescue.origin}
+		rescue = &Rescue{Key: f.rescue.key.String(), Hash: f.rescue.origin.Hash()}
 		t.rescues[f.rescue] = rescue
 	}
 	if f.outage != nil {

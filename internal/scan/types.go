@@ -55,6 +55,11 @@ type Options struct {
 	Spares []*config.File
 	// ListCRDs asks for Result.CRDs, whatever Resources selects.
 	ListCRDs bool
+	// Residue has Summarize search a snapshot for its Residue. It needs Config.
+	Residue bool
+
+	// spareKeys selects the keys of Spares to try; nil selects all.
+	spareKeys func(config.Key) bool
 }
 
 func (o Options) selects(resource string) bool { return o.Resources == nil || o.Resources(resource) }
