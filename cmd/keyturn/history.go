@@ -22,17 +22,28 @@ type history struct {
 
 func newHistoryCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history [HASH [--write FILE]]",
-		Short: "List the archived configs, or write one out",
+		Use:   "history [HASH [--write FILE] | --destroy KEY]",
+		Short: "List the archived configs, write one out, or destroy a key",
 		Long: `List every config that has been at the published path, or show one. With --write,
 copy it, keys included, to a new file. It reads the state directory itself, so it
-works without the daemon, and on a backup of that directory.`,
-		Example: "  keyturn history\n  keyturn history 3f9a1c0b77de --write old.yaml",
+works without the daemon, and on a backup of that directory.
+
+With --destroy, say which etcd backups need a retired key, and erase it from this
+machine's state directory for good. The record stays, so its name still counts as
+used. On a terminal it asks first.`,
+		Example: "  keyturn history\n  keyturn history 3f9a1c0b77de --write old.yaml\n  keyturn history --destroy aescbc/key1 --dry-run",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	path := cmd.Flags().String("write", "", "write the config to this new file, with mode 0600")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
+	destroy := addDestroyFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if cmd.Flags().Changed("destroy") {
+			if len(args) > 0 || *path != "" {
+				return usage(errors.New("--destroy takes no hash, and no --write"))
+			}
+			return destroy.run(cmd, stateDir(), *output)
+		}
 		archive := statedir.OpenArchive(stateDir())
 		if len(args) == 0 {
 			if *path != "" {
@@ -65,10 +76,13 @@ func printHistory(w io.Writer, h history) {
 	for _, e := range h.Configs {
 		var events, rules []string
 		for _, event := range e.Events {
-			if event.Kind == statedir.Approved {
+			if event.Kind == statedir.Approved || event.Kind == statedir.Destroyed {
 				event.Kind += statedir.EventKind(" " + event.Detail)
 			}
 			events = append(events, string(event.Kind))
+		}
+		if e.RestOf != "" {
+			events = append(events, "rest of "+text.ShortHash(e.RestOf))
 		}
 		for _, pattern := range slices.Sorted(maps.Keys(e.Keys)) {
 			rules = append(rules, pattern+": "+strings.Join(e.Keys[pattern], ", "))

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/destroy"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type destroyFlags struct {
+	key, source string
+	dryRun      bool
+}
+
+func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
+	f := &destroyFlags{}
+	cmd.Flags().StringVar(&f.key, "destroy", "", "erase this retired key, as in aescbc/key1")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "with --destroy, only say what it would cost")
+	cmd.Flags().StringVar(&f.source, "config", "", "with --destroy and no running daemon, the source")
+	return f
+}
+
+func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) error {
+	opts := destroy.Options{StateDir: stateDir, Source: f.source}
+	daemon, err := control.NewClient(stateDir).Report(cmd.Context())
+	if err != nil && f.source == "" {
+		return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass --config with the source, which must no longer have the key"))
+	}
+	if err == nil {
+		cluster, err := daemon.Cluster.Open()
+		if err != nil {
+			return fault.Unknown(err)
+		}
+		defer cluster.Close()
+		opts.Source, opts.Published, opts.Etcd = daemon.SourcePath, daemon.PublishedPath, cluster.Etcd
+	}
+	plan, err := destroy.Prepare(cmd.Context(), f.key, opts)
+	if errors.Is(err, destroy.ErrAlready) {
+		cmd.PrintErrln(text.Safe(err.Error()))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if output == formatText {
+		printDestroyCost(cmd.OutOrStdout(), plan)
+	} else {
+		printDestroyCost(cmd.ErrOrStderr(), plan)
+	}
+	if !f.dryRun {
+		if !confirmed(cmd, "Destroy it?") {
+			return errors.New("nothing was destroyed")
+		}
+		if err := plan.Apply(time.Now()); err != nil {
+			return err
+		}
+	}
+	return printResult(cmd, output, plan, printDestroyed)
+}
+
+// confirmed asks only a person. A script has said what it wants by its flags.
+func confirmed(cmd *cobra.Command, question string) bool {
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return true
+	}
+	cmd.PrintErrf("%s Type yes: ", question)
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		answer <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-answer:
+		return line == "yes"
+	case <-cmd.Context().Done():
+		return false
+	}
+}
+
+func printDestroyCost(w io.Writer, p *destroy.Plan) {
+	when := "until now"
+	if !p.NeededUntil.IsZero() {
+		when = "until " + p.NeededUntil.UTC().Format(time.RFC3339)
+	}
+	if !p.NeededFrom.IsZero() {
+		when = "from " + p.NeededFrom.UTC().Format(time.RFC3339) + " " + when
+	}
+	fmt.Fprintf(w, "Any etcd backup taken %s may need %s, and cannot be read without it.\n", when, text.Safe(p.Key))
+	fmt.Fprintln(w, `  hint: "keyturn scan --snapshot FILE --no-decrypt" shows the keys that a backup needs`)
+	if !p.Scanned {
+		fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
+	}
+	fmt.Fprintf(w, "It is in %s of the state directory:\n", text.Count(len(p.Files), "file"))
+	printScanList(w, p.Files, 0)
+	if len(p.Others) > 0 {
+		fmt.Fprintln(w, "It is also in these, which are yours to delete:")
+		printScanList(w, p.Others, 0)
+	}
+}
+
+func printDestroyed(w io.Writer, p *destroy.Plan) {
+	if !p.Destroyed {
+		fmt.Fprintln(w, "Nothing was changed.")
+		return
+	}
+	fmt.Fprintf(w, "Destroyed %s on this machine. Every other member has its own copy, and so has each backup of a state directory.\n", text.Safe(p.Key))
+}

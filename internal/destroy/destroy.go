@@ -1,0 +1,219 @@
+// Package destroy erases a retired key from one machine's state directory. It is
+// the only way in which keyturn loses a key.
+package destroy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/etcd"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+)
+
+// Options says where a machine keeps its files.
+type Options struct {
+	StateDir, Source string
+	// Published may be empty: the state directory says what it should hold.
+	Published string
+	// Etcd, if set, must hold nothing that needs the key.
+	Etcd *etcd.Client
+}
+
+// Plan is what destroying a key takes, and costs.
+type Plan struct {
+	Key         string `json:"key"`
+	Fingerprint string `json:"fingerprint"`
+	// Backups taken between NeededFrom and NeededUntil may need the key. Either is
+	// left out if the history does not tell.
+	NeededFrom  time.Time `json:"neededFrom,omitzero"`
+	NeededUntil time.Time `json:"neededUntil,omitzero"`
+	// Files are those in the state directory that hold the key.
+	Files []string `json:"files"`
+	// Others hold it too. They lie beside the source or the published file, and
+	// are not keyturn's to change.
+	Others []string `json:"otherFiles,omitempty"`
+	// Scanned is set if etcd was seen to hold nothing that needs the key.
+	Scanned   bool `json:"scanned"`
+	Destroyed bool `json:"destroyed"`
+
+	opts    Options
+	archive *statedir.Archive
+	entry   config.Entry
+	copies  []copyOfKey
+}
+
+// copyOfKey is a file that holds the key.
+type copyOfKey struct {
+	path string
+	// rest is the file without the key.
+	rest []byte
+	// item is set for a file in the archive.
+	item *statedir.Item
+}
+
+// Prepare finds the key that name stands for, and refuses unless it is retired.
+// It changes nothing.
+func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
+	archive := statedir.OpenArchive(opts.StateDir)
+	if _, err := archive.Entries(); err != nil {
+		return nil, err
+	}
+	entry, holders, err := find(archive, name)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Key: entry.Key.String(), Fingerprint: entry.Key.Fingerprint, opts: opts, archive: archive, entry: entry}
+	if err := p.checkRetired(); err != nil {
+		return nil, err
+	}
+	if p.Scanned = opts.Etcd != nil; p.Scanned {
+		if err := p.checkNothingStored(ctx, holders); err != nil {
+			return nil, err
+		}
+	}
+	p.dateBackups()
+	if err := p.findCopies(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Plan) dateBackups() {
+	first := true
+	for _, life := range p.archive.Lives() {
+		if life.Key.Fingerprint != p.Fingerprint {
+			continue
+		}
+		if first && !life.Inherited {
+			p.NeededFrom = life.Added
+		}
+		if life.Retired.After(p.NeededUntil) {
+			p.NeededUntil = life.Retired
+		}
+		first = false
+	}
+}
+
+func (p *Plan) findCopies() error {
+	items, err := p.archive.List()
+	if err != nil {
+		return err
+	}
+	archived := map[string]*statedir.Item{}
+	for i := range items {
+		archived[p.archive.Path(items[i].Hash)] = &items[i]
+	}
+	err = filepath.WalkDir(p.opts.StateDir+"/", func(path string, d fs.DirEntry, err error) error {
+		if err != nil || !d.Type().IsRegular() {
+			return err
+		}
+		c, held, err := p.examine(path)
+		if c.item = archived[path]; held {
+			p.copies, p.Files = append(p.copies, c), append(p.Files, path)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, dir := range slices.Compact([]string{filepath.Dir(p.opts.Source), filepath.Dir(cmp.Or(p.opts.Published, p.opts.Source))}) {
+		entries, _ := os.ReadDir(dir) // this search is a courtesy
+		for _, e := range entries {
+			path := filepath.Join(dir, e.Name())
+			if _, held, _ := p.examine(path); held && !slices.Contains(p.Files, path) {
+				p.Others = append(p.Others, path)
+			}
+		}
+	}
+	return nil
+}
+
+// examine passes over a file that is gone, or that is too large to be a config.
+func (p *Plan) examine(path string) (c copyOfKey, held bool, err error) {
+	c.path = path
+	data, err := config.ReadFile(path)
+	if _, unfit := errors.AsType[*config.Error](err); unfit || errors.Is(err, fs.ErrNotExist) {
+		return c, false, nil
+	} else if err != nil {
+		return c, false, err
+	}
+	if c.rest, held, err = p.entry.Erase(data); err != nil {
+		return c, held, fmt.Errorf("cannot keep the other keys of %s: %w", path, err)
+	}
+	return c, held, nil
+}
+
+// Apply erases the key from Files, and keeps every other key that they hold.
+func (p *Plan) Apply(now time.Time) error {
+	if err := p.checkRetired(); err != nil {
+		return err
+	}
+	kept := p.keptElsewhere()
+	for _, c := range p.copies {
+		var err error
+		switch {
+		case c.item != nil && kept.add(c.rest):
+			err = p.archive.Bury(*c.item, p.entry.Key, c.rest, now)
+		case c.item != nil:
+			err = p.archive.Bury(*c.item, p.entry.Key, nil, now)
+		default:
+			err = statedir.WriteFile(c.path, c.rest)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// If the key has come back meanwhile, the daemon archives it again: it does so
+	// with the published file on every pass.
+	if err := p.checkRetired(); err != nil {
+		return fault.Errorf("%s may have come back into use while it was being erased", p.Key).WithHint("run this again to see where")
+	}
+	p.Destroyed = true
+	return nil
+}
+
+// keySet holds each key with the patterns that it serves.
+type keySet map[slot]bool
+
+type slot struct {
+	pattern string
+	key     config.Key
+}
+
+func (p *Plan) keptElsewhere() keySet {
+	kept := keySet{}
+	for _, f := range p.archive.Files() {
+		if !slices.Contains(p.Files, p.archive.Path(f.Hash())) {
+			kept.addShape(f.Shape())
+		}
+	}
+	return kept
+}
+
+// add reports whether a file has a key that the set lacked. One that does not parse might.
+func (s keySet) add(data []byte) bool {
+	if f, err := config.Parse(data); err == nil {
+		return s.addShape(f.Shape())
+	}
+	return data != nil
+}
+
+func (s keySet) addShape(shape config.Shape) (grew bool) {
+	for pattern, keys := range shape.Rules {
+		for _, key := range keys {
+			if key != config.Plaintext && !s[slot{pattern, key}] {
+				s[slot{pattern, key}], grew = true, true
+			}
+		}
+	}
+	return grew
+}

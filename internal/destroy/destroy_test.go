@@ -1,0 +1,157 @@
+package destroy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names...)) }
+
+func day(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
+
+// machine is a state directory that is open, as under a running daemon.
+type machine struct {
+	*statedir.Dir
+	opts   Options
+	record statedir.Record
+}
+
+// published makes a machine that has published these configs, a day apart.
+func published(t *testing.T, configs ...string) *machine {
+	t.Helper()
+	last := configs[len(configs)-1]
+	m := &machine{opts: Options{StateDir: t.TempDir(), Source: testenv.WriteFile(t, "source.yaml", last), Published: testenv.WriteFile(t, "live.yaml", last)}}
+	var err error
+	m.Dir, err = statedir.Open(m.opts.StateDir, m.opts.Published)
+	fx.Must(t, err)
+	t.Cleanup(m.Close)
+	for i, data := range configs {
+		m.record = statedir.Record{Version: statedir.Version, Published: config.Hash([]byte(data))}
+		fx.Must(t, m.Put([]byte(data)))
+		fx.Must(t, m.Log(statedir.Event{Time: day(i + 1), Kind: statedir.Published, Hash: m.record.Published}))
+	}
+	fx.Must(t, m.Save(m.record))
+	return m
+}
+
+func (m *machine) filesWith(t *testing.T, key string) (n int) {
+	t.Helper()
+	fx.Must(t, filepath.WalkDir(m.opts.StateDir, func(path string, _ fs.DirEntry, err error) error {
+		data, _ := os.ReadFile(path)
+		if strings.Contains(string(data), fx.Secret(key)[:40]) {
+			n++
+		}
+		return err
+	}))
+	return n
+}
+
+func (m *machine) refuses(t *testing.T, name string, wants ...string) {
+	t.Helper()
+	_, err := Prepare(t.Context(), name, m.opts)
+	fx.Contains(t, fmt.Sprint(err), wants...)
+}
+
+func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
+	alias := fx.File(strings.Replace(fx.Static("secretbox", "leaked"), `"leaked"`, "alias", 1))
+	only := aescbc("leaked", "nowhere-else")
+	m := published(t, aescbc("first"), aescbc("first", "leaked"), only, alias, aescbc("new", "leaked"), aescbc("new"))
+	fx.Must(t, m.Put([]byte("broken: [\n"+aescbc("leaked", "in-a-broken-file"))))
+	fx.Must(t, m.Put([]byte(aescbc("new")+"# was: "+fx.Secret("leaked")+"\n")))
+	fx.Must(t, os.WriteFile(filepath.Join(m.opts.StateDir, "stray.yaml"), []byte(aescbc("leaked", "in-a-stray-file")), 0o600))
+	beside := m.opts.Source + ".bak"
+	fx.Must(t, os.WriteFile(beside, []byte(only), 0o600))
+	shapes := m.Shapes() // which fills the daemon's cache
+
+	plan, err := Prepare(t.Context(), "aescbc/leaked", m.opts)
+	fx.Must(t, err)
+	fx.Equal(t, "backups from", plan.NeededFrom, day(2))
+	fx.Equal(t, "backups until", plan.NeededUntil, day(6))
+	fx.Equal(t, "other files", fmt.Sprint(plan.Others), "["+beside+"]")
+	fx.Equal(t, "files to change", len(plan.Files), 7)
+	fx.Equal(t, "files with the key, before", m.filesWith(t, "leaked"), 7)
+
+	fx.Must(t, plan.Apply(day(9)))
+	fx.Equal(t, "files with the key", m.filesWith(t, "leaked"), 0)
+	for _, key := range []string{"first", "nowhere-else", "new", "in-a-broken-file", "in-a-stray-file"} {
+		fx.Equal(t, "files with "+key, m.filesWith(t, key), 1)
+	}
+	hash := config.Hash([]byte(only))
+	if _, cached := m.Get(hash); cached {
+		t.Error("the daemon still has the file")
+	}
+	for _, shape := range shapes {
+		if !slices.ContainsFunc(m.Shapes(), func(s config.Shape) bool { return fmt.Sprint(s) == fmt.Sprint(shape) }) {
+			t.Errorf("the record of %v is gone", shape)
+		}
+	}
+	entry, err := m.Find(hash)
+	fx.Must(t, err)
+	fx.Equal(t, "its entry", fmt.Sprint(entry.Destroyed, entry.Keys), "true map[secrets:[aescbc/leaked aescbc/nowhere-else]]")
+	fx.Contains(t, fmt.Sprint(m.Export(hash, filepath.Join(t.TempDir(), "out"))), "was destroyed")
+	life := m.Lives()[1]
+	fx.Equal(t, "its life", life, statedir.Life{Key: life.Key, Added: day(2), Promoted: day(3), Demoted: day(4), Retired: day(6), Destroyed: day(9)})
+	if _, err := Prepare(t.Context(), "leaked", m.opts); !errors.Is(err, ErrAlready) {
+		t.Errorf("a second time: %v", err)
+	}
+
+	tombstone := strings.TrimSuffix(m.Path(hash), ".yaml") + ".destroyed.json"
+	fx.Must(t, os.WriteFile(tombstone, []byte(`{"version": 2, "shape": []}`), 0o600))
+	m.refuses(t, "first", "has format 2")
+}
+
+func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
+	both := aescbc("new", "old")
+	other := strings.ReplaceAll(aescbc("twice"), fx.Secret("twice"), fx.Secret("again"))
+	m := published(t, aescbc("twice"), other, fx.File(fx.KMS("v2", "vault", fx.Plugin(t), time.Second)), both, aescbc("new"))
+	file, _ := m.Get(config.Hash([]byte(both)))
+	m.refuses(t, "new", "the source has it")
+	m.refuses(t, "missing", "no archived config has")
+	m.refuses(t, "", "no archived config has")
+	m.refuses(t, "vault", "is in the KMS")
+	m.refuses(t, "twice", "names 2 different keys")
+	fingerprint := m.Lives()[0].Key.Fingerprint
+	plan, err := Prepare(t.Context(), fingerprint[:8], m.opts)
+	fx.Must(t, err)
+	fx.Equal(t, "the key that was named by fingerprint", plan.Fingerprint, fingerprint)
+
+	for want, change := range map[string]func(*statedir.Record){
+		"is about to":  func(r *statedir.Record) { r.Pending = &statedir.Pending{Hash: file.Hash()} },
+		"has it, or":   func(r *statedir.Record) { r.Displaced = []string{file.Hash()} },
+		"may still be": func(r *statedir.Record) { r.Live.Running = []config.Shape{file.Shape()} },
+		"drain":        func(r *statedir.Record) { r.Live.Draining = []config.Shape{file.Shape()} },
+		"newer":        func(r *statedir.Record) { r.Version++ },
+	} {
+		record := m.record
+		change(&record)
+		fx.Must(t, m.Save(record))
+		m.refuses(t, "old", want)
+	}
+	fx.Must(t, m.Save(m.record))
+
+	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	m.opts.Etcd = e.Dial()
+	m.refuses(t, "old", "etcd holds nothing")
+	e.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("old")), Count: 3})
+	m.refuses(t, "old", "etcd holds 3 objects")
+	e.LoadSecrets(testenv.Secrets{EncryptionConfig: m.opts.Source, Count: 3})
+	plan, err = Prepare(t.Context(), "old", m.opts)
+	fx.Must(t, err)
+
+	// It comes back while the operator reads the plan.
+	fx.Must(t, os.WriteFile(m.opts.Published, []byte(both), 0o600))
+	fx.Contains(t, fmt.Sprint(plan.Apply(day(9))), "the published file has it")
+	fx.Equal(t, "files with the key", m.filesWith(t, "old"), 1)
+}
