@@ -93,7 +93,7 @@ func (p *Plan) dateBackups() {
 		if life.Key.Fingerprint != p.Fingerprint {
 			continue
 		}
-		if first && !life.Inherited {
+		if first && !life.Original {
 			p.NeededFrom = life.Added
 		}
 		if life.Retired.After(p.NeededUntil) {

@@ -129,9 +129,9 @@ func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
 
 	for want, change := range map[string]func(*statedir.Record){
 		"is about to":  func(r *statedir.Record) { r.Pending = &statedir.Pending{Hash: file.Hash()} },
-		"has it, or":   func(r *statedir.Record) { r.Displaced = []string{file.Hash()} },
-		"may still be": func(r *statedir.Record) { r.Live.Running = []config.Shape{file.Shape()} },
-		"drain":        func(r *statedir.Record) { r.Live.Draining = []config.Shape{file.Shape()} },
+		"has it, or":   func(r *statedir.Record) { r.Overwritten = []string{file.Hash()} },
+		"may still be": func(r *statedir.Record) { r.Tracked.Running = []config.Shape{file.Shape()} },
+		"drain":        func(r *statedir.Record) { r.Tracked.Draining = []config.Shape{file.Shape()} },
 		"newer":        func(r *statedir.Record) { r.Version++ },
 	} {
 		record := m.record

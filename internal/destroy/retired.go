@@ -96,11 +96,11 @@ func (p *Plan) checkRetired() error {
 			return inUse("the published file has it", wait)
 		}
 	}
-	record, err := statedir.ReadRecord(p.opts.StateDir)
+	_, record, err := statedir.Peek(p.opts.StateDir)
 	if err != nil {
 		return fault.Unknown(fmt.Errorf("cannot tell which keys the API server has: %w", err))
 	}
-	hashes := append([]string{record.Published}, record.Displaced...)
+	hashes := append([]string{record.Published}, record.Overwritten...)
 	if record.Pending != nil {
 		hashes = append(hashes, record.Pending.Hash)
 	}
@@ -111,7 +111,7 @@ func (p *Plan) checkRetired() error {
 			return inUse("the published file has it, or is about to", wait)
 		}
 	}
-	if slices.ContainsFunc(slices.Concat(record.Live.Running, record.Live.Draining), p.holds) {
+	if slices.ContainsFunc(slices.Concat(record.Tracked.Running, record.Tracked.Draining), p.holds) {
 		return inUse("the API server may still be running a config that has it", `run "keyturn wait --for=live", and let the drain pass`)
 	}
 	return nil

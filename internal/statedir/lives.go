@@ -2,11 +2,7 @@ package statedir
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -17,10 +13,11 @@ import (
 // has not happened.
 type Life struct {
 	Key config.Key
-	// Added is when a published file first had the key. If it is Inherited, that
-	// file was there before keyturn was, so the key is older.
-	Added     time.Time
-	Inherited bool
+	// Added is when a published file first had the key.
+	Added time.Time
+	// Original is set if that was this machine's first, and Adopted if the file was
+	// there before keyturn was. The cluster may have had such a key for longer.
+	Original, Adopted bool
 	// Promoted is when it first wrote, and Demoted when it last ceased to.
 	Promoted, Demoted time.Time
 	// Retired is when it last left the published file.
@@ -45,7 +42,7 @@ func (a *Archive) Lives() []Life {
 		for _, key := range keys {
 			if _, known := index[key]; !known {
 				index[key] = len(lives)
-				lives = append(lives, Life{Key: key, Added: event.Time, Inherited: before == nil})
+				lives = append(lives, Life{Key: key, Added: event.Time, Original: before == nil, Adopted: event.Kind == Adopted})
 			}
 			life := &lives[index[key]]
 			life.Retired = time.Time{}
@@ -90,18 +87,4 @@ func roles(shape config.Shape) (keys []config.Key, writes map[config.Key]bool) {
 		}
 	}
 	return keys, writes
-}
-
-// ReadRecord returns the record of a state directory that a daemon may be holding.
-func ReadRecord(stateDir string) (Record, error) {
-	path := filepath.Join(stateDir, recordFile)
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return Record{}, err
-	}
-	var r Record
-	if json.Unmarshal(data, &r) != nil || !r.wellFormed() {
-		return Record{}, fmt.Errorf("%s is damaged, or was written by a newer keyturn", path)
-	}
-	return r, nil
 }
