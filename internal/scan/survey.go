@@ -2,6 +2,7 @@ package scan
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -9,8 +10,14 @@ import (
 	"github.com/keyturn-project/keyturn/internal/resource"
 )
 
-// surveyKeys is small because etcd before 3.7 loads values even to list keys.
-const surveyKeys = 64
+// A page of keys starts small, because etcd before 3.7 loads values even to list
+// keys. But for each page etcd also counts all that is left of the range, so among
+// many small directories the pages grow until each covers a good part of that.
+const (
+	surveyKeys    = 64
+	maxSurveyKeys = 8192
+	goodPart      = 8 // an eighth
+)
 
 // span is a range of keys [from, to) that all belong to one resource, or all
 // to none.
@@ -27,12 +34,26 @@ type span struct {
 func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 	var spans []span
 	end := clientv3.GetPrefixRangeEnd(prefix)
+	var limit, before int64 = surveyKeys, 0
 	for from := prefix; ; {
-		p, err := v.read(ctx, query{from: from, to: end, limit: surveyKeys, keysOnly: true})
+		p, err := v.read(ctx, query{from: from, to: end, limit: limit, keysOnly: true})
+		if errors.Is(err, errTooLarge) {
+			limit = max(1, limit/8)
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
+		if passed := before - p.count; before > 0 && passed*goodPart < before {
+			limit = min(2*limit, maxSurveyKeys)
+		} else if passed > 4*limit { // a leap over a large directory
+			limit = surveyKeys
+		}
+		before = p.count
 		for i, kv := range p.kvs {
+			if string(kv.Key) < from {
+				continue // in a directory that has been settled
+			}
 			key := string(kv.Key)
 			name, dir := place(strings.TrimPrefix(key, prefix))
 			if n := len(spans); n == 0 || spans[n-1].resource != name {
