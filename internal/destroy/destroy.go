@@ -56,8 +56,13 @@ type copyOfKey struct {
 	path string
 	// rest is the file without the key.
 	rest []byte
-	// item is set for a file in the archive.
-	item *statedir.Item
+	place
+}
+
+// place is where an archive has a file. It is zero for a file in none.
+type place struct {
+	archive *statedir.Archive
+	item    statedir.Item
 }
 
 // Prepare finds the key that name stands for, and refuses unless it is retired.
@@ -104,20 +109,22 @@ func (p *Plan) dateBackups() {
 }
 
 func (p *Plan) findCopies() error {
-	items, err := p.archive.List()
-	if err != nil {
-		return err
+	archived := map[string]place{}
+	for _, archive := range []*statedir.Archive{p.archive, statedir.OpenSources(p.opts.StateDir)} {
+		items, err := archive.List()
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for _, item := range items {
+			archived[archive.Path(item.Hash)] = place{archive, item}
+		}
 	}
-	archived := map[string]*statedir.Item{}
-	for i := range items {
-		archived[p.archive.Path(items[i].Hash)] = &items[i]
-	}
-	err = filepath.WalkDir(p.opts.StateDir+"/", func(path string, d fs.DirEntry, err error) error {
+	err := filepath.WalkDir(p.opts.StateDir+"/", func(path string, d fs.DirEntry, err error) error {
 		if err != nil || !d.Type().IsRegular() {
 			return err
 		}
 		c, held, err := p.examine(path)
-		if c.item = archived[path]; held {
+		if c.place = archived[path]; held {
 			p.copies, p.Files = append(p.copies, c), append(p.Files, path)
 		}
 		return err
@@ -158,15 +165,16 @@ func (p *Plan) Apply(now time.Time) error {
 		return err
 	}
 	kept := p.keptElsewhere()
+	// The archive comes first in the state directory, so that is where the rest is kept if it can be.
 	for _, c := range p.copies {
 		var err error
 		switch {
-		case c.item != nil && kept.add(c.rest):
-			err = p.archive.Bury(*c.item, p.entry.Key, c.rest, now)
-		case c.item != nil:
-			err = p.archive.Bury(*c.item, p.entry.Key, nil, now)
-		default:
+		case c.archive == nil:
 			err = statedir.WriteFile(c.path, c.rest)
+		case kept.add(c.rest):
+			err = c.archive.Bury(c.item, p.entry.Key, c.rest, now)
+		default:
+			err = c.archive.Bury(c.item, p.entry.Key, nil, now)
 		}
 		if err != nil {
 			return err

@@ -71,6 +71,7 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Must(t, m.Put([]byte("broken: [\n"+aescbc("leaked", "in-a-broken-file"))))
 	fx.Must(t, m.Put([]byte(aescbc("new")+"# was: "+fx.Secret("leaked")+"\n")))
 	fx.Must(t, os.WriteFile(filepath.Join(m.opts.StateDir, "stray.yaml"), []byte(aescbc("leaked", "in-a-stray-file")), 0o600))
+	fx.Must(t, statedir.OpenSources(m.opts.StateDir).Put([]byte(aescbc("leaked", "never-published"))))
 	beside := m.opts.Source + ".bak"
 	fx.Must(t, os.WriteFile(beside, []byte(only), 0o600))
 	shapes := m.Shapes() // which fills the daemon's cache
@@ -80,12 +81,12 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Equal(t, "backups from", plan.NeededFrom, day(2))
 	fx.Equal(t, "backups until", plan.NeededUntil, day(6))
 	fx.Equal(t, "other files", fmt.Sprint(plan.Others), "["+beside+"]")
-	fx.Equal(t, "files to change", len(plan.Files), 7)
-	fx.Equal(t, "files with the key, before", m.filesWith(t, "leaked"), 7)
+	fx.Equal(t, "files to change", len(plan.Files), 8)
+	fx.Equal(t, "files with the key, before", m.filesWith(t, "leaked"), 8)
 
 	fx.Must(t, plan.Apply(day(9)))
 	fx.Equal(t, "files with the key", m.filesWith(t, "leaked"), 0)
-	for _, key := range []string{"first", "nowhere-else", "new", "in-a-broken-file", "in-a-stray-file"} {
+	for _, key := range []string{"first", "nowhere-else", "new", "in-a-broken-file", "in-a-stray-file", "never-published"} {
 		fx.Equal(t, "files with "+key, m.filesWith(t, key), 1)
 	}
 	hash := config.Hash([]byte(only))
