@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -185,13 +187,27 @@ func endOf(f *os.File, buf []byte) bool {
 
 // History returns the events that can be read, oldest first.
 func (a *Archive) History() []Event {
-	data, _ := os.ReadFile(filepath.Join(a.dir, historyFile)) // none yet, or lost
-	var events []Event
+	events, _ := a.HistoryFrom(0)
+	return events
+}
+
+// HistoryFrom returns the events after an offset in the history, and the offset
+// after them. A line that is still being written is left for the next call.
+func (a *Archive) HistoryFrom(offset int64) (events []Event, next int64) {
+	f, err := os.Open(filepath.Join(a.dir, historyFile))
+	if err != nil {
+		return nil, 0 // none yet, or lost
+	}
+	defer func() { _ = f.Close() }()
+	data, _ := io.ReadAll(io.NewSectionReader(f, offset, math.MaxInt64))
 	for line := range bytes.Lines(data) {
 		var e Event
 		if json.Unmarshal(line, &e) == nil && e.Hash != "" {
 			events = append(events, e)
+		} else if !bytes.HasSuffix(line, []byte("\n")) {
+			break
 		}
+		offset += int64(len(line))
 	}
-	return events
+	return events, offset
 }

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keyturn-project/keyturn/internal/announce"
+	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+type remoteFlags struct {
+	wanted     bool
+	kubeconfig string
+}
+
+func addRemoteFlags(cmd *cobra.Command) *remoteFlags {
+	f := &remoteFlags{}
+	cmd.Flags().BoolVar(&f.wanted, "remote", false, "read what every member has written to kube-system, and ask no daemon")
+	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "with --remote, credentials for the API server (default: $KUBECONFIG, else ~/.kube/config)")
+	return f
+}
+
+func (f *remoteFlags) run(cmd *cobra.Command, output format) error {
+	api, err := apiserver.New(apiserver.Config{Kubeconfig: cmp.Or(f.kubeconfig, clientcmd.NewDefaultClientConfigLoadingRules().GetDefaultFilename())})
+	if err != nil {
+		return usage(err)
+	}
+	defer api.Close()
+	cluster, err := announce.Read(cmd.Context(), api, time.Now())
+	if err != nil {
+		return err
+	}
+	return printResult(cmd, output, cluster, printRemoteStatus)
+}
+
+func printRemoteStatus(w io.Writer, c *announce.Cluster) {
+	table := newTable(w)
+	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tUPDATED")
+	for _, m := range c.Members {
+		phase := text.Safe(string(m.Phase))
+		if m.Stale {
+			phase = "stale (was " + phase + ")"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\n", text.Safe(m.Member), phase, hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash),
+			hashOrDash(m.LiveHash), describeWriteKeys(m.WriteKeys), duration.HumanDuration(max(0, time.Since(m.Updated))))
+	}
+	_ = table.Flush()
+	for _, m := range c.Members {
+		name := text.Safe(m.Member)
+		if m.Stale {
+			fmt.Fprintf(w, "\n%s has stopped writing its status: its keyturn or its API server is down, or it lacks the right.\n", name)
+			fmt.Fprintf(w, "  hint: if it is gone for good, kubectl -n kube-system delete configmap %s\n", announce.ConfigMapName(m.Member))
+			continue
+		}
+		if m.Phase != status.InSync {
+			fmt.Fprintf(w, "\n%s: %s\n", name, text.SafeLines(describeCause(m.Cause)))
+		}
+		for _, warning := range m.Warnings {
+			fmt.Fprintf(w, "warning: %s: %s\n", name, continued(warning))
+		}
+	}
+	for _, warning := range c.Warnings {
+		fmt.Fprintf(w, "warning: %s\n", continued(warning))
+	}
+}
