@@ -7,6 +7,7 @@ type Reason string
 const (
 	SourceInvalid       Reason = "SourceInvalid"
 	KeyNameReused       Reason = "KeyNameReused"
+	KeyRevoked          Reason = "KeyRevoked"
 	KeyMissing          Reason = "KeyMissing"
 	NoSafeStep          Reason = "NoSafeStep"
 	UnsafeStep          Reason = "UnsafeStep"
