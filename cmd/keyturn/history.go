@@ -10,23 +10,28 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 type history struct {
 	Configs []statedir.Entry `json:"configs"`
+	// Events are those that are about no one config: rotations, rewrites and revocations.
+	Events []statedir.Event `json:"events,omitempty"`
+	KeyIDs []status.KeyID   `json:"keyIDs,omitempty"`
 }
 
 func newHistoryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history [HASH [--write FILE] | --destroy KEY]",
 		Short: "List the archived configs, write one out, or destroy a key",
-		Long: `List every config that has been at the published path, or show one. With --write,
-copy it, keys included, to a new file. It reads the state directory itself, so it
-works without the daemon, and on a backup of that directory.
+		Long: `List every config that has been at the published path, each rotation and each KMS
+key ID; or show one config. With --write, copy it, keys included, to a new file. It
+reads the state directory itself, so it works without the daemon, and on a backup.
 
 With --destroy, say which etcd backups need a retired key, and erase it from this
 machine's state directory for good. The record stays, so its name still counts as
@@ -53,7 +58,10 @@ used. On a terminal it asks first.`,
 			if err != nil {
 				return fault.Unknown(err)
 			}
-			return printResult(cmd, *output, history{entries}, printHistory)
+			events := archive.History()
+			h := history{Configs: entries, KeyIDs: statedir.KeyIDs(events)}
+			h.Events = slices.DeleteFunc(events, func(e statedir.Event) bool { return e.Hash != "" || e.KeyID != nil })
+			return printResult(cmd, *output, h, printHistory)
 		}
 		entry, err := archive.Find(args[0])
 		if err != nil {
@@ -65,7 +73,7 @@ used. On a terminal it asks first.`,
 			}
 			cmd.PrintErrf("Wrote %s. It holds keys.\n", text.Safe(*path))
 		}
-		return printResult(cmd, *output, history{[]statedir.Entry{entry}}, printHistory)
+		return printResult(cmd, *output, history{Configs: []statedir.Entry{entry}}, printHistory)
 	}
 	return cmd
 }
@@ -92,6 +100,19 @@ func printHistory(w io.Writer, h history) {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.ShortHash(e.Hash), e.Archived.UTC().Format(time.RFC3339),
 			text.Safe(strings.Join(slices.Compact(events), ", ")), text.Safe(strings.Join(rules, "; ")))
+	}
+	_ = table.Flush()
+	if len(h.Events) > 0 {
+		fmt.Fprintln(table, "\nTIME\tEVENT\tDETAIL")
+	}
+	for _, e := range h.Events {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", e.Time.UTC().Format(time.RFC3339), text.Safe(string(e.Kind)), text.Safe(e.Detail))
+	}
+	if len(h.KeyIDs) > 0 {
+		fmt.Fprintln(table, "\nKMS PROVIDER\tKEY ID\tFIRST SEEN\tAGE")
+	}
+	for _, id := range h.KeyIDs {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(id.Provider), text.Safe(id.ID), id.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(id.Since)))
 	}
 	_ = table.Flush()
 }

@@ -43,9 +43,9 @@ func (a *Announcer) ofHistory(e statedir.Event) *corev1.Event {
 	if slices.Contains([]statedir.EventKind{statedir.Foreign, statedir.Restored}, e.Kind) {
 		kind = corev1.EventTypeWarning
 	}
-	message := "config " + text.ShortHash(e.Hash)
-	if e.Detail != "" {
-		message = fmt.Sprintf("%s (%s)", e.Detail, message)
+	message := e.Detail
+	if e.Hash != "" {
+		message = strings.TrimSpace(fmt.Sprintf("%s (config %s)", e.Detail, text.ShortHash(e.Hash)))
 	}
 	return a.event(e.Time, kind, reason.String(), message)
 }

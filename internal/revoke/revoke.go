@@ -144,6 +144,13 @@ func (l *List) merge(keys map[string]Revocation, taken map[string]int) error {
 			return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
 		}
 	}
+	for _, fingerprint := range slices.Sorted(maps.Keys(merged)) {
+		if _, had := old[fingerprint]; !had {
+			r := merged[fingerprint]
+			event := statedir.Event{Time: r.Time, Kind: statedir.Revoked, Detail: fmt.Sprintf("%s may never write again, as asked on %s", r.Key, r.Member)}
+			_ = statedir.OpenArchive(filepath.Dir(l.path)).Log(event) // the list is what counts
+		}
+	}
 	l.current.Store(&record{Version: version, Keys: merged, Taken: taken})
 	return nil
 }

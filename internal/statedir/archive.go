@@ -202,7 +202,7 @@ func (a *Archive) HistoryFrom(offset int64) (events []Event, next int64) {
 	data, _ := io.ReadAll(io.NewSectionReader(f, offset, math.MaxInt64))
 	for line := range bytes.Lines(data) {
 		var e Event
-		if json.Unmarshal(line, &e) == nil && e.Hash != "" {
+		if json.Unmarshal(line, &e) == nil && e.Kind != "" {
 			events = append(events, e)
 		} else if !bytes.HasSuffix(line, []byte("\n")) {
 			break

@@ -74,9 +74,16 @@ func (r Record) wellFormed() bool {
 type Event struct {
 	Time time.Time `json:"time"`
 	Kind EventKind `json:"kind"`
-	Hash string    `json:"hash"`
-	// Detail is a step's summary, or what was approved.
+	// Hash is empty for an event that is about no one config.
+	Hash string `json:"hash,omitempty"`
+	// Detail is for people: a step's summary, what was approved, or what happened.
 	Detail string `json:"detail,omitempty"`
+	// Revision is etcd's at the scan that allowed a step, or that ended a rewrite.
+	Revision int64 `json:"revision,omitempty"`
+	// Objects is how many a rewrite moved.
+	Objects  int64            `json:"objects,omitempty"`
+	Rotation *ledger.Rotation `json:"rotation,omitempty"`
+	KeyID    *status.KeyID    `json:"keyID,omitempty"`
 }
 
 // EventKind says what happened to a config.
