@@ -108,6 +108,17 @@ Normal InSync all is well`)
 	err = a.round(t.Context())
 	fx.Contains(t, fmt.Sprint(err), "RBAC rule")
 	fx.Equal(t, "waiting Events, with no rights", len(a.pending), 0)
+
+	// These are the rights that the manual names.
+	const rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/"
+	server.MustDo(http.MethodDelete, kubeSystem+"/configmaps/"+ConfigMapName(current.Member), "")
+	server.MustDo(http.MethodPost, rbac+"roles", `{"metadata": {"name": "r"}, "rules": [{"apiGroups": [""], "resources": ["events", "configmaps"], "verbs": ["create"]},
+		{"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["`+ConfigMapName(current.Member)+`"], "verbs": ["update"]}]}`)
+	server.MustDo(http.MethodPost, rbac+"rolebindings", `{"metadata": {"name": "r"}, "roleRef": {"kind": "Role", "name": "r"}, "subjects": [{"kind": "User", "name": "nobody"}]}`)
+	testenv.Eventually(t, func() error { return a.round(t.Context()) })
+	note(status.InSync, "", "again")
+	fx.Must(t, a.round(t.Context()))
+	fx.Equal(t, "status", read().Message, "again")
 }
 
 func TestEveryMemberHasItsOwnValidName(t *testing.T) {

@@ -37,6 +37,9 @@ func (a *Announcer) ofStatus(s status.Status) *corev1.Event {
 func (a *Announcer) ofHistory(e statedir.Event) *corev1.Event {
 	var reason strings.Builder
 	for word := range strings.FieldsFuncSeq(string(e.Kind), func(r rune) bool { return r == '-' }) {
+		if word == "id" {
+			word = "ID"
+		}
 		reason.WriteString(strings.ToUpper(word[:1]) + word[1:])
 	}
 	kind := corev1.EventTypeNormal
