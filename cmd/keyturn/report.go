@@ -1,0 +1,91 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/evidence"
+	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/progress"
+	"github.com/keyturn-project/keyturn/internal/scan"
+)
+
+func newReportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report",
+		Short: "Gather the evidence of encryption at rest, for an auditor",
+		Long: `Show each API server's live config, the stored objects by resource and key, each
+key's age and each rotation, with findings that pass or fail. Nothing is changed,
+and no key or object's content is shown.
+
+With no cluster flags, the cluster and the config are the daemon's. With them, it
+needs no daemon.
+
+Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
+		Example: "  keyturn report --max-key-age 90d -o html > report.html\n" +
+			"  keyturn report --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml --kubeconfig /etc/kubernetes/admin.conf",
+		Args: cobra.NoArgs,
+	}
+	var opts evidence.Options
+	cmd.Flags().StringVar(&opts.ConfigPath, "config", "", "the config that the API server reads (default: the daemon's published file, else the manifest's)")
+	cmd.Flags().Var((*age)(&opts.MaxKeyAge), "max-key-age", "fail if a key in use is older than this, as in 90d")
+	cmd.Flags().DurationVar(&opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
+	clusterFlags, stateDir, output := addClusterFlags(cmd), addStateDirFlag(cmd), addFormatFlag(cmd, formatText, formatJSON, formatHTML)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if opts.Timeout <= 0 {
+			return usage(errors.New("--etcd-timeout must be positive"))
+		}
+		opts.StateDir, opts.Keyturn, opts.Now = stateDir(), currentVersion(), time.Now()
+		opts.Hostname, _ = os.Hostname()
+		if o := clusterFlags.options; o.Manifest == "" && len(o.EtcdServers) == 0 {
+			daemon, err := control.NewClient(opts.StateDir).Report(cmd.Context())
+			if err != nil {
+				return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("pass its --state-dir; or --apiserver-manifest, or the etcd flags and --config"))
+			}
+			clusterFlags.inherit(daemon.Cluster)
+			opts.ConfigPath, opts.Member = cmp.Or(opts.ConfigPath, daemon.PublishedPath), daemon.Status.Member
+		}
+		if opts.Cluster, err = clusterFlags.open(); err != nil {
+			return err
+		}
+		defer opts.Cluster.Close()
+		if opts.Cluster.Etcd == nil {
+			return usage(fault.Errorf("the daemon has no etcd to report on").WithHint("pass --apiserver-manifest, or the etcd flags and --config"))
+		}
+		if opts.ConfigPath == "" && opts.Cluster.Manifest != nil {
+			if opts.ConfigPath, err = opts.Cluster.Manifest.EncryptionConfig(); err != nil {
+				return usage(fault.Wrap(err).WithHint("pass --config with the file's path on this machine"))
+			}
+		}
+		return runReport(cmd, opts, *output)
+	}
+	return cmd
+}
+
+func runReport(cmd *cobra.Command, opts evidence.Options, output format) error {
+	bar := progress.New(cmd.ErrOrStderr(), "scanning")
+	opts.Progress = bar.Set
+	report, err := evidence.Gather(cmd.Context(), opts)
+	bar.Done()
+	if err != nil {
+		return fault.Unknown(err)
+	}
+	if output == formatHTML {
+		err = report.WriteHTML(cmd.OutOrStdout())
+	} else {
+		err = printResult(cmd, output, report, func(w io.Writer, r *evidence.Report) { r.WriteText(w) })
+	}
+	switch {
+	case err != nil || report.Passed:
+		return err
+	case report.Has(evidence.Fail):
+		return exitWith(exitNo)
+	}
+	return exitWith(exitUnknown)
+}
