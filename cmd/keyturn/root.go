@@ -53,6 +53,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	root.AddCommand(newRewriteCommand(), newPreflightCommand())
 	root.AddCommand(newRunCommand(), newStatusCommand(), newWaitCommand(), newApproveCommand())
 	root.AddCommand(newHistoryCommand(), newMemberCommand(), newRotateCommand(), newShareCommand())
+	root.AddCommand(newExtractCommand(), newScrubCommand(), newReportCommand())
 	defaultToNo(root)
 	return root
 }

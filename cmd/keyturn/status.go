@@ -23,12 +23,19 @@ func newStatusCommand() *cobra.Command {
 		Short: "Show where the cluster stands, and what it is waiting for",
 		Long: `Show the daemon's phase, the steps that are done and to come, and each member.
 It exits 0 whenever the daemon answers. With --check it exits 1 if a condition is
-false, and otherwise 3 if one is unknown.`,
+false, and otherwise 3 if one is unknown.
+
+With --remote it needs only a kubeconfig, and shows what each member last wrote to
+kube-system. For --check, a stale member's conditions are unknown.`,
 		Args: cobra.NoArgs,
 	}
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	verdict := cmd.Flags().Bool("check", false, "exit 0 only if every condition is true")
+	remote := addRemoteFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if remote.wanted {
+			return remote.run(cmd, *output, *verdict)
+		}
 		report, err := control.NewClient(stateDir()).Report(cmd.Context())
 		if err != nil {
 			return err
@@ -36,15 +43,19 @@ false, and otherwise 3 if one is unknown.`,
 		if err := printResult(cmd, *output, report.Status, printStatus); err != nil || !*verdict {
 			return err
 		}
-		if _, failing := report.Status.First(status.False); failing {
-			return exitWith(exitNo)
-		}
-		if _, unknown := report.Status.First(status.Unknown); unknown || len(report.Status.Conditions) == 0 {
-			return exitWith(exitUnknown)
-		}
-		return nil
+		return exitWith(conditionsStatus(report.Status))
 	}
 	return cmd
+}
+
+func conditionsStatus(s status.Status) int {
+	if _, failing := s.First(status.False); failing {
+		return exitNo
+	}
+	if _, unknown := s.First(status.Unknown); unknown || len(s.Conditions) == 0 {
+		return exitUnknown
+	}
+	return exitYes
 }
 
 func printStatus(w io.Writer, s status.Status) {

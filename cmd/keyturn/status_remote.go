@@ -28,7 +28,7 @@ func addRemoteFlags(cmd *cobra.Command) *remoteFlags {
 	return f
 }
 
-func (f *remoteFlags) run(cmd *cobra.Command, output format) error {
+func (f *remoteFlags) run(cmd *cobra.Command, output format, verdict bool) error {
 	api, err := apiserver.New(apiserver.Config{Kubeconfig: cmp.Or(f.kubeconfig, clientcmd.NewDefaultClientConfigLoadingRules().GetDefaultFilename())})
 	if err != nil {
 		return usage(err)
@@ -38,7 +38,19 @@ func (f *remoteFlags) run(cmd *cobra.Command, output format) error {
 	if err != nil {
 		return err
 	}
-	return printResult(cmd, output, cluster, printRemoteStatus)
+	if err := printResult(cmd, output, cluster, printRemoteStatus); err != nil || !verdict {
+		return err
+	}
+	exit := exitYes
+	for _, m := range cluster.Members {
+		switch own := conditionsStatus(m.Status); {
+		case own == exitNo && !m.Stale:
+			return exitWith(exitNo)
+		case own != exitYes || m.Stale || len(cluster.Warnings) > 0:
+			exit = exitUnknown
+		}
+	}
+	return exitWith(exit)
 }
 
 func printRemoteStatus(w io.Writer, c *announce.Cluster) {
