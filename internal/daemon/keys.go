@@ -45,7 +45,7 @@ func (d *daemon) writeKeyTimes(published *config.File) map[string]time.Time {
 	history := d.dir.History()
 	for pattern, keys := range published.Shape().Rules {
 		for _, event := range history {
-			if f, ok := d.dir.Get(event.Hash); ok && keys[0].Provider.IsStatic() && f.Shape().WriteKey(pattern) == keys[0] {
+			if shape, ok := d.dir.Shape(event.Hash); ok && keys[0].Provider.IsStatic() && shape.WriteKey(pattern) == keys[0] {
 				a.since[pattern] = event.Time
 				break
 			}

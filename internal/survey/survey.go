@@ -32,7 +32,8 @@ type Etcd interface {
 // Archive has the configs that have been published on a machine.
 type Archive interface {
 	Get(hash string) (*config.File, bool)
-	Files() []*config.File
+	// Shapes includes those of configs that have been destroyed.
+	Shapes() []config.Shape
 }
 
 // Machine is what is known on one machine without etcd.
@@ -96,9 +97,7 @@ func (m Machine) input() plan.Input {
 	}
 	// The archive may be large, and only a change is checked against it.
 	if in.Source != nil && (m.Published == nil || in.Source.Hash() != m.Published.Hash() || len(in.Overwritten) > 0) {
-		for _, f := range m.Archive.Files() {
-			in.Archived = append(in.Archived, f.Shape())
-		}
+		in.Archived = m.Archive.Shapes()
 	}
 	return in
 }

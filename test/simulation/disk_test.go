@@ -112,7 +112,12 @@ func (d *disk) Get(hash string) (*config.File, bool) {
 	return f, f != nil
 }
 
-func (d *disk) Files() []*config.File { return d.archive }
+func (d *disk) Shapes() (shapes []config.Shape) {
+	for _, f := range d.archive {
+		shapes = append(shapes, f.Shape())
+	}
+	return shapes
+}
 
 func (d *disk) Log(e statedir.Event) error {
 	return d.attempt("Log", func() {
