@@ -131,7 +131,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 		}
 		return fmt.Errorf("cannot write the published file: %w", err)
 	}
-	g.recordPublish(step.File, g.cfg.Now(), step.Summary)
+	g.recordPublish(step.File, g.cfg.Now(), step.Summary, g.scans.Revision())
 	g.amend(func(r *requests) {
 		r.done = append(slices.Clip(r.done), status.Step{Kind: step.Kind, Summary: step.Summary, Done: true})
 	})
@@ -140,7 +140,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 	return nil
 }
 
-func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
+func (g *Gate) recordPublish(f *config.File, at time.Time, summary string, scanned int64) {
 	if !g.record.Pending.StillOverwritten {
 		g.record.Overwritten = nil
 	}
@@ -149,7 +149,7 @@ func (g *Gate) recordPublish(f *config.File, at time.Time, summary string) {
 		g.Tracker.Publish(f.Shape(), at)
 		g.observed = time.Time{}
 	}
-	_ = g.cfg.Disk.Log(statedir.Event{Time: at, Kind: statedir.Published, Hash: f.Hash(), Detail: summary}) // the archive is what counts
+	_ = g.cfg.Disk.Log(statedir.Event{Time: at, Kind: statedir.Published, Hash: f.Hash(), Detail: summary, Revision: scanned}) // the archive is what counts
 }
 
 // hookRetry keeps a veto from running the hooks on every pass.

@@ -65,7 +65,7 @@ func (g *Gate) settle(content statedir.Content, hash string) error {
 			g.Tracker.Withdraw(f.Shape())
 		}
 	default:
-		g.recordPublish(f, content.Changed, "")
+		g.recordPublish(f, content.Changed, "", 0)
 	}
 	return g.save()
 }

@@ -98,6 +98,8 @@ type Stored struct {
 	Usage   []Usage
 	// Unmapped has a value for each key that is named at a path of no known resource.
 	Unmapped []Unmapped
+	// Revision is etcd's, for the history.
+	Revision int64
 }
 
 // Usage counts the objects of one resource under one key, which has no fingerprint.

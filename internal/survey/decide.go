@@ -31,6 +31,14 @@ type Scans struct {
 // Age ends the time in which a step may rest on the scan.
 func (c *Scans) Age() { c.fresh = false }
 
+// Revision returns etcd's at the scan that a step may rest on, and 0 if there is none.
+func (c *Scans) Revision() int64 {
+	if !c.fresh {
+		return 0
+	}
+	return c.stored.Revision
+}
+
 // Next is plan.Next, with whatever scan that asks for.
 func (s *Survey) Next(ctx context.Context, last *Scans, now func() time.Time) plan.Decision {
 	d := plan.Next(s.Input)

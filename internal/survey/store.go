@@ -88,7 +88,7 @@ func Read(ctx context.Context, client *etcd.Client, q plan.Question, opts scan.O
 		lost[r]++
 	}
 
-	stored := plan.Stored{Question: q, Unmapped: unmapped}
+	stored := plan.Stored{Question: q, Revision: result.Revision, Unmapped: unmapped}
 	for _, u := range result.Usage {
 		last := len(stored.Usage) - 1
 		switch {
