@@ -8,6 +8,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -55,6 +57,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		daemon := control.NewClient(stateDir())
+		ownCluster := f.config == "" && !f.cluster.given()
 		if f.config == "" {
 			report, err := daemon.Report(cmd.Context())
 			if err != nil {
@@ -79,6 +82,10 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			return err
 		}
 		result, err := runRewrite(cmd, opts, survey.Request{Published: published, Flags: &survey.Flags{Cluster: c, Published: f.publish}, StateDir: stateDir()})
+		if result != nil && result.Rewritten > 0 && ownCluster {
+			event := statedir.RewriteEvent(time.Now(), result.Rewritten, result.Remaining, result.Revision)
+			_ = statedir.OpenArchive(stateDir()).Log(event) // nothing depends on the history
+		}
 		if result != nil && !result.DryRun {
 			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}

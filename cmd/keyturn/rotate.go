@@ -52,6 +52,7 @@ one to the others. The cluster has one rotation at a time.`,
 	stateDir, checks, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
 	flags.StringVar((*string)(&opts.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
 	flags.IntVar(&opts.Keep, "keep", 1, "how many previous keys stay readable")
+	flags.BoolVar(&opts.Revoke, "revoke", false, "after a leak: --keep 0, and no earlier key can ever write again, on any member")
 	flags.StringVar(&opts.Source, "config", "", "the source, if this command sees it at another path than the daemon")
 	flags.StringVar(&opts.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
 	flags.VarP(&output, "format", "o", "output format: text or json")
@@ -70,6 +71,10 @@ one to the others. The cluster has one rotation at a time.`,
 			return usage(fmt.Errorf("--provider must be %s, %s or %s; to move to a KMS, write it into the source", config.AESCBC, config.AESGCM, config.Secretbox))
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
+		case opts.Revoke && ((flags.Changed("keep") && opts.Keep > 0) || opts.IfOlderThan > 0):
+			return usage(errors.New("--revoke keeps no key, and cannot wait for --if-older-than"))
+		case opts.Revoke:
+			opts.Keep = 0
 		}
 		daemon := control.NewClient(opts.StateDir)
 		if *abandon {
@@ -86,6 +91,9 @@ one to the others. The cluster has one rotation at a time.`,
 			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
 				return err
 			}
+		}
+		if opts.Revoke && result.Resumed {
+			cmd.PrintErrln("warning: this resumes a rotation whose key was made earlier; if that may have leaked too, run this again afterwards")
 		}
 		if result.Undelivered() {
 			result.Output = opts.Output
@@ -175,6 +183,9 @@ func describeRotation(r *rotate.Rotation) string {
 }
 
 func printRotation(w io.Writer, r rotation) {
+	if len(r.Revoked) > 0 {
+		fmt.Fprintf(w, "Revoked: %s.\n", text.Safe(strings.Join(r.Revoked, ", ")))
+	}
 	if !r.Complete {
 		fmt.Fprintf(w, "%s\n%s\n", describeRotation(r.Rotation), strings.Join(checklist(status.Status{Steps: r.Steps}), "\n"))
 	}
@@ -197,7 +208,7 @@ func printRotation(w io.Writer, r rotation) {
 Backups taken before now still need the old keys, and anyone with an old key can
 read them. "keyturn history" has every old config; keep the state directory, and
 any old KMS key, for as long as you keep those backups.
-etcd keeps old revisions, under the old keys or in plaintext, until it is compacted
-and defragmented, and after that in its write-ahead log until that is recycled.
+etcd keeps old revisions, under the old keys or in plaintext, until
+"keyturn scrub" removes them, and after that in its write-ahead log until that is recycled.
 `)
 }

@@ -15,8 +15,10 @@ import (
 )
 
 // AsSource is the daemon's verdict on a file as its source. It is Yes if the daemon
-// would take it without an approval, by however many steps. look is its survey.
-func AsSource(ctx context.Context, name string, data []byte, published *config.File, look func(context.Context, *config.File) *survey.Survey) *Result {
+// would take it without an approval, by however many steps. look is its survey,
+// and refuse what it objects to besides.
+func AsSource(ctx context.Context, name string, data []byte, published *config.File, look func(context.Context, *config.File) *survey.Survey,
+	refuse func(plan.Input) *status.Cause) *Result {
 	c := &checker{Options: Options{Path: name, Current: published}, Result: newResult()}
 	var err error
 	if c.file, err = config.Parse(data); err == nil {
@@ -49,6 +51,9 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 		object(Unknown, cause) // nothing vouches for a first publish but its proof
 	case cause.Phase == status.Waiting:
 		c.warn("the daemon would have to wait: %s", cause.Message)
+	}
+	if cause := refuse(s.Input); cause != nil && cause.Rejects() {
+		object(No, cause)
 	}
 	steps, obstacle := plan.Route(s.Input)
 	if obstacle != nil && c.Verdict != No {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/check"
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -79,6 +80,11 @@ func (c *Client) Check(ctx context.Context, source Source) (*check.Result, error
 // Keys is Daemon.Keys.
 func (c *Client) Keys(ctx context.Context) (Keys, error) {
 	return call[Keys](ctx, c, patient, "keys", none{})
+}
+
+// Revoke is Daemon.Revoke.
+func (c *Client) Revoke(ctx context.Context, next config.Shape) ([]string, error) {
+	return call[[]string](ctx, c, patient, "revoke", next)
 }
 
 // SwapRotations is Daemon.SwapRotations.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/check"
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/share"
@@ -30,6 +31,9 @@ type Daemon interface {
 	Keys(context.Context) (Keys, error)
 	// SwapRotations replaces that record, if it is still at the given revision.
 	SwapRotations(context.Context, ledger.Rotations) error
+	// Revoke revokes every static key that has been published here and does not
+	// write in next. It returns those that were not revoked before.
+	Revoke(ctx context.Context, next config.Shape) ([]string, error)
 	// Route returns the steps that the daemon would take towards a source.
 	Route(ctx context.Context, source []byte) ([]status.Step, error)
 	// AskRewrite asks for a rewrite once the source with this hash is written everywhere.

@@ -22,6 +22,7 @@ func Handler(d Daemon) http.Handler {
 	handle(mux, "check", d.Check)
 	handle(mux, "keys", func(ctx context.Context, _ none) (Keys, error) { return d.Keys(ctx) })
 	handle(mux, "swap-rotations", func(ctx context.Context, r ledger.Rotations) (none, error) { return none{}, d.SwapRotations(ctx, r) })
+	handle(mux, "revoke", d.Revoke)
 	handle(mux, "route", d.Route)
 	handle(mux, "ask-rewrite", func(ctx context.Context, hash string) (none, error) { return none{}, d.AskRewrite(ctx, hash) })
 	handle(mux, "stale", func(ctx context.Context, _ none) (Staleness, error) { return d.Stale(ctx) })

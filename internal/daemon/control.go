@@ -70,7 +70,8 @@ func (d *daemon) Check(ctx context.Context, source control.Source) (*check.Resul
 	if s.At.IsZero() {
 		return nil, fault.Unknown(errors.New("the daemon is starting"))
 	}
-	return check.AsSource(ctx, source.Name, source.Data, s.Published, d.gate.SurveyFor), nil
+	revoked := func(in plan.Input) *status.Cause { return d.revoked.Hold(ctx, in, nil) }
+	return check.AsSource(ctx, source.Name, source.Data, s.Published, d.gate.SurveyFor, revoked), nil
 }
 
 func (d *daemon) Approve(ctx context.Context, a control.Approval) (_ control.Approval, err error) {

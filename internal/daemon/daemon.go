@@ -15,11 +15,13 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/keyturn-project/keyturn/internal/announce"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmswatch"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/revoke"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/watch"
@@ -43,6 +45,9 @@ type daemon struct {
 	upkeeper  upkeeper
 	sharer    sharer
 	scheduler scheduler
+	revoked   *revoke.List
+	// announcer is nil without an API server.
+	announcer *announce.Announcer
 
 	keyAges      keyAges
 	auditFailing atomic.Bool
@@ -81,7 +86,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		_ = private.Close()
 		return fault.Wrap(err).WithHint("choose another address with --listen")
 	}
-	d.announce(ctx, public.Addr())
+	d.logStart(ctx, public.Addr())
 
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -93,9 +98,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	wg.Go(func() { d.reloadOnSignal(ctx) })
 	if d.Cluster.API != nil {
 		wg.Go(func() { d.upkeeper.run(ctx) })
+		wg.Go(func() { d.announcer.Run(ctx) })
 	}
 	if d.store != nil {
 		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
+		wg.Go(func() { d.watchRevocations(ctx) })
 		wg.Go(func() { d.rewriter.run(ctx) })
 		wg.Go(func() { d.auditor.run(ctx) })
 		wg.Go(func() { d.kms.Run(ctx) })
@@ -118,7 +125,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	return d.reloader.Run(ctx)
 }
 
-func (d *daemon) announce(ctx context.Context, addr net.Addr) {
+func (d *daemon) logStart(ctx context.Context, addr net.Addr) {
 	log := klog.FromContext(ctx)
 	log.Info("Starting", "version", d.Version, "member", d.MemberName, "source", d.Source,
 		"published", d.dir.PublishedPath(), "stateDir", d.StateDir, "listen", addr.String())

@@ -53,6 +53,8 @@ type finisher struct {
 	// rewriteFor and askRewrite are the gate's.
 	rewriteFor func() string
 	askRewrite func(sourceHash string)
+	// onChange is told by run of each new revision of the record.
+	onChange func(ledger.Rotations)
 
 	wake signal
 	// changed is set when the record may be newer than latest.
@@ -68,10 +70,15 @@ type finisher struct {
 }
 
 func (f *finisher) run(ctx context.Context) {
+	var told int64
 	for f.wake.await(ctx) {
 		if err := f.look(ctx); err != nil {
 			f.changed.Store(true) // the next pass wakes it again
 			klog.FromContext(ctx).V(1).Info("Cannot follow the record of rotations", "err", err)
+		}
+		if r := f.record(); r.Revision != told {
+			told = r.Revision
+			f.onChange(r)
 		}
 	}
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/report"
+	"github.com/keyturn-project/keyturn/internal/revoke"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -56,7 +58,14 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	if err := errors.Join(d.wireSchedule(), d.wireSharing(ctx, &cfg)); err != nil {
 		return err
 	}
-	d.gate = gate.New(cfg)
+	if d.revoked, err = revoke.Open(d.StateDir, d.MemberName, d.store); err != nil {
+		return err
+	}
+	if d.revoked.Damage != "" {
+		d.dir.Damage = append(d.dir.Damage, d.revoked.Damage)
+	}
+	cfg.Holds = append(cfg.Holds, func(in plan.Input, step *plan.Step) *status.Cause { return d.revoked.Hold(ctx, in, step) })
+	d.gate, d.announcer = gate.New(cfg), d.newAnnouncer()
 	d.rewriter = rewriter{
 		clock: d.clock, wake: newSignal(), keyIDs: func() string { return fmt.Sprint(d.keyIDs()) }, rewrite: d.rewrite, onEnd: d.onRewrite,
 		order: d.rewriteOrder,
@@ -74,6 +83,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	d.finisher = finisher{
 		clock: d.clock, wake: newSignal(), store: d.store, snapshot: d.gate.Snapshot, keyIDs: d.keyIDs, rewriteFor: d.gate.RewriteFor,
 		wasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
+		onChange:     func(r ledger.Rotations) { d.log(ctx, statedir.Unrecorded(d.dir.History(), r)...) },
 		askRewrite:   func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
 	}
 	d.upkeeper = upkeeper{clock: d.clock, wake: newSignal(), snapshot: d.gate.Snapshot, look: d.lookOverInstallation}
@@ -92,6 +102,7 @@ func (d *daemon) snapshot() report.Snapshot {
 		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
 		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(),
 	}
+	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
 	if failure := d.notifier.failure.Load(); failure != nil {
 		s.Faults = append(s.Faults, *failure)
 	}
@@ -132,14 +143,20 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 	if changed && s.Reason != status.SourceInvalid && s.Reason != status.Publishing { // which are logged where they happen
 		klog.FromContext(ctx).Info(string(s.Phase), "reason", s.Reason, "message", text.SafeLines(s.Error()))
 	}
-	d.logged = s
+	if d.logged = s; d.announcer != nil {
+		d.announcer.Note(s)
+	}
 	return report.Summary(snapshot)
 }
 
 func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Result, error) {
 	opts.Etcd, opts.API, opts.Concurrency, opts.QPS = d.Cluster.Etcd, d.Cluster.API, d.RewriteConcurrency, d.RewriteQPS
 	d.rewriteBegan = d.clock.Now()
-	return rewrite.RunExclusively(ctx, d.store, opts)
+	result, err := rewrite.RunExclusively(ctx, d.store, opts)
+	if result != nil && result.Rewritten > 0 {
+		d.log(ctx, statedir.RewriteEvent(d.clock.Now(), result.Rewritten, result.Remaining, result.Revision))
+	}
+	return result, err
 }
 
 func (d *daemon) onRewrite(order gate.RewriteOrder, result *rewrite.Result) {

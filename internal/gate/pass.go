@@ -122,6 +122,7 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	}
 	for _, hold := range g.cfg.Holds {
 		if cause := hold(s.Input, d.Step); cause != nil {
+			g.Accepted = !cause.Rejects()
 			return s, plan.Decision{Wait: cause}
 		}
 	}

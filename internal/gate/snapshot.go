@@ -27,7 +27,7 @@ type Facts struct {
 	// Survey is what Decision was made on. It is nil until the first is.
 	Survey   *survey.Survey
 	Decision plan.Decision
-	// Accepted means that the planner does not reject the source, whatever the Holds say.
+	// Accepted means that nothing rejects the source, although a Hold may keep it waiting.
 	Accepted bool
 	// Failure, if set, is why the pass or its step did not go through.
 	Failure *status.Cause

@@ -89,7 +89,7 @@ func (s Snapshot) ownTrouble(headline *status.Cause) string {
 		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
 	}
 	switch headline.Reason {
-	case status.SourceInvalid, status.SourceConflict, status.KeyNameReused, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
+	case status.SourceInvalid, status.SourceConflict, status.KeyNameReused, status.KeyRevoked, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
 		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence,
 		status.EtcdElsewhere, status.EtcdOverrideMissing:
 		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)

@@ -31,6 +31,8 @@ type Options struct {
 	Output   string
 	Provider config.Provider
 	Keep     int
+	// Revoke keeps every earlier static key from ever writing again.
+	Revoke bool
 	// IfOlderThan, if set, leaves younger keys alone, and another member's rotation to that member.
 	IfOlderThan time.Duration
 	// By says who asks, for the record.
@@ -57,6 +59,8 @@ type Rotation struct {
 	// has not been turned, and those of v1, whose values carry no key ID.
 	LeftAlone []string      `json:"leftAlone,omitempty"`
 	Steps     []status.Step `json:"steps"`
+	// Revoked are the keys that Start has revoked.
+	Revoked []string `json:"revoked,omitempty"`
 
 	// Daemon is the daemon as it was found, and Record the cluster's rotations.
 	Daemon control.Report   `json:"-"`
@@ -101,7 +105,7 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 		r.NotDue = fmt.Sprintf("the keys are only %s old", duration.HumanDuration(age))
 		return r, nil
 	}
-	if s := r.Daemon.Status; s.Phase != status.InSync {
+	if s := r.Daemon.Status; s.Phase != status.InSync && !writesRevoked(s) {
 		return nil, fmt.Errorf("the last change of the source is not finished, so no key was made: %w", &s.Cause)
 	}
 	if err := r.Daemon.Short(control.Published); err != nil {
@@ -112,6 +116,11 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 		return nil, err
 	}
 	return r, r.preview(ctx)
+}
+
+// writesRevoked reports whether all that is wrong is what a rotation mends.
+func writesRevoked(s status.Status) bool {
+	return s.Phase == status.Waiting && s.Reason == status.KeyRevoked && s.SourceHash == s.PublishedHash
 }
 
 func (r *Rotation) leadTo(next *config.File) {
@@ -212,6 +221,9 @@ func (r *Rotation) mint(keys control.Keys) error {
 	switch {
 	case len(fresh) > 0:
 		return nil
+	case r.opts.Revoke:
+		return fault.Errorf("no static key writes, so there is none to replace and revoke").
+			WithHint("under a KMS, turn the key, run this without --revoke, and then disable the old key there")
 	case len(v2) == 0 && len(r.LeftAlone) > 0:
 		return fault.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move", text.Safe(r.LeftAlone[0])).
 			WithHint(`turn the key in the KMS, then give the provider a new name in the source and run "keyturn rewrite"`)

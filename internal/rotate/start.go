@@ -15,9 +15,21 @@ import (
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
-// Start records the rotation, then writes the new source. In that order, no
+// Start sets the rotation going. Keys are revoked last, once there is one to take
+// their place; after a crash before that, the next run revokes them.
+func (r *Rotation) Start(ctx context.Context) (err error) {
+	if err := r.start(ctx); err != nil || !r.opts.Revoke {
+		return err
+	}
+	if r.Revoked, err = r.daemon.Revoke(ctx, r.next.Shape()); err != nil {
+		return fault.Errorf("the rotation has started, but the old keys are not revoked everywhere: %w", err).WithHint("run this again")
+	}
+	return nil
+}
+
+// start records the rotation, then writes the new source. In that order, no
 // crash leaves a new key that nobody knows to be a rotation's.
-func (r *Rotation) Start(ctx context.Context) error {
+func (r *Rotation) start(ctx context.Context) error {
 	if r.Resumed {
 		return r.daemon.Rescan(ctx)
 	}
