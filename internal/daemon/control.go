@@ -110,20 +110,24 @@ func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error
 func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 	order := d.gate.Snapshot().Rewrite
 	stale := control.Staleness{SourceHash: order.SourceHash, Cause: order.Blocked}
-	if stale.Cause != nil || d.store == nil || order.Config == nil {
-		return stale, nil //nolint:nilerr // the cause is the answer
+	if d.store == nil || order.Config == nil {
+		return stale, nil
 	}
 	rotations, err := d.store.LoadRotations(ctx)
 	if err != nil {
 		return stale, err
 	}
+	if r := rotations.Current; r != nil && !r.WrittenBy(d.gate.Snapshot().Source) {
+		stale.Cause = status.Waiting.Because(status.Rewriting, "the rotation that %s started has not reached this machine's source", r.Member).
+			WithHint(`deliver that source; if it is lost, run "keyturn rotate --abandon"`)
+	}
+	if stale.Cause != nil {
+		return stale, nil //nolint:nilerr // the cause is the answer
+	}
 	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
 	switch {
 	case err != nil:
 		return stale, err
-	case rotations.Current != nil && !rotations.Current.WrittenBy(order.Config):
-		stale.Cause = status.Waiting.Because(status.Rewriting, "the rotation that %s started has not reached this machine's source", rotations.Current.Member).
-			WithHint(`deliver that source; if it is lost, run "keyturn rotate --abandon"`)
 	case !result.Complete:
 		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale, "stored object"))
 		if !order.Wanted {

@@ -9,6 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
 	cluster "github.com/keyturn-project/keyturn/internal/survey"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -34,7 +35,7 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Res
 		return nil, fault.Unknown(s.Unsure)
 	case s.Unverified != nil && s.Unsure == nil:
 		return nil, s.Unverified
-	case len(s.Ledger.Members) == 0 && len(s.Ledger.Awaited) == 0:
+	case len(s.Ledger.Members) == 0 && (s.Unsure == nil || s.Unsure.Reason != status.LedgerRestored):
 		if len(s.Strangers) > 1 {
 			opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(s.Strangers)))
 		}

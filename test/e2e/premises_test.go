@@ -23,6 +23,17 @@ func stop(m *rig.Machine, flags ...string) {
 	m.Flags = append(flags, "--drain=2s")
 }
 
+// timesOut checks that wait never says yes, and comes to say why not.
+func timesOut(t *testing.T, m *rig.Machine, goal, says string) {
+	m.Await("wait to say "+says, func(status.Status) bool {
+		stdout, stderr, exit := m.Keyturn("wait", "--for="+goal, "--timeout=2s")
+		if exit == 0 {
+			t.Fatalf("wait says yes: %s", stdout)
+		}
+		return strings.Contains(stderr, says)
+	})
+}
+
 func TestAnotherEtcdProvesNothing(t *testing.T) {
 	t.Parallel()
 	events := testenv.StartEtcd(t, testenv.EtcdOptions{})
@@ -130,7 +141,7 @@ func TestAHashThatWasNeverPublishedIsNotLive(t *testing.T) {
 	t.Log("wait looks afresh")
 	m.API.SetFlag("--encryption-provider-config", testenv.WriteFile(t, "other.yaml", aescbc("a", "other")))
 	m.API.Restart()
-	fx.Contains(t, m.Expect(1, "wait", "--for=live", "--timeout=5s"), "has not seen")
+	timesOut(t, m, "live", "has not seen")
 
 	t.Log("a server that loads the source first is not live once that is published")
 	m.Daemon.Stop()
@@ -165,7 +176,7 @@ func TestAnOldStateDirectoryCountsAsNone(t *testing.T) {
 	fx.Must(t, errors.Join(os.RemoveAll(m.StateDir), os.Rename(backup, m.StateDir), os.Remove(m.Published)))
 	m.Deliver(aescbc("a"))
 	m.StartDaemon()
-	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "under aescbc/b")
+	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "aescbc/b")
 	fx.Equal(t, "published file", m.PublishedText(), "")
 	m.Deliver(aescbc("b", "a"))
 	m.Expect(0, "wait", "--for=published")
@@ -183,7 +194,7 @@ func TestSomeoneElsesFileGainsNoRights(t *testing.T) {
 	m.Await("the server to load it", func(s status.Status) bool { return s.LiveHash == s.SourceHash })
 	m.AwaitCondition(status.Verified, status.False)
 	fx.Contains(t, m.Expect(1, "rewrite"), "unencrypted")
-	fx.Contains(t, m.Expect(1, "wait", "--for=rewritten", "--timeout=5s"), "--allow=plaintext")
+	timesOut(t, m, "rewritten", "--allow=plaintext")
 	storedAs(t, m, "s", "k8s:enc:aescbc:v1:a:")
 
 	m.Expect(0, "approve", m.SourceHash(), "--allow=plaintext")

@@ -83,7 +83,7 @@ func TestARotationIsTheClusters(t *testing.T) {
 	output := filepath.Join(t.TempDir(), "next.yaml")
 	cp1.Expect(0, "rotate", "--if-older-than=1ms", "--output", output)
 	fx.Contains(t, cp2.Expect(0, "rotate", "--if-older-than=1ms"), "under way")
-	fx.Contains(t, cp2.Expect(1, "wait", "--for=rewritten", "--timeout=5s"), "has not reached this machine")
+	timesOut(t, cp2, "rewritten", "has not reached this machine")
 
 	t.Log("templating changes the file, differently on each machine")
 	next, err := os.ReadFile(output)
