@@ -9,7 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// Unpublished is a config that the server has shown, and that was never at the
+// Unpublished is a config that the server has shown, and that was not at the
 // published path. It reads another file, even if that later has the same bytes.
 type Unpublished struct {
 	Hash string `json:"hash"`
@@ -54,7 +54,7 @@ func (t *Tracker) notePublished(o apiserver.Observation, known bool) {
 	}
 	isSource := o.Hash == t.NewSource
 	wasOurs := t.Evidence != "" || t.Origin == Sole
-	if isSource || (!known && wasOurs) {
+	if isSource || wasOurs {
 		t.Unpublished = &Unpublished{o.Hash, o.Started.UTC(), isSource}
 	}
 }
@@ -70,6 +70,6 @@ func (t *Tracker) Elsewhere() *status.Cause {
 	case u.Source:
 		return status.Waiting.Because(status.APIServerElsewhere, "the API server reads the source itself: it loaded %s before that was published", text.ShortHash(u.Hash)).WithHint(hint)
 	default:
-		return status.Waiting.Because(status.APIServerElsewhere, "the API server runs a config that keyturn has not seen (%s)", text.ShortHash(u.Hash)).WithHint(hint)
+		return status.Waiting.Because(status.APIServerElsewhere, "the API server runs a config that keyturn has not seen at the published path (%s)", text.ShortHash(u.Hash)).WithHint(hint)
 	}
 }

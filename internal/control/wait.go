@@ -44,8 +44,7 @@ func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 		}
 		began := time.Now()
 		defer func() { nextLook = time.Now().Add(max(time.Second, 10*time.Since(began))) }()
-		if goal != Rewritten {
-			pending = afresh(ctx, d, goal, r.OnDisk)
+		if pending = afresh(ctx, d, goal, r.OnDisk); pending != nil || goal != Rewritten {
 			return pending, nil
 		}
 		stale, err := d.Stale(ctx)
@@ -58,8 +57,6 @@ func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 			pending = stale.Cause
 		case stale.SourceHash != r.OnDisk:
 			pending = errUnread
-		default:
-			pending = afresh(ctx, d, goal, r.OnDisk)
 		}
 		return pending, nil
 	})
@@ -69,7 +66,6 @@ func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 // remembers of the API server may be a minute old.
 func afresh(ctx context.Context, d Daemon, goal Goal, source string) error {
 	r, err := d.Refresh(ctx)
-	verified := slices.IndexFunc(r.Status.Conditions, func(c status.Condition) bool { return c.Type == status.Verified && c.Status == status.False })
 	switch {
 	case err != nil:
 		return err
@@ -79,8 +75,6 @@ func afresh(ctx context.Context, d Daemon, goal Goal, source string) error {
 		return errors.New("the API server does not answer, so nothing shows what it runs")
 	case goal != Rewritten:
 		return r.Short(goal)
-	case verified >= 0:
-		return errors.New(r.Status.Conditions[verified].Message)
 	}
 	return nil
 }

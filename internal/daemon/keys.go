@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/kms"
 )
 
 // keyIDs are those of the published file's KMS v2 providers, at their last probe.
@@ -24,6 +25,10 @@ func (d *daemon) keyIDs() map[string]string {
 		}
 	}
 	return ids
+}
+
+func (d *daemon) kmsOut(key config.Key) bool {
+	return slices.ContainsFunc(d.reloader.Health(), func(h kms.Health) bool { return h.Provider == key.String() && h.Err != nil })
 }
 
 // keyAges remembers when each rule of one config got its write key.

@@ -37,7 +37,8 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk, Plugins: ledger.Plugins{},
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: d.clock.Now,
 		OnPublish: d.notifier.add, OnSnapshot: d.onSnapshot, SampleLife: d.KMSProbeInterval,
-		Setup: (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
+		KMSOut: d.kmsOut,
+		Setup:  (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
 	}
 	d.kms = d.newKMSWatcher()
 	if d.Cluster.API != nil {

@@ -73,6 +73,8 @@ type Config struct {
 	SampleLife time.Duration
 	// Setup, if set, holds the daemon's flags against the API server's manifest.
 	Setup func() survey.Setup
+	// KMSOut, if set, reports whether a provider of the published file fails its check.
+	KMSOut func(config.Key) bool
 	// Drain is how long a write may be in flight.
 	Drain       time.Duration
 	AutoRewrite bool

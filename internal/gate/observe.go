@@ -115,6 +115,9 @@ func (g *Gate) verifying() bool {
 // server is what a survey needs to know of the API server.
 func (g *Gate) server() survey.Server {
 	s := survey.Server{Observation: g.Tracker.Last(), AskedAt: g.observed, Answers: g.Tracker.Answered(), Down: g.Tracker.Down(), Elsewhere: g.Tracker.Elsewhere()}
+	if g.Published != nil && g.cfg.KMSOut != nil {
+		s.CannotRenew = g.cfg.KMSOut(g.Published.Shape().WriteKey(ledger.LeaseResource))
+	}
 	if trouble := g.Tracker.Trouble(g.cfg.Now()); trouble != nil && trouble.Reason == status.APIServerElsewhere {
 		s.Elsewhere = trouble
 	}

@@ -59,7 +59,7 @@ func (r Request) Take(ctx context.Context) *Survey {
 		o, err := r.API.Observe(ctx)
 		m.Server.Observation, m.Server.Answers, m.Server.AskedAt = o, err == nil, time.Now()
 		if r.Flags == nil {
-			m.Server.EtcdOverrides = 0
+			m.Server.EtcdOverrides = 0 // there is nothing to compare them with
 		}
 	}
 	store, err := ledger.NewStore(r.Etcd)

@@ -22,6 +22,8 @@ type Server struct {
 	AskedAt time.Time
 	// Answers and Down are about the last time that it was asked.
 	Answers, Down bool
+	// CannotRenew means that its Lease is written through a KMS that is out.
+	CannotRenew bool
 	// Elsewhere, if set, shows that it does not run the published file.
 	Elsewhere *status.Cause
 }
@@ -46,7 +48,10 @@ func failed(name string, cause *status.Cause) status.Premise {
 func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 	holding := []status.Premise{s.readsPublished(m)}
 	if s.Offline {
-		holding = append(holding, isAlone(m))
+		alone := isAlone(m)
+		if holding = append(holding, alone); m.Published == nil {
+			s.Unsure = alone.Cause // with no etcd, nothing else would prove a first publish
+		}
 	} else {
 		holding = append(holding, s.writesHere(ctx, m, now), s.knowsOverrides(m))
 	}
@@ -121,7 +126,7 @@ func (s *Survey) knowsOverrides(m Machine) status.Premise {
 	switch {
 	case m.Setup.OtherOverride != nil:
 		return failed(name, status.Waiting.Because(status.EtcdOverrideMissing, "%w", m.Setup.OtherOverride))
-	case m.Server.EtcdOverrides > m.Setup.Overrides:
+	case m.Server.EtcdOverrides > m.Setup.Overrides, m.Server.ReportsHash && m.Server.EtcdOverrides < m.Setup.Overrides:
 		return failed(name, status.Waiting.Because(status.EtcdOverrideMissing, "the API server's --etcd-servers-overrides name %s, and keyturn's %d",
 			text.Count(m.Server.EtcdOverrides, "etcd"), m.Setup.Overrides).WithHint(restartHint))
 	case m.Setup.RequestTimeout != 0:
@@ -144,7 +149,7 @@ func (s *Survey) writesHere(ctx context.Context, m Machine, now time.Time) statu
 	case s.leases == nil:
 		s.Renewals.missedSince = time.Time{}
 		return failed(etcdPremise, status.Converging.Because(status.Verifying, "the Leases in etcd could not be read"))
-	case !m.Server.Answers:
+	case !m.Server.Answers || m.Server.CannotRenew:
 		s.Renewals.missedSince = time.Time{}
 		return s.wroteHere(ctx, m)
 	case m.Server.NoLease:
@@ -185,7 +190,7 @@ func (s *Survey) wroteHere(ctx context.Context, m Machine) status.Premise {
 	if m.Server.NoLease {
 		return assumed(etcdPremise, "identity Leases are off, so the etcd that keyturn reads is taken to be the API server's")
 	}
-	return assumed(etcdPremise, "the API server does not answer, so the etcd that keyturn reads is taken to be its own")
+	return assumed(etcdPremise, "the API server cannot show where it writes now, so the etcd that keyturn reads is taken to be its own")
 }
 
 func (s *Survey) sharesLease() bool {

@@ -126,11 +126,12 @@ func (f *Flags) movedEtcd(m *staticpod.Manifest) error {
 	return nil
 }
 
+// lackedOverride wants the manifest's very addresses, as no Lease shows an override to be the same etcd.
 func (f *Flags) lackedOverride(m *staticpod.Manifest) error {
 	const flag = "etcd-servers-overrides"
-	own, was, now := overrides(f.Cluster.EtcdConfig.Overrides), overrides(f.Cluster.Manifest.List(flag)), overrides(m.List(flag))
+	own, now := overrides(f.Cluster.EtcdConfig.Overrides), overrides(m.List(flag))
 	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if own[name] == nil || (!overlap(now[name], own[name]) && !overlap(now[name], was[name])) {
+		if !overlap(now[name], own[name]) {
 			return fault.Errorf("%s keeps %s in the etcd at %s, where keyturn does not look", m.Path, name, strings.Join(now[name], ",")).WithHint(restartHint)
 		}
 	}
