@@ -75,7 +75,7 @@ type Event struct {
 	Time time.Time `json:"time"`
 	Kind EventKind `json:"kind"`
 	// Hash is empty for an event that is about no one config.
-	Hash string `json:"hash,omitempty"`
+	Hash string `json:"hash"`
 	// Detail is for people: a step's summary, what was approved, or what happened.
 	Detail string `json:"detail,omitempty"`
 	// Revision is etcd's at the scan that allowed a step, or that ended a rewrite.
