@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -47,7 +48,8 @@ func reportOf(t *testing.T, stdout string) (r evidence.Report) {
 func TestLeak(t *testing.T) {
 	t.Parallel()
 	const password, oldCiphertext = "the-old-password", "k8s:enc:aescbc:v1:leaked:"
-	leaked := fx.Header + "- resources: [secrets, widgets.shop.example]\n  providers:\n" + fx.Static("aescbc", "leaked") + fx.Identity
+	leaked := fx.Header + fx.Block("configmaps", fx.KMS("v2", "vault", fx.Plugin(t), time.Minute)) +
+		"- resources: [secrets, widgets.shop.example]\n  providers:\n" + fx.Static("aescbc", "leaked") + fx.Identity
 	m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{})
 	m.Seed(leaked)
 	m.API.Start()
@@ -76,9 +78,12 @@ func TestLeak(t *testing.T) {
 	next := filepath.Join(t.TempDir(), "next.yaml")
 	fx.Contains(t, m.Expect(0, "rotate", "--revoke", "--output", next), "Revoked: aescbc/leaked.")
 	m.AwaitReason(status.Waiting, status.KeyRevoked)
-	current, err := os.ReadFile(next)
+	// That file never arrives, and the way out is another rotation.
+	m.Expect(0, "rotate", "--abandon")
+	_, stderr, _ := m.Keyturn("rotate", "--revoke", "--timeout=1ms")
+	fx.Contains(t, stderr, "New key", "The daemon carries on")
+	current, err := os.ReadFile(m.Source)
 	fx.Must(t, err)
-	m.Deliver(string(current))
 	rig.Hurry(nil, []*rig.Machine{m}, rig.InSync)
 
 	before := snapshot(t, e)
@@ -112,7 +117,7 @@ func TestLeak(t *testing.T) {
 		return nil
 	})
 	fx.Equal(t, "files with the key", fmt.Sprint(holding(t, m.StateDir, fx.Secret("leaked"))), "[]")
-	fx.Contains(t, m.Expect(0, "history"), "destroyed aescbc/leaked", "rotation-started", "rotation-completed", "7 objects moved", "may never write again")
+	fx.Contains(t, m.Expect(0, "history"), "destroyed aescbc/leaked", "rotation-started", "rotation-completed", "7 objects moved", "may never write again", "kms-v2/vault  key-1")
 
 	// The running daemon still knows the key, and its name.
 	for source, reason := range map[string]status.Reason{
@@ -130,14 +135,16 @@ func TestLeak(t *testing.T) {
 
 	stdout, _, exit := m.Keyturn("report", "--max-key-age=90d", "-o", "json")
 	r := reportOf(t, stdout)
-	if exit != 0 || !r.Passed || len(r.Rotations) != 1 || len(r.Keys) != 2 || len(r.Servers) != 1 {
+	if exit != 0 || !r.Passed || len(r.Rotations) != 2 || len(r.Keys) != 3 || len(r.Servers) != 1 {
 		t.Fatalf("exit status %d, with %s", exit, stdout)
 	}
-	rotation := r.Rotations[0]
+	fx.Equal(t, "the abandoned rotation is complete", !r.Rotations[0].Completed.IsZero(), false)
+	rotation := r.Rotations[1]
 	if rotation.By == "" || rotation.Rewritten != 7 || rotation.ScanRevision == 0 || len(rotation.Retirements) != 1 || rotation.Retirements[0].ScanRevision == 0 {
 		t.Errorf("rotation: %+v", rotation)
 	}
-	fx.Equal(t, "the old key", r.Keys[0].Role, evidence.Destroyed)
+	fx.Equal(t, "the KMS's key", fmt.Sprint(r.Keys[0].KeyIDs, r.Keys[0].AgeBasis), "[key-1]adoption")
+	fx.Equal(t, "the old key", r.Keys[1].Role, evidence.Destroyed)
 	fx.Equal(t, "the live config", r.Servers[0].LiveHash, m.SourceHash())
 	shown := stdout + m.Expect(0, "report", "-o", "html")
 	fx.Contains(t, m.Expect(1, "report", "--max-key-age=1s"), "fail     KeyAge")
