@@ -21,9 +21,15 @@ func Admit(in Input) Decision {
 type planner struct {
 	Input
 	patterns []string
+	// heldKeys writes as the published file does, and reads every held key.
+	heldKeys layout
 }
 
-func newPlanner(in Input) planner { return planner{in, in.patterns()} }
+func newPlanner(in Input) planner {
+	p := planner{Input: in, patterns: in.patterns()}
+	p.heldKeys = p.heldLayout()
+	return p
+}
 
 // keyUse is a key as a reader of one pattern.
 type keyUse struct {
@@ -116,13 +122,8 @@ func (p planner) promoted(next config.Shape) []keyUse {
 // dropped returns the keys that may be in use here, and that next lacks.
 func (p planner) dropped(next config.Shape) []keyUse {
 	var uses []keyUse
-	held := p.heldLayout()
 	for _, pattern := range p.patterns {
-		for _, key := range held[pattern] {
-			if !next.Reads(pattern, key) {
-				uses = append(uses, keyUse{pattern, key})
-			}
-		}
+		uses = append(uses, lacking(next, pattern, p.heldKeys[pattern])...)
 	}
 	return uses
 }

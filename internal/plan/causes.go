@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -138,11 +140,14 @@ func describe(uses []keyUse) string {
 	var names []string
 	patterns := map[string][]string{}
 	for _, s := range uses {
-		names = appendNew(names, label(s.key))
-		patterns[label(s.key)] = appendNew(patterns[label(s.key)], s.pattern)
+		name := label(s.key)
+		if patterns[name] == nil {
+			names = append(names, name)
+		}
+		patterns[name] = append(patterns[name], s.pattern)
 	}
 	for i, name := range names {
-		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(patterns[name]))
+		names[i] = fmt.Sprintf("%s (%s)", name, Abridge(appendNew(nil, patterns[name]...)))
 	}
 	return strings.Join(names, ", ")
 }
@@ -157,8 +162,10 @@ func Abridge(names []string) string {
 }
 
 func appendNew[T comparable](list []T, items ...T) []T {
+	seen := sets.New(list...)
 	for _, item := range items {
-		if !slices.Contains(list, item) {
+		if !seen.Has(item) {
+			seen.Insert(item)
 			list = append(list, item)
 		}
 	}

@@ -70,8 +70,8 @@ func repeatsKMS(blocks []config.Block) bool {
 func (p planner) confuses(have config.Shape, want layout) bool {
 	return slices.ContainsFunc(p.patterns, func(pattern string) bool {
 		keys := have.Keys(pattern)
-		return slices.ContainsFunc(keys, func(a config.Key) bool {
-			return !slices.Contains(want[pattern], a) && slices.ContainsFunc(keys, func(b config.Key) bool { return a != b && a.Named() == b.Named() })
+		return slices.ContainsFunc(without(keys, want[pattern]), func(a config.Key) bool {
+			return slices.ContainsFunc(keys, func(b config.Key) bool { return a != b && a.Named() == b.Named() })
 		})
 	})
 }

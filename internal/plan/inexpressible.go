@@ -45,7 +45,7 @@ func (p planner) inexpressibleCause(want layout) *status.Cause {
 func (p planner) splitCause(kms config.Key, a, b keyUse) *status.Cause {
 	cause := status.Waiting.Because(status.NoSafeStep, "the next step needs %s both where it writes %s and where it writes %s, and %s",
 		label(kms), describe([]keyUse{a}), describe([]keyUse{b}), onlyOnce)
-	if held := p.heldLayout().shape(); held.Reads(a.pattern, kms) || held.Reads(b.pattern, kms) {
+	if held := p.heldKeys.shape(); held.Reads(a.pattern, kms) || held.Reads(b.pattern, kms) {
 		return cause.WithHint(detour, "both")
 	}
 	return cause.WithHint("give each of the two a KMS provider with a name of its own (they may share an endpoint), " +

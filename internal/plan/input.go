@@ -81,13 +81,14 @@ func (q Question) Covers(other Question) bool {
 		!slices.ContainsFunc(other.Wanted, func(pattern string) bool { return !slices.Contains(q.Wanted, pattern) })
 }
 
-func patternOf(patterns []string, resource string) string {
-	set := make(map[string]struct{}, len(patterns))
-	for _, pattern := range patterns {
-		set[pattern] = struct{}{}
+// patternOf is config.Match for a list of patterns.
+func patternOf(patterns []string, name string) string {
+	for _, pattern := range []string{name, groupWildcard(name)} {
+		if slices.Contains(patterns, pattern) {
+			return pattern
+		}
 	}
-	pattern, _ := config.Match(set, resource)
-	return pattern
+	return config.Everything
 }
 
 // Stored is the answer to a Question.

@@ -16,11 +16,7 @@ func Invariant(in Input, next config.Shape) error {
 	p := newPlanner(in)
 	for _, pattern := range p.patterns {
 		c := change{planner: p, pattern: pattern, next: next, first: in.Published == nil}
-		for _, key := range p.heldLayout()[pattern] {
-			if !next.Reads(pattern, key) {
-				c.lost = append(c.lost, key)
-			}
-		}
+		c.lost = without(p.heldKeys[pattern], next.Keys(pattern))
 		c.promotes = c.first || next.WriteKey(pattern) != in.Published.Shape().WriteKey(pattern)
 		if !c.promotes && len(c.lost) == 0 {
 			continue

@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 )
 
@@ -27,17 +29,17 @@ func (p planner) held() []*config.File {
 	return p.files()
 }
 
-// heldLayout writes as the published file does, and reads every held key.
 func (p planner) heldLayout() layout {
+	files := p.held()
 	return p.layoutOf(func(pattern string) []config.Key {
 		var keys []config.Key
-		for _, f := range p.held() {
+		for _, f := range files {
 			for _, key := range f.Shape().Keys(pattern) {
 				// A file has room for one endpoint per KMS name.
-				keys = appendNew(keys, withEndpointOf(key, p.held()...))
+				keys = append(keys, withEndpointOf(key, files...))
 			}
 		}
-		return keys
+		return appendNew(nil, keys...)
 	})
 }
 
@@ -59,8 +61,7 @@ func withEndpointOf(key config.Key, files ...*config.File) config.Key {
 // serves reports whether have writes as want does, and reads at least as much.
 func (p planner) serves(have, want config.Shape) bool {
 	return !slices.ContainsFunc(p.patterns, func(pattern string) bool {
-		return have.WriteKey(pattern) != want.WriteKey(pattern) ||
-			slices.ContainsFunc(want.Keys(pattern), func(key config.Key) bool { return !have.Reads(pattern, key) })
+		return have.WriteKey(pattern) != want.WriteKey(pattern) || !within(want.Keys(pattern), have.Keys(pattern))
 	})
 }
 
@@ -72,8 +73,11 @@ func sameRole(a, b []config.Key) bool {
 	return a[0] == b[0] && within(a, b) && within(b, a)
 }
 
-func within(some, all []config.Key) bool {
-	return !slices.ContainsFunc(some, func(key config.Key) bool { return !slices.Contains(all, key) })
+func within(some, all []config.Key) bool { return len(without(some, all)) == 0 }
+
+// without returns those of keys that are not among others.
+func without(keys, others []config.Key) []config.Key {
+	return slices.DeleteFunc(slices.Clone(keys), sets.New(others...).Has)
 }
 
 // led returns keys with first at the front.

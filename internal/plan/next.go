@@ -39,7 +39,7 @@ func (p planner) next() Decision {
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
 		return wait(cmp.Or(p.unapprovedPlaintext(), p.lacksPeersWriteKey()))
 	}
-	published, held := p.Published.Shape(), p.heldLayout()
+	published, held := p.Published.Shape(), p.heldKeys
 	if d := p.forbidden(); d.Blocked() {
 		return p.mendOr(held, d)
 	}

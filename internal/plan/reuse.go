@@ -20,24 +20,31 @@ type reuse struct {
 }
 
 func (p planner) reuses() (found []reuse) {
-	source := p.Source.Shape()
+	shapes := append([]config.Shape{p.Source.Shape()}, p.Archived...)
+	for _, f := range p.held() {
+		shapes = append(shapes, f.Shape())
+	}
+	for _, pattern := range config.Patterns(shapes...) {
+		found = append(found, p.reusesFor(pattern)...)
+	}
+	return found
+}
+
+func (p planner) reusesFor(pattern string) (found []reuse) {
 	var held []config.Shape
 	for _, f := range p.held() {
 		held = append(held, f.Shape())
 	}
-	known := slices.Concat(held, p.Archived)
-	for _, pattern := range config.Patterns(append(known, source)...) {
-		heldKeys, knownKeys := keySet(held, pattern), keySet(known, pattern)
-		for _, key := range source.Keys(pattern) {
-			// The archive may have both secrets, after someone else's edit. That
-			// does not free the name while the other secret is in use.
-			among := knownKeys
-			if heldKeys[key.Named()] {
-				among = heldKeys
-			}
-			if key.Provider.IsStatic() && among[key.Named()] && !among[key] {
-				found = append(found, reuse{keyUse{pattern, key}, heldKeys[key.Named()]})
-			}
+	heldKeys, archivedKeys := keySet(held, pattern), keySet(p.Archived, pattern)
+	for _, key := range p.Source.Shape().Keys(pattern) {
+		// The archive may have both secrets, after someone else's edit. That
+		// does not free the name while the other secret is in use.
+		among := archivedKeys
+		if heldKeys[key.Named()] {
+			among = heldKeys
+		}
+		if key.Provider.IsStatic() && among[key.Named()] && !among[key] {
+			found = append(found, reuse{keyUse{pattern, key}, heldKeys[key.Named()]})
 		}
 	}
 	return found
@@ -110,8 +117,9 @@ func (p planner) repairQuestion(reuses []reuse) Question {
 // and that to be something. A peer that went first may have moved it all since.
 func (p planner) unproved(r reuse) *status.Cause {
 	var read, unread int64
+	sameKey := func(other reuse) bool { return other.key == r.key }
 	for _, u := range p.Stored.Usage {
-		if u.Key == r.key.Named() && p.Source.Shape().Reads(u.Resource, r.key) {
+		if u.Key == r.key.Named() && slices.ContainsFunc(p.reusesFor(u.Resource), sameKey) {
 			read += u.Objects - u.Unreadable
 			unread += u.Unreadable - u.Lost
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
@@ -49,10 +51,8 @@ func Compare(from, to config.Shape) Changes {
 // lacking returns those of keys that shape does not read.
 func lacking(shape config.Shape, pattern string, keys []config.Key) []keyUse {
 	var uses []keyUse
-	for _, key := range keys {
-		if !shape.Reads(pattern, key) {
-			uses = append(uses, keyUse{pattern, key})
-		}
+	for _, key := range without(keys, shape.Keys(pattern)) {
+		uses = append(uses, keyUse{pattern, key})
 	}
 	return uses
 }
@@ -97,7 +97,7 @@ func changes(from config.Shape, added, promoted, dropped []keyUse) Changes {
 
 	c := Changes{Added: names(added), Promoted: names(promoted), Dropped: names(dropped), Moved: names(moved)}
 	var parts []string
-	readers := slices.DeleteFunc(added, func(s keyUse) bool { return slices.Contains(promoted, s) })
+	readers := slices.DeleteFunc(added, sets.New(promoted...).Has)
 	say := func(verb string, uses []keyUse) {
 		if len(uses) > 0 {
 			parts = append(parts, verb+" "+describe(uses))
@@ -112,9 +112,9 @@ func changes(from config.Shape, added, promoted, dropped []keyUse) Changes {
 }
 
 func names(uses []keyUse) []string {
-	list := []string{}
+	var list []string
 	for _, s := range uses {
-		list = appendNew(list, s.key.String())
+		list = append(list, s.key.String())
 	}
-	return list
+	return appendNew([]string{}, list...)
 }
