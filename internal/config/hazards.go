@@ -15,8 +15,8 @@ import (
 // lose data, leave it in plaintext or show a key. Its errors are of type *Error.
 //
 // The known files are those that have been live; nil entries are skipped. One
-// of them is never refused, and neither is a key or a resource for being as it
-// is in one of them: there has to be a way on from any starting point.
+// of them is never refused, and neither is a key for being as it is in one of
+// them: there has to be a way on from any starting point.
 func (f *File) Hazards(known ...*File) error {
 	known = slices.DeleteFunc(slices.Clone(known), func(k *File) bool { return k == nil })
 	if slices.ContainsFunc(known, func(k *File) bool { return k.Hash() == f.Hash() }) {
@@ -242,8 +242,7 @@ func (h hazards) unmatchedResource() *Error {
 func (h hazards) unmatchedResources() (all []*Error) {
 	for i, b := range h.blocks {
 		for j, name := range b.Resources {
-			wasLive := slices.ContainsFunc(h.known, func(k *File) bool { return k.Shape().Rules[name] != nil })
-			if wasLive || canMatch(name) {
+			if canMatch(name) {
 				continue
 			}
 			all = append(all, &Error{

@@ -68,7 +68,6 @@ func TestKeysThatHaveBeenLiveMayStay(t *testing.T) {
 		withKey("name: KEY_A", "secret: KEY_A"),
 		withKMS("name: a, endpoint: 'unix://var/run/x'"),
 		withProviders("- aescbc: {keys: [{name: 'prod:2', secret: KEY_A}, {name: prod, secret: KEY_B}]}"),
-		withResources("statefulsets"),
 	} {
 		edited := mustParse(t, "# edited\n"+live)
 		if edited.Hazards() == nil {
