@@ -80,7 +80,7 @@ type Config struct {
 	AutoRewrite bool
 	// Hooks may be nil. Only those that come before a step are run here.
 	Hooks *hooks.Hooks
-	// Holds are asked about each decision. The first to object has its way.
+	// Holds are asked about each decision. One that rejects the source outweighs any that only waits.
 	Holds []Hold
 	// Prove, if set, may hold back a step that is about to be published, and may
 	// take its time. Its cause must have the reason KMSUnhealthy.

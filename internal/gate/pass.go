@@ -120,11 +120,17 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	if g.Accepted = d.Wait == nil || !d.Wait.Rejects(); !g.Accepted {
 		return s, d
 	}
+	var held *status.Cause
 	for _, hold := range g.cfg.Holds {
-		if cause := hold(s.Input, d.Step); cause != nil {
-			g.Accepted = !cause.Rejects()
+		cause := hold(s.Input, d.Step)
+		if cause != nil && cause.Rejects() {
+			g.Accepted = false
 			return s, plan.Decision{Wait: cause}
 		}
+		held = cmp.Or(held, cause)
+	}
+	if held != nil {
+		return s, plan.Decision{Wait: held}
 	}
 	return s, d
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -49,4 +50,21 @@ func TestRequestsDoNotWaitForAPass(t *testing.T) {
 		fx.Must(t, err)
 		fx.Equal(t, "approvals on disk", fmt.Sprint(record.Approved), "[plaintext]")
 	})
+}
+
+func TestAHoldThatRejectsOutweighsOneThatWaits(t *testing.T) {
+	dir, err := statedir.Open(t.TempDir(), "")
+	fx.Must(t, err)
+	defer dir.Close()
+	source, err := config.Parse([]byte(fx.File(fx.Static("aescbc", "key1"))))
+	fx.Must(t, err)
+	holding := func(cause *status.Cause) Hold { return func(plan.Input, *plan.Step) *status.Cause { return cause } }
+	g := New(Config{Name: "cp1", Disk: dir, Now: time.Now, Holds: []Hold{
+		holding(status.Converging.Because(status.SourceUnshared, "not yet")), holding(status.Refused.Because(status.KeyRevoked, "never")),
+	}})
+	step, err := g.Next(t.Context(), reloader.Pass{Source: (*kms.Config)(source), SourceHash: source.Hash()})
+	fx.Must(t, err)
+	fx.Equal(t, "config to publish", step.Config, nil)
+	fx.Equal(t, "reason", g.Snapshot().Decision.Wait.Reason, status.KeyRevoked)
+	fx.Equal(t, "accepted", g.Snapshot().Accepted, false)
 }
