@@ -61,10 +61,14 @@ func keySet(shapes []config.Shape, pattern string) map[config.Key]bool {
 	return set
 }
 
-// ReusedName is the part of Admit that needs no published file. If there is an
-// in.Stored, it is of everything, as the source reads it.
+// ReusedName is the part of Admit that needs no published file: the source's
+// size, and its names. If there is an in.Stored, it is of everything, as the source
+// reads it.
 func ReusedName(in Input) *status.Cause {
 	p := newPlanner(in)
+	if cause := p.tooLarge(); cause != nil {
+		return cause
+	}
 	d := p.namesAreFree()
 	if d.Ask != nil {
 		p.Stored = &Stored{Question: *d.Ask}
