@@ -104,7 +104,7 @@ func printPreflight(w io.Writer, report preflight.Report) {
 		}
 	}
 	if report.OK {
-		fmt.Fprintln(w, "\nPreflight passed.")
+		fmt.Fprintln(w, "\n"+report.Summary())
 		return
 	}
 	fmt.Fprintf(w, "\nPreflight did not pass. To go on regardless: --ignore-preflight-errors=%s\n", strings.Join(blocking, ","))

@@ -38,8 +38,9 @@ func newRewriteCommand() *cobra.Command {
 		Short: "Move stale objects to the write key",
 		Long: `Find the objects in etcd that are not under the config's write key, and send each
 back through the API server unchanged, so that it is stored afresh. For KMS v2, an
-old key ID is stale too. Success means that a final scan found nothing stale. To
-resume after an interruption, run it again.
+old key ID is stale too. Success means that a final scan found nothing stale
+that the API server serves; any leftovers are named. It pauses rather than fill
+etcd. To resume after an interruption, run it again.
 
 With no --config, the source and the cluster flags are the daemon's.`,
 		Example: "  keyturn rewrite\n  keyturn rewrite --config encryption.yaml --kubeconfig /etc/kubernetes/admin.conf \\\n" +
@@ -93,7 +94,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			f.resources.warnOfEmpty(cmd, result.Stored)
 			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		}
-		if err == nil && !result.Complete && !result.DryRun {
+		if err == nil && !result.Settled && !result.DryRun {
 			return exitWith(exitNo)
 		}
 		return err
@@ -132,11 +133,17 @@ func (f *rewriteFlags) open(c *connect.Cluster) (opts rewrite.Options, published
 // runRewrite shows a rewrite's progress, and gives its error an exit status.
 func runRewrite(cmd *cobra.Command, opts rewrite.Options, machine survey.Request) (*rewrite.Result, error) {
 	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
-	opts.Progress = func(done, total int64) { bar.Set(done, total) } // whichever bar is current
+	paused := false
+	opts.Progress = func(done, total int64) {
+		if paused {
+			bar, paused = progress.New(cmd.ErrOrStderr(), "rewriting"), false
+		}
+		bar.Set(done, total)
+	}
 	opts.Notice = func(message string) {
 		bar.Done()
-		cmd.PrintErrln(message)
-		bar = progress.New(cmd.ErrOrStderr(), "rewriting")
+		paused = true
+		cmd.PrintErrln(text.Safe(message))
 	}
 	result, err := rewrite.RunInTurn(cmd.Context(), opts, machine)
 	bar.Done()
@@ -170,20 +177,29 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 	for _, f := range r.Failures {
 		fmt.Fprintf(w, "%s: %s\n", text.Safe(path.Join(f.Resource, f.Namespace, f.Name)), text.Safe(f.Reason))
 	}
+	printLeftovers(w, r.Leftovers)
 	switch {
+	case r.Settled && !r.Complete && !r.DryRun:
+		fmt.Fprintf(w, "Nothing that the API server serves is stale at etcd revision %d. Keep the keys of the %s above.\n", r.Revision, text.Count(r.Leftover, "leftover"))
 	case r.Complete:
 		fmt.Fprintf(w, "Nothing is stale at etcd revision %d.\n", r.Revision)
 		if slices.ContainsFunc(r.Resources, func(row rewrite.Resource) bool { return row.KeyID != "" }) {
 			fmt.Fprintln(w, "  hint: for four minutes after a KMS turns its key, other API servers may write under the old one; run this again after that, before you disable it")
 		}
 	case r.DryRun:
-		fmt.Fprintf(w, "%s would be rewritten. Nothing was changed.\n", text.Count(r.Stale, "object"))
-	case r.Remaining == 0:
+		fmt.Fprintf(w, "%s would be rewritten. Nothing was changed.\n", text.Count(r.Stale-r.Leftover, "object"))
+	case r.Remaining == r.Leftover:
 		fmt.Fprintln(w, "Not finished: no final scan has shown that nothing is stale.")
 	default:
-		fmt.Fprintf(w, "Not finished: %s still stale.\n", text.Count(r.Remaining, "object"))
+		fmt.Fprintf(w, "Not finished: %s still stale.\n", text.Count(r.Remaining-r.Leftover, "object"))
 	}
 	if len(r.Failures) > 0 {
 		fmt.Fprintln(w, `  hint: the server's own words may quote an object, so they are left out; "kubectl replace --dry-run=server" shows them`)
+	}
+}
+
+func printLeftovers(w io.Writer, leftovers []rewrite.Leftover) {
+	for _, l := range leftovers {
+		fmt.Fprintf(w, "%s, under %s: %s\n  hint: %s\n", text.Safe(l.Path), text.Safe(l.Key), text.Safe(l.Reason), text.Safe(l.Hint))
 	}
 }

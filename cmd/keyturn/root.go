@@ -36,7 +36,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 			if err := setFeatureGates(gates); err != nil {
 				return err
 			}
-			return logsapi.ValidateAndApply(logging, nil)
+			return logsapi.ValidateAndApplyWithOptions(logging, &logsapi.LoggingOptions{ErrorStream: cmd.ErrOrStderr()}, nil)
 		},
 	}
 	flags := root.PersistentFlags()

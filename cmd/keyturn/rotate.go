@@ -198,6 +198,9 @@ func printRotation(w io.Writer, r rotation) {
 		return
 	case !r.Daemon.HasEtcd:
 		fmt.Fprintln(w, "The new key is published. The daemon has no etcd flags, so nothing was rewritten: stored objects still need their old keys.")
+	case len(r.Leftovers) > 0:
+		fmt.Fprintln(w, "Rotation complete, but for these leftovers. The published file keeps the keys that they need.")
+		printLeftovers(w, r.Leftovers)
 	default:
 		fmt.Fprintln(w, "Rotation complete: every stored object is under its write key.")
 	}

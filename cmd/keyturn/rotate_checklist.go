@@ -28,7 +28,7 @@ type liveChecklist struct {
 
 func newChecklist(w io.Writer) *liveChecklist {
 	c := &liveChecklist{w: w}
-	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
+	if f, ok := w.(interface{ Fd() uintptr }); ok && os.Getenv("TERM") != "dumb" {
 		c.width, _, _ = term.GetSize(int(f.Fd()))
 	}
 	return c

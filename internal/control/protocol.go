@@ -11,6 +11,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
@@ -104,6 +105,8 @@ type Staleness struct {
 	SourceHash string `json:"sourceHash"`
 	// Cause is nil if so.
 	Cause *status.Cause `json:"cause,omitempty"`
+	// Leftovers are stale, and do not count: no rewrite can move them.
+	Leftovers []rewrite.Leftover `json:"leftovers,omitempty"`
 }
 
 // Removal names a member to remove.

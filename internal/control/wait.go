@@ -142,6 +142,22 @@ func (r Report) Short(goal Goal) error {
 	return nil
 }
 
+// ButForLeftovers returns the report as it would be with no leftovers in etcd:
+// a member whose live file only keeps their keys counts as in sync.
+func (r Report) ButForLeftovers() Report {
+	s := &r.Status
+	if s.Reason.IsLeftovers() && s.LiveEvidence != "" {
+		s.Cause, s.PublishedHash, r.RewriteFor = *status.InSync.Because("", "%s", s.Message), s.SourceHash, ""
+	}
+	s.Members = slices.Clone(s.Members)
+	for i, m := range s.Members {
+		if m.KeepsOnlyLeftovers() {
+			s.Members[i].PublishedHash, s.Members[i].LiveHash = m.SourceHash, m.SourceHash
+		}
+	}
+	return r
+}
+
 // NoMembers explains a report from a daemon with etcd flags that lists no members.
 func (r Report) NoMembers() error {
 	why := append([]string{r.Status.Message}, r.Status.Warnings...)

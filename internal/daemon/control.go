@@ -124,12 +124,14 @@ func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 	if stale.Cause != nil {
 		return stale, nil //nolint:nilerr // the cause is the answer
 	}
-	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, Config: order.Config, DryRun: true})
-	switch {
-	case err != nil:
+	result, err := rewrite.Run(ctx, rewrite.Options{Etcd: d.Cluster.Etcd, API: d.Cluster.API, Config: order.Config, DryRun: true})
+	if err != nil {
 		return stale, err
-	case !result.Complete:
-		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale, "stored object"))
+	}
+	stale.Leftovers = result.Leftovers
+	switch {
+	case !result.Settled:
+		stale.Cause = status.Waiting.Because(status.KeyInUse, "%s not under the write key", text.Count(result.Stale-result.Leftover, "stored object"))
 		if !order.Wanted {
 			stale.Cause.Hint = `run "keyturn rewrite"`
 		}

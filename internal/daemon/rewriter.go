@@ -133,7 +133,7 @@ func leftoversOf(result *rewrite.Result) *status.Cause {
 		return nil
 	}
 	first := result.Leftovers[0]
-	return status.Waiting.Because(status.KeyInUse, "no rewrite can move %s in etcd, such as %s under %s: %s",
+	return status.Waiting.Because(status.Leftovers, "no rewrite can move %s in etcd, such as %s under %s: %s",
 		text.Count(result.Leftover, "leftover"), text.Safe(first.Path), text.Safe(first.Key), first.Reason).
 		WithHint(`"keyturn rewrite --dry-run" lists them; %s`, text.Safe(first.Hint))
 }

@@ -176,7 +176,7 @@ func (d *daemon) observeForSchedule() (schedule.Input, bool) {
 		} else {
 			m = schedule.Member{Name: row.Name, Heard: in.Now, Source: in.Source, Current: true, Writable: d.sharer.dir.Writable() == nil}
 		}
-		m.InSync = row.Phase == status.InSync
+		m.InSync = row.Phase == status.InSync || row.KeepsOnlyLeftovers()
 		in.Members = append(in.Members, m)
 	}
 	switch {

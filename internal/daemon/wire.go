@@ -100,7 +100,10 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 func (d *daemon) snapshot() report.Snapshot {
 	s := report.Snapshot{
 		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
-		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load()},
+		AuditFailing: d.auditFailing.Load(), Rewriter: report.Rewriter{
+			Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load(),
+			Pause: d.rewriter.pause.Load(), Leftovers: d.rewriter.leftovers.Load(),
+		},
 		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(),
 	}
 	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
@@ -165,7 +168,7 @@ func (d *daemon) onRewrite(order gate.RewriteOrder, result *rewrite.Result) {
 		d.auditor.again.Store(true)
 		d.kms.Rescan()
 	}
-	if result != nil && result.Complete {
+	if result != nil && result.Settled {
 		d.gate.Rewritten(order, result.Rewritten)
 		d.finisher.proof.Store(&proof{order, d.rewriteBegan, result.Revision})
 	}

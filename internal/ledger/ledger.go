@@ -31,8 +31,8 @@ type Ledger struct {
 	// Removed has the last serial of each member that was removed, so that its
 	// absence does not look like a restored etcd.
 	Removed Serials `json:"removed,omitempty"`
-	// Dismissed has the etcd revision at which a Lease was declared dead. A
-	// Lease that has been renewed since counts again.
+	// Dismissed has the etcd revision at which a Lease was declared dead, and its
+	// last renewal. A Lease that has been renewed since counts again.
 	Dismissed map[string]int64 `json:"dismissed,omitempty"`
 	// Awaited are the members that have not registered since the ledger was
 	// found to have gone backwards.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -50,7 +51,7 @@ func (s *Store) explain(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer in %s: it is down, has lost its quorum, or refuses the TLS settings", requestTimeout)
 	}
-	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), err)
+	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), cmp.Or(etcd.Explain(err, "/keyturn/"), err))
 }
 
 // Load reads the ledger, linearizably. If there is none, it returns a new one.

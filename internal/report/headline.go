@@ -13,6 +13,9 @@ import (
 // headline picks what most needs saying.
 func (s Snapshot) headline() *status.Cause {
 	cause := s.ofSteps()
+	if cause.Reason == status.KeyInUse && s.Rewriter.Leftovers != nil && s.Rewrite.Blocked == nil && !s.Rewrite.Awaited {
+		cause = s.Rewriter.Leftovers
+	}
 	if cause.Reason == status.KeyInUse && s.Rewrite.Wanted {
 		cause = cmp.Or(s.Rewrite.Blocked, status.Converging.Because(status.Rewriting, "%s", cause.Message))
 	}
@@ -22,7 +25,7 @@ func (s Snapshot) headline() *status.Cause {
 	audit, progress := s.currentAudit(), s.Rewriter.Progress
 	switch {
 	case progress != nil && (cause.Phase == status.InSync || cause.Reason == status.Draining || cause.Reason == status.Rewriting):
-		return status.Converging.Because(status.Rewriting, "moving %s to the write key", text.Count(progress.Total, "object"))
+		return cmp.Or(s.Rewriter.Pause, status.Converging.Because(status.Rewriting, "moving %s to the write key", text.Count(progress.Total, "object")))
 	case cause.Phase == status.InSync && s.Restores > 0 && audit.Finding() != nil && len(audit.Rescues) > 0:
 		return audit.Finding() // a restore has brought back objects under a retired key
 	case cause.Phase == status.InSync && s.Rotation != nil && s.Rotation.Delivered:

@@ -51,6 +51,8 @@ type Rewriter struct {
 	// Progress is set during a rewrite, and Failure after one that left work undone.
 	Progress *status.Rewrite
 	Failure  *status.Cause
+	// Pause is why a rewrite stands still, and Leftovers what the last one could never move.
+	Pause, Leftovers *status.Cause
 }
 
 // Status puts a snapshot into words.
@@ -119,6 +121,7 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 	}
 	if s.Rewrite.Wanted {
 		add(s.Rewriter.Failure)
+		add(s.Rewriter.Leftovers)
 	}
 	for _, c := range conditions {
 		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words

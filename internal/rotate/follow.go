@@ -18,6 +18,7 @@ func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pendin
 		goal = control.Live
 	}
 	_, err := control.Follow(ctx, r.daemon, func(report control.Report) (pending, failure error) {
+		report = report.ButForLeftovers()
 		s := report.Status
 		unfinished := r.own.Is(report.Rotations.Current)
 		switch {
@@ -38,5 +39,10 @@ func (r *Rotation) Follow(ctx context.Context, show func(s status.Status, pendin
 		show(s, pending)
 		return pending, failure
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	stale, _ := r.daemon.Stale(ctx) // the rotation is complete, whether or not this scan is
+	r.Leftovers = stale.Leftovers
+	return nil
 }

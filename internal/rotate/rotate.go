@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -61,6 +62,8 @@ type Rotation struct {
 	Steps     []status.Step `json:"steps"`
 	// Revoked are the keys that Start has revoked.
 	Revoked []string `json:"revoked,omitempty"`
+	// Leftovers are the values that it could not move, once it has ended.
+	Leftovers []rewrite.Leftover `json:"leftovers,omitempty"`
 
 	// Daemon is the daemon as it was found, and Record the cluster's rotations.
 	Daemon control.Report   `json:"-"`
@@ -86,7 +89,7 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 	if _, err := daemon.Report(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := control.Follow(ctx, daemon, func(report control.Report) (error, error) { r.Daemon = report; return nil, nil }); err != nil {
+	if _, err := control.Follow(ctx, daemon, func(report control.Report) (error, error) { r.Daemon = report.ButForLeftovers(); return nil, nil }); err != nil {
 		return nil, err
 	}
 	keys, err := daemon.Keys(ctx)

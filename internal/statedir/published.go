@@ -37,7 +37,7 @@ func (d *Dir) ReadPublished() (Content, error) {
 	case statErr != nil:
 		return Content{}, statErr
 	case err != nil && (!info.Mode().IsRegular() || info.Size() > 0):
-		return Content{}, fmt.Errorf("%s: %w", d.published, err)
+		return Content{}, err
 	}
 	stat := info.Sys().(*syscall.Stat_t)
 	d.remember(accessOf(info))

@@ -13,6 +13,7 @@ const (
 	UnsafeStep          Reason = "UnsafeStep"
 	ApprovalNeeded      Reason = "ApprovalNeeded"
 	KeyInUse            Reason = "KeyInUse"
+	Leftovers           Reason = "Leftovers"
 	UnknownPath         Reason = "UnknownPath"
 	NoEvidence          Reason = "NoEvidence"
 	EtcdUnavailable     Reason = "EtcdUnavailable"
@@ -44,3 +45,12 @@ const (
 
 // LedgerInDoubt are the reasons under which the members' records are not to be believed.
 var LedgerInDoubt = []Reason{DuplicateMember, LedgerRestored, LedgerUnreadable}
+
+// IsLeftovers reports whether all that is undone is to retire the keys of values
+// that no rewrite can move. That ends a rotation, and holds up no other.
+func (r Reason) IsLeftovers() bool { return r == Leftovers || r == UnknownPath }
+
+// KeepsOnlyLeftovers reports whether the member would be in sync, but for those.
+func (m Member) KeepsOnlyLeftovers() bool {
+	return m.Reason.IsLeftovers() && m.LiveHash != "" && m.LiveHash == m.PublishedHash
+}

@@ -31,6 +31,10 @@ var realKeys = func() []realKey {
 				all = append(all, k)
 			}
 		}
+		if p.name == impostors[0].name { // the names under which a repair stands these secrets in
+			e.Key.Name = e.Key.SuffixedName()
+			all = append(all, realKeyOf(e, 0))
+		}
 	}
 	return all
 }()
