@@ -45,15 +45,18 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	flags.Var(logsapi.VModuleConfigurationPflag(&logging.VModule), "vmodule", "log verbosity by file, as pattern=N,...")
 	flags.StringVar(&logging.Format, "logging-format", logging.Format, "log format: text or json")
 
-	root.AddCommand(newInstallCommand())
-	root.AddCommand(newInitCommand())
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Set up", newInstallCommand(), newInitCommand(), newRunCommand())
+	group("Change keys", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
+	group("Follow the cluster", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
+	group("Audit and recover", newScanCommand(), newReportCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
 	root.AddCommand(newVersionCommand())
-	root.AddCommand(newScanCommand())
-	root.AddCommand(newCheckCommand())
-	root.AddCommand(newRewriteCommand(), newPreflightCommand())
-	root.AddCommand(newRunCommand(), newStatusCommand(), newWaitCommand(), newApproveCommand())
-	root.AddCommand(newHistoryCommand(), newMemberCommand(), newRotateCommand(), newShareCommand())
-	root.AddCommand(newExtractCommand(), newScrubCommand(), newReportCommand())
 	defaultToNo(root)
 	return root
 }

@@ -197,7 +197,7 @@ func (d *daemon) watchRewrites(ctx context.Context) {
 		}
 		if seen >= 0 && record.Revision != seen {
 			d.auditor.again.Store(true)
-			d.gate.Rescan()
+			d.gate.Moved()
 			d.reloader.Reload()
 		}
 		seen = record.Revision

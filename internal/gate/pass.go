@@ -73,7 +73,7 @@ func (g *Gate) setSource(pass reloader.Pass) {
 		if r.rewriteFor == r.source {
 			r.rewriteFor = ""
 		}
-		r.source, r.approved, r.done = g.SourceHash, nil, nil
+		r.source, r.approved, r.done, r.cleanSince = g.SourceHash, nil, nil, time.Time{}
 		g.failure, g.rewriteDrain = failure{}, rewriteDrain{}
 		g.samples.recheck()
 	})

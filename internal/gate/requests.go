@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -29,6 +30,8 @@ type requests struct {
 	rewrites   int64
 	// rewritten is the last order that was fulfilled.
 	rewritten RewriteOrder
+	// cleanSince is when a rewrite for this source first found nothing more to move.
+	cleanSince time.Time
 	// forgotten are the peers that were removed with no etcd.
 	forgotten []string
 }

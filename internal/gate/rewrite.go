@@ -60,8 +60,20 @@ func (g *Gate) Rewritten(order RewriteOrder, moved int64) {
 		if (moved > 0 || (order.Drained && r.rewriteFor == r.source)) && !slices.Contains(r.done, step) {
 			r.done = append(slices.Clip(r.done), step)
 		}
-		r.rewritten = order
+		if r.rewritten = order; moved > 0 || r.cleanSince.IsZero() {
+			r.cleanSince = g.cfg.Now()
+		}
 	})
+}
+
+// Moved reports that some member or command has just moved objects.
+func (g *Gate) Moved() {
+	g.amend(func(r *requests) {
+		if !r.cleanSince.IsZero() {
+			r.cleanSince = g.cfg.Now()
+		}
+	})
+	g.Rescan()
 }
 
 func (g *Gate) orderRewrite(r *requests) {
@@ -96,9 +108,9 @@ func (g *Gate) peerWantsRewrite() bool {
 // pages of a LIST are read at the revision of its first, where objects may still
 // be under that key.
 type rewriteDrain struct {
-	// wasInUse is whether a scan has found objects under a key that the source drops.
-	wasInUse bool
-	// since is when a scan first allowed the retirement.
+	// inUseAt is when objects were last known to be under a key that the source drops.
+	inUseAt time.Time
+	// since is no earlier than the end of the rewrite. It is set once a scan allows the retirement.
 	since time.Time
 }
 
@@ -120,13 +132,16 @@ func (r rewriteDrain) hold(drain time.Duration, now time.Time) *status.Cause {
 func (g *Gate) drainRewrite(s *survey.Survey, d plan.Decision) plan.Decision {
 	r := &g.rewriteDrain
 	if d.Wait != nil && d.Wait.Reason == status.KeyInUse {
-		*r = rewriteDrain{wasInUse: true}
+		*r = rewriteDrain{inUseAt: g.cfg.Now()}
 	}
 	if d.Step == nil || d.Step.Kind != status.RetireStep || !g.HasEtcd || s.Waives(plan.Scan) || !r.since.IsZero() {
 		return d
 	}
 	moved := func(step status.Step) bool { return step.Kind == status.PromoteStep || step.Kind == status.RewriteStep }
-	if r.wasInUse || slices.ContainsFunc(g.requests.Load().done, moved) || g.Rewrite.Awaited {
+	switch asked := g.requests.Load(); {
+	case asked.cleanSince.After(r.inUseAt) && slices.ContainsFunc(asked.done, moved):
+		r.since = asked.cleanSince // so this drain overlaps that of the writes
+	case !r.inUseAt.IsZero() || slices.ContainsFunc(asked.done, moved) || g.Rewrite.Awaited:
 		r.since = g.cfg.Now()
 	}
 	if cause := r.hold(g.cfg.Drain, g.cfg.Now()); cause != nil {

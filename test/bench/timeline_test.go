@@ -40,8 +40,8 @@ func (t timeline) allowed(step, i int, servers []serverTimes) (at time.Duration)
 		switch {
 		case step == promote && j != i:
 			at = max(at, s.loaded[stage])
-		case step == retire: // the rewrite can run during the drain
-			at = max(at, s.loaded[promote]+max(defaultDrain, t.rewrite))
+		case step == retire: // the drain counts from the end of the rewrite too
+			at = max(at, s.loaded[promote]+t.rewrite+defaultDrain)
 		}
 	}
 	return at
@@ -90,12 +90,12 @@ func TestTimeline(t *testing.T) {
 		rewrite, end    time.Duration
 		ideal, totalLag time.Duration
 	}{
-		"the drain ends just after a poll": {[]serverTimes{{seconds(1, 1, 92), seconds(30, 30, 150)}}, 5, 151, 150, 4},
-		"a long rewrite":                   {[]serverTimes{{seconds(1, 1, 162), seconds(30, 30, 210)}}, 130, 211, 210, 4},
+		"the drain ends just after a poll": {[]serverTimes{{seconds(1, 1, 97), seconds(30, 30, 150)}}, 5, 151, 150, 4},
+		"a long rewrite":                   {[]serverTimes{{seconds(1, 1, 222), seconds(30, 30, 270)}}, 130, 271, 270, 4},
 		"a missed poll": {[]serverTimes{
-			{seconds(1, 12, 132), seconds(10, 70, 190)},
-			{seconds(1, 12, 132), seconds(11, 71, 191)},
-		}, 5, 192, 190, 5},
+			{seconds(1, 12, 137), seconds(10, 70, 190)},
+			{seconds(1, 12, 137), seconds(11, 71, 191)},
+		}, 5, 192, 191, 5},
 	} {
 		line := timeline{c.servers, c.rewrite * time.Second, c.end * time.Second}
 		if line.ideal() != c.ideal*time.Second || line.lag() != c.totalLag*time.Second {
