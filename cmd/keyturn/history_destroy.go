@@ -2,10 +2,12 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -15,12 +17,13 @@ import (
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/destroy"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 type destroyFlags struct {
-	key, source string
-	dryRun      bool
+	key, source, published string
+	dryRun                 bool
 }
 
 func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
@@ -28,14 +31,16 @@ func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
 	cmd.Flags().StringVar(&f.key, "destroy", "", "erase this retired key, as in aescbc/key1")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "with --destroy, only say what it would cost")
 	cmd.Flags().StringVar(&f.source, "config", "", "with --destroy and no running daemon, the source")
+	cmd.Flags().StringVar(&f.published, "publish", "", "with --destroy and no running daemon, the published file (default: the state directory's own)")
 	return f
 }
 
 func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) error {
-	opts := destroy.Options{StateDir: stateDir, Source: f.source}
-	daemon, err := control.NewClient(stateDir).Report(cmd.Context())
-	if err != nil && f.source == "" {
-		return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass --config with the source, which must no longer have the key"))
+	opts := destroy.Options{StateDir: stateDir, Source: f.source, Published: cmp.Or(f.published, filepath.Join(stateDir, statedir.OwnPublished))}
+	client := control.NewClient(stateDir)
+	daemon, err := client.Report(cmd.Context())
+	if _, missing := os.Stat(opts.Published); err != nil && (f.source == "" || missing != nil) {
+		return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass its --config and --publish"))
 	}
 	if err == nil {
 		cluster, err := daemon.Cluster.Open()
@@ -44,6 +49,8 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 		}
 		defer cluster.Close()
 		opts.Source, opts.Published, opts.Etcd = daemon.SourcePath, daemon.PublishedPath, cluster.Etcd
+		shared, _ := client.Share(cmd.Context(), "") // it fails if the daemon does not share
+		opts.Shared = shared.ClusterPath
 	}
 	plan, err := destroy.Prepare(cmd.Context(), f.key, opts)
 	if errors.Is(err, destroy.ErrAlready) {

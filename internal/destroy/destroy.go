@@ -3,7 +3,6 @@
 package destroy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,9 +20,9 @@ import (
 
 // Options says where a machine keeps its files.
 type Options struct {
-	StateDir, Source string
-	// Published may be empty: the state directory says what it should hold.
-	Published string
+	StateDir, Source, Published string
+	// Shared, if set, is this machine's copy of the cluster's newest source.
+	Shared string
 	// Etcd, if set, must hold nothing that needs the key.
 	Etcd *etcd.Client
 }
@@ -38,8 +37,8 @@ type Plan struct {
 	NeededUntil time.Time `json:"neededUntil,omitzero"`
 	// Files are those in the state directory that hold the key.
 	Files []string `json:"files"`
-	// Others hold it too. They lie beside the source or the published file, and
-	// are not keyturn's to change.
+	// Others hold it too. They lie beside the source or the published file, or
+	// among the installer's backups, and are the operator's to delete.
 	Others []string `json:"otherFiles,omitempty"`
 	// Scanned is set if etcd was seen to hold nothing that needs the key.
 	Scanned   bool `json:"scanned"`
@@ -72,7 +71,7 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 	if _, err := archive.Entries(); err != nil {
 		return nil, err
 	}
-	entry, holders, err := find(archive, name)
+	entry, holders, err := find(archive, statedir.OpenSources(opts.StateDir), name)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +88,7 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 	if err := p.findCopies(); err != nil {
 		return nil, err
 	}
+	p.findOthers()
 	return p, nil
 }
 
@@ -109,39 +109,61 @@ func (p *Plan) dateBackups() {
 }
 
 func (p *Plan) findCopies() error {
-	archived := map[string]place{}
+	places := map[string]place{}
+	var paths []string
 	for _, archive := range []*statedir.Archive{p.archive, statedir.OpenSources(p.opts.StateDir)} {
 		items, err := archive.List()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		for _, item := range items {
-			archived[archive.Path(item.Hash)] = place{archive, item}
+			path := archive.Path(item.Hash)
+			places[path], paths = place{archive, item}, append(paths, path)
 		}
 	}
 	err := filepath.WalkDir(p.opts.StateDir+"/", func(path string, d fs.DirEntry, err error) error {
-		if err != nil || !d.Type().IsRegular() {
-			return err
-		}
-		c, held, err := p.examine(path)
-		if c.place = archived[path]; held {
-			p.copies, p.Files = append(p.copies, c), append(p.Files, path)
+		if _, listed := places[path]; err == nil && !listed && d.Type().IsRegular() {
+			paths = append(paths, path)
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	for _, dir := range slices.Compact([]string{filepath.Dir(p.opts.Source), filepath.Dir(cmp.Or(p.opts.Published, p.opts.Source))}) {
-		entries, _ := os.ReadDir(dir) // this search is a courtesy
+	// The files that tell what the secret is go last, so that a second run can
+	// finish one that was cut short.
+	var telling []copyOfKey
+	for _, path := range paths {
+		c, held, err := p.examine(path)
+		if err != nil {
+			return err
+		}
+		if c.place = places[path]; !held {
+			continue
+		}
+		if p.Files = append(p.Files, path); c.item.File != nil && p.holds(c.item.File.Shape()) {
+			telling = append(telling, c)
+		} else {
+			p.copies = append(p.copies, c)
+		}
+	}
+	p.copies = append(p.copies, telling...)
+	return nil
+}
+
+// findOthers is a courtesy, so it passes over what it cannot read.
+func (p *Plan) findOthers() {
+	sourceDir := filepath.Dir(p.opts.Source)
+	installersBackups := filepath.Join(sourceDir, "..", "backup")
+	for _, dir := range []string{sourceDir, filepath.Dir(p.opts.Published), installersBackups} {
+		entries, _ := os.ReadDir(dir)
 		for _, e := range entries {
 			path := filepath.Join(dir, e.Name())
-			if _, held, _ := p.examine(path); held && !slices.Contains(p.Files, path) {
+			if _, held, _ := p.examine(path); held && !slices.Contains(p.Files, path) && !slices.Contains(p.Others, path) {
 				p.Others = append(p.Others, path)
 			}
 		}
 	}
-	return nil
 }
 
 // examine passes over a file that is gone, or that is too large to be a config.
@@ -165,7 +187,7 @@ func (p *Plan) Apply(now time.Time) error {
 		return err
 	}
 	kept := p.keptElsewhere()
-	// The archive comes first in the state directory, so that is where the rest is kept if it can be.
+	// The archive comes before the sources, so that is where the rest is kept if it can be.
 	for _, c := range p.copies {
 		var err error
 		switch {

@@ -108,6 +108,20 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 		t.Errorf("a second time: %v", err)
 	}
 
+	// Sharing keeps a stale delivery, here behind a link, and the installer a backup.
+	sources := filepath.Join(m.opts.StateDir, "sources")
+	fx.Must(t, errors.Join(os.RemoveAll(sources), os.Symlink(t.TempDir(), sources), statedir.OpenSources(m.opts.StateDir).Put([]byte(only))))
+	backup := filepath.Join(m.opts.Source, "..", "..", "backup", "source.yaml")
+	fx.Must(t, errors.Join(os.Mkdir(filepath.Dir(backup), 0o700), os.Rename(beside, backup)))
+	m.opts.Shared = backup
+	m.refuses(t, "leaked", "shared source has it")
+	m.opts.Shared = ""
+	plan, err = Prepare(t.Context(), "leaked", m.opts)
+	fx.Must(t, err)
+	fx.Equal(t, "other files", fmt.Sprint(plan.Others), "["+backup+"]")
+	fx.Must(t, plan.Apply(day(10)))
+	fx.Equal(t, "shared sources", len(statedir.OpenSources(m.opts.StateDir).Files()), 0)
+
 	tombstone := strings.TrimSuffix(m.Path(hash), ".yaml") + ".destroyed.json"
 	fx.Must(t, os.WriteFile(tombstone, []byte(`{"version": 2, "shape": []}`), 0o600))
 	m.refuses(t, "first", "has format 2")
@@ -148,6 +162,9 @@ func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
 	e.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("old")), Count: 3})
 	m.refuses(t, "old", "etcd holds 3 objects")
 	e.LoadSecrets(testenv.Secrets{EncryptionConfig: m.opts.Source, Count: 3})
+	e.Put("/registry/gadgets/1", []byte("k8s:enc:aescbc:v1:old:0123456789abcdef"))
+	m.refuses(t, "old", "etcd holds 1 object")
+	e.Put("/registry/gadgets/1", []byte("k8s:enc:aescbc:v1:new:0123456789abcdef"))
 	plan, err = Prepare(t.Context(), "old", m.opts)
 	fx.Must(t, err)
 

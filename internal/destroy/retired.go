@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -20,12 +19,12 @@ const shortFingerprint = 8
 
 // find returns the one secret that name stands for, as "aescbc/key1", "key1" or
 // the start of a fingerprint, and the archived configs that have it.
-func find(archive *statedir.Archive, name string) (config.Entry, []*config.File, error) {
+func find(archive, sources *statedir.Archive, name string) (config.Entry, []*config.File, error) {
 	named := func(key config.Key) bool {
 		return key.String() == name || key.Name == name || (len(name) >= shortFingerprint && strings.HasPrefix(key.Fingerprint, name))
 	}
 	entries, holders := map[string]config.Entry{}, map[string][]*config.File{}
-	for _, f := range archive.Files() {
+	for _, f := range slices.Concat(archive.Files(), sources.Files()) {
 		for _, block := range f.Blocks() {
 			for _, e := range block.Entries {
 				holders[e.Key.Fingerprint] = append(holders[e.Key.Fingerprint], f)
@@ -89,12 +88,13 @@ func (p *Plan) checkRetired() error {
 	} else if held {
 		return inUse("the source has it", `run "keyturn rotate --keep 0", or take it out of the source, comments included`)
 	}
-	if p.opts.Published != "" {
-		if held, err = p.inFile(p.opts.Published); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fault.Unknown(err)
-		} else if held {
-			return inUse("the published file has it", wait)
-		}
+	if held, _ := p.inFile(p.opts.Shared); held {
+		return inUse("the cluster's shared source has it", `see "keyturn share"`)
+	}
+	if held, err = p.inFile(p.opts.Published); err != nil {
+		return fault.Unknown(err)
+	} else if held {
+		return inUse("the published file has it", wait)
 	}
 	_, record, err := statedir.Peek(p.opts.StateDir)
 	if err != nil {
@@ -131,7 +131,7 @@ func (p *Plan) inFile(path string) (bool, error) {
 func (p *Plan) checkNothingStored(ctx context.Context, holders []*config.File) error {
 	objects, err := scan.CountUnder(ctx, scan.Etcd(p.opts.Etcd), p.Fingerprint, holders)
 	if err == nil && objects > 0 {
-		return fault.Errorf("etcd holds %s that only %s decrypts. Nothing was destroyed", text.Count(objects, "object"), p.Key).
+		return fault.Errorf("etcd holds %s under %s. Nothing was destroyed", text.Count(objects, "object"), p.Key).
 			WithHint(`add the key to the source as a reader and run "keyturn rewrite", or delete those objects`)
 	}
 	return err

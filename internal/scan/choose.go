@@ -2,6 +2,7 @@ package scan
 
 import (
 	"context"
+	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
@@ -30,12 +31,16 @@ func Choose(ctx context.Context, src Source, opts Options) (*config.File, error)
 	return best, nil
 }
 
-// CountUnder returns how many objects the static key with this fingerprint decrypts.
-// holders are configs that have it.
+// CountUnder returns how many objects the static key with this fingerprint decrypts,
+// and how many values of no known resource have its name. holders are configs that have it.
 func CountUnder(ctx context.Context, src Source, fingerprint string, holders []*config.File) (objects int64, err error) {
 	read, err := readBySpares(ctx, src, Options{Spares: holders, spareKeys: func(key config.Key) bool { return key.Fingerprint == fingerprint }})
 	for slot, n := range read {
-		if slot.key != config.Plaintext {
+		names := func(f *config.File) bool {
+			_, ok := f.Entry(config.Key{Provider: slot.key.Provider, Name: slot.key.Name, Fingerprint: fingerprint})
+			return ok
+		}
+		if slices.ContainsFunc(holders, names) {
 			objects += n
 		}
 	}
@@ -44,11 +49,12 @@ func CountUnder(ctx context.Context, src Source, fingerprint string, holders []*
 
 type slot struct {
 	resource string
-	// key has its fingerprint.
+	// key has its fingerprint, unless resource is empty.
 	key config.Key
 }
 
-// readBySpares counts the objects in plaintext, and those that each spare key reads.
+// readBySpares counts the objects in plaintext, those that each spare key reads,
+// and the encrypted values of no known resource.
 func readBySpares(ctx context.Context, src Source, opts Options) (map[slot]int64, error) {
 	read := map[slot]int64{}
 	opts.Config, opts.Depth = nil, Seeds
@@ -59,8 +65,8 @@ func readBySpares(ctx context.Context, src Source, opts Options) (map[slot]int64
 		// that has it ends in "could not tell", and not in a no.
 		if f.rescue != nil {
 			read[slot{f.Resource, f.rescue.key}]++
-		} else if f.Resource != "" && f.Err == nil {
-			read[slot{f.Resource, config.Plaintext}]++
+		} else if f.Err == nil && (f.Resource != "" || f.Key != config.Plaintext) {
+			read[slot{f.Resource, f.Key}]++
 		}
 	}
 	result, err := s.runUntilWhole(ctx, src)
