@@ -241,7 +241,7 @@ func (f *facts) keyAge(r *Report) *Finding {
 	case len(by) == 0:
 		return finding(Unknown, "no key in use was found")
 	case len(by[ByAdoption]) > 0:
-		return finding(Note, "no key has been under keyturn for more than %s, but %s was in use before it came", limit, plan.Abridge(by[ByAdoption]))
+		return finding(Note, "no key is known to be older than %s, but %s may have been in use before this machine's history starts", limit, plan.Abridge(by[ByAdoption]))
 	}
 	return finding(Pass, "no key in use is older than %s: %s", limit, plan.Abridge(by[ByHistory]))
 }

@@ -54,7 +54,7 @@ type AgeBasis string
 // Only ByHistory is exact. By the others, the key may be older.
 const (
 	ByHistory  AgeBasis = "history"
-	ByAdoption AgeBasis = "adoption" // it was in use when keyturn came
+	ByAdoption AgeBasis = "adoption" // it was in the first file that this machine had
 	ByFileTime AgeBasis = "fileTime" // the config was last written then
 	Undated    AgeBasis = "unknown"
 )
@@ -123,12 +123,9 @@ func (f *facts) keys() []Key {
 
 func (k *Key) lived(life statedir.Life) {
 	k.Added, k.Promoted, k.Demoted, k.Retired, k.Destroyed = life.Added, life.Promoted, life.Demoted, life.Retired, life.Destroyed
-	k.Role, k.Since, k.AgeBasis = Retired, life.Added, ByHistory
+	k.Role = Retired
 	if !life.Destroyed.IsZero() {
 		k.Role = Destroyed
-	}
-	if life.Adopted {
-		k.AgeBasis = ByAdoption
 	}
 }
 
@@ -138,7 +135,7 @@ func (f *facts) date(k *Key) {
 		k.Since, k.AgeBasis = time.Time{}, ""
 	case k.key.Provider.IsKMS():
 		k.Since, k.AgeBasis = f.dateKMS(k)
-	case k.Since.IsZero():
+	case !f.dateStatic(k):
 		k.AgeBasis = Undated
 		if info, err := os.Stat(f.ConfigPath); err == nil && k.Role != Stored {
 			k.Since, k.AgeBasis = info.ModTime().UTC(), ByFileTime
@@ -147,6 +144,23 @@ func (f *facts) date(k *Key) {
 	if !k.Since.IsZero() {
 		k.AgeSeconds = int64(max(0, f.Now.Sub(k.Since)).Seconds())
 	}
+}
+
+// dateStatic goes by the first that is known of the secret, under any name, and
+// reports whether anything is.
+func (f *facts) dateStatic(k *Key) bool {
+	same := func(other config.Key) bool { return other.Fingerprint == k.key.Fingerprint }
+	if i := slices.IndexFunc(f.lives, func(life statedir.Life) bool { return same(life.Key) }); i >= 0 {
+		if k.Since, k.AgeBasis = f.lives[i].Added, ByHistory; f.lives[i].Original || f.lives[i].Adopted {
+			k.AgeBasis = ByAdoption
+		}
+	}
+	for _, e := range f.history {
+		if e.Rotation != nil && slices.ContainsFunc(e.Rotation.Keys, same) {
+			k.Since, k.AgeBasis = e.Rotation.Started, ByHistory // which made the key
+		}
+	}
+	return !k.Since.IsZero()
 }
 
 // dateKMS goes by the oldest key ID in use, since a KMS turns its key with no

@@ -133,6 +133,18 @@ func TestReport(t *testing.T) {
 		fx.Equal(t, "an old key that protects nothing", age(90, aescbc("b", "a")), "true")
 		storeUnder(aescbc("a"), 0, 1)
 		fx.Equal(t, "an old key with an object", age(90, aescbc("b", "a")), "KeyAge=fail StaleObjects=note false")
+		e.DeletePrefix("/registry/secrets/")
+		renamed := strings.Replace(aescbc("a"), `"a"`, "fresh", 1)
+		publish(t, statedir.Published, 1, renamed, 0)
+		fx.Equal(t, "an old key under a new name", age(90, renamed), "KeyAge=fail false")
+
+		opts.StateDir = t.TempDir()
+		publish(t, statedir.Published, 1, aescbc("b"), 0)
+		fx.Equal(t, "on a machine that has just joined", age(90, aescbc("b")), "KeyAge=note true")
+		made := &ledger.Rotation{Keys: parse(t, aescbc("b")).Keys("secrets"), Started: daysAgo(700)}
+		fx.Must(t, store.SwapRotations(t.Context(), &ledger.Rotations{Last: made}))
+		fx.Equal(t, "there, with the rotation on record", age(90, aescbc("b")), "KeyAge=fail false")
+		e.DeletePrefix("/keyturn/")
 
 		plugin := fx.Plugin(t)
 		kms := fx.File(fx.KMS("v2", "vault", plugin, time.Minute))
