@@ -103,7 +103,7 @@ one to the others. The cluster has one rotation at a time.`,
 				return err
 			}
 		}
-		return printResult(cmd, output, result, printRotation)
+		return errors.Join(printResult(cmd, output, result, printRotation), result.CheckRevoked())
 	}
 	return cmd
 }

@@ -13,6 +13,10 @@ import (
 	"github.com/keyturn-project/keyturn/internal/revoke"
 )
 
+func (d *daemon) openRevocations() (*revoke.List, error) {
+	return revoke.Open(revoke.Config{StateDir: d.StateDir, Member: d.MemberName, Store: d.store})
+}
+
 func (d *daemon) Revoke(ctx context.Context, next config.Shape) ([]string, error) {
 	defer d.reloader.Reload()
 	keys, err := d.revoked.Revoke(ctx, d.dir.Shapes(), next, d.clock.Now())
@@ -25,7 +29,7 @@ func (d *daemon) Revoke(ctx context.Context, next config.Shape) ([]string, error
 // watchRevocations keeps a copy of what other members revoke, and puts back what
 // a restore of etcd has lost.
 func (d *daemon) watchRevocations(ctx context.Context) {
-	d.store.WatchRecords(ctx, revoke.RecordName, func() {
+	d.store.WatchRecords(ctx, revoke.Records, func() {
 		if err := d.revoked.Sync(ctx); err != nil {
 			klog.FromContext(ctx).V(1).Info("Cannot follow the list of revoked keys", "err", err)
 		}

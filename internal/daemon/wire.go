@@ -19,7 +19,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/revoke"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -59,7 +58,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	if err := errors.Join(d.wireSchedule(), d.wireSharing(ctx, &cfg)); err != nil {
 		return err
 	}
-	if d.revoked, err = revoke.Open(d.StateDir, d.MemberName, d.store); err != nil {
+	if d.revoked, err = d.openRevocations(); err != nil {
 		return err
 	}
 	if d.revoked.Damage != "" {

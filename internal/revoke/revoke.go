@@ -1,6 +1,6 @@
-// Package revoke keeps the list of static keys that may never write again. It is
-// a record beside the ledger, with a copy on each member's disk. The copies are
-// only ever merged, so neither a restore of etcd nor a lost disk takes a key off.
+// Package revoke keeps the list of static keys that may never write again. Each
+// member has a copy on its disk, and one beside the ledger. The copies are only
+// ever merged, so neither a restore of etcd nor a lost disk takes a key off.
 package revoke
 
 import (
@@ -25,10 +25,8 @@ import (
 )
 
 const (
-	version = 1
-	// RecordName is the record's name in etcd.
-	RecordName = "revoked"
-	fileName   = "revoked.json"
+	version  = 1
+	fileName = "revoked.json"
 )
 
 // Revocation is one secret that must not write. Its name is only for people.
@@ -40,11 +38,19 @@ type Revocation struct {
 
 // record is the stored form, in etcd and on disk.
 type record struct {
-	Version int `json:"version"`
-	// Keys is by fingerprint, which depends on the secret alone.
-	Keys map[string]Revocation `json:"keys"`
-	// Taken is how many of Keys each member has on its disk. Only etcd has it.
-	Taken map[string]int `json:"taken,omitempty"`
+	Version int    `json:"version"`
+	Keys    keySet `json:"keys"`
+}
+
+// keySet is by fingerprint, which depends on the secret alone.
+type keySet map[string]Revocation
+
+// with returns the union. Where both have a key, s has its way.
+func (s keySet) with(other keySet) keySet {
+	union := keySet{}
+	maps.Copy(union, other)
+	maps.Copy(union, s)
+	return union
 }
 
 var errDamaged = errors.New("is damaged")
@@ -61,23 +67,35 @@ func decode(data []byte) (record, error) {
 	return r, nil
 }
 
+// Config describes one member.
+type Config struct {
+	StateDir, Member string
+	// Store is nil if there is no etcd.
+	Store *ledger.Store
+}
+
 // List is one member's copy. It is safe for concurrent use.
 type List struct {
+	Config
 	// Damage is set if the file was found damaged, and set aside.
 	Damage string
 
-	member, path string
-	store        *ledger.Store
-	// mu orders the changes. The maps of current are replaced, and never changed.
-	mu      sync.Mutex
-	current atomic.Pointer[record]
+	// mu orders the changes. The maps are replaced, and never changed.
+	mu   sync.Mutex
+	keys atomic.Pointer[keySet]
+	// lists are the members', as they were last read.
+	lists atomic.Pointer[map[string]keySet]
 }
 
-// Open reads the copy in a state directory. store is nil if there is no etcd.
-func Open(stateDir, member string, store *ledger.Store) (*List, error) {
-	l := &List{member: member, path: filepath.Join(stateDir, fileName), store: store}
-	l.current.Store(&record{})
-	data, err := os.ReadFile(l.path)
+func (l *List) path() string  { return filepath.Join(l.StateDir, fileName) }
+func (l *List) known() keySet { return *l.keys.Load() }
+
+// Open reads the copy in the state directory.
+func Open(cfg Config) (*List, error) {
+	l := &List{Config: cfg}
+	l.keys.Store(&keySet{})
+	l.lists.Store(&map[string]keySet{})
+	data, err := os.ReadFile(l.path())
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	} else if err != nil {
@@ -85,30 +103,30 @@ func Open(stateDir, member string, store *ledger.Store) (*List, error) {
 	}
 	r, err := decode(data)
 	if errors.Is(err, errDamaged) {
-		l.Damage = fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", l.path, fileName)
-		return l, os.Rename(l.path, l.path+".damaged")
+		l.Damage = fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", l.path(), fileName)
+		return l, os.Rename(l.path(), l.path()+".damaged")
 	} else if err != nil {
-		return nil, fmt.Errorf("%s %w", l.path, err)
+		return nil, fmt.Errorf("%s %w", l.path(), err)
 	}
-	l.current.Store(&r)
+	l.keys.Store(&r.Keys)
 	return l, nil
 }
 
 // Find returns a key's revocation, under whatever name that was made.
 func (l *List) Find(key config.Key) (Revocation, bool) {
-	revocation, ok := l.current.Load().Keys[key.Fingerprint]
+	revocation, ok := l.known()[key.Fingerprint]
 	return revocation, ok && key.Provider.IsStatic()
 }
 
 // Revoke adds every static key of known that does not write in next, and returns
 // those that are new to the list. They are on this disk even if etcd then fails.
 func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Shape, now time.Time) (added []string, err error) {
-	keys := map[string]Revocation{}
+	keys := keySet{}
 	for _, shape := range append(slices.Clip(known), next) {
 		for _, readers := range shape.Rules {
 			for _, key := range readers {
 				if _, listed := l.Find(key); !listed && key.Provider.IsStatic() {
-					keys[key.Fingerprint] = Revocation{key.String(), now.UTC(), l.member}
+					keys[key.Fingerprint] = Revocation{key.String(), now.UTC(), l.Member}
 				}
 			}
 		}
@@ -117,7 +135,7 @@ func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Sha
 		delete(keys, readers[0].Fingerprint)
 	}
 	l.mu.Lock()
-	err = l.merge(keys, l.current.Load().Taken)
+	err = l.store(keys)
 	l.mu.Unlock()
 	if err != nil {
 		return nil, err
@@ -129,80 +147,54 @@ func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Sha
 	return added, l.Sync(ctx)
 }
 
-// merge adds keys to the disk's copy, and only then to what the gate sees.
-func (l *List) merge(keys map[string]Revocation, taken map[string]int) error {
-	old := l.current.Load().Keys
-	merged := map[string]Revocation{}
-	maps.Copy(merged, keys)
-	maps.Copy(merged, old)
-	if len(merged) > len(old) {
-		data, err := json.MarshalIndent(record{Version: version, Keys: merged}, "", "  ")
-		if err == nil {
-			err = statedir.WriteFile(l.path, append(data, '\n'))
-		}
-		if err != nil {
-			return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
+// merge takes in other members' revocations. They are meant for every earlier
+// key, and this machine may have had some that theirs never saw.
+func (l *List) merge(theirs keySet) error {
+	var latest Revocation
+	for fingerprint, r := range theirs {
+		if _, had := l.known()[fingerprint]; !had && !r.Time.Before(latest.Time) {
+			latest = r
 		}
 	}
+	if latest == (Revocation{}) {
+		return nil
+	}
+	earlier := keySet{}
+	lives := statedir.OpenArchive(l.StateDir).Lives()
+	for _, life := range lives {
+		if life.Key.Provider.IsStatic() {
+			earlier[life.Key.Fingerprint] = Revocation{life.Key.String(), latest.Time, latest.Member}
+		}
+	}
+	for _, life := range lives {
+		if life.Retired.IsZero() || life.Retired.After(latest.Time) {
+			delete(earlier, life.Key.Fingerprint)
+		}
+	}
+	return l.store(theirs.with(earlier))
+}
+
+// store adds keys to the disk's copy, and only then to what the gate sees.
+func (l *List) store(keys keySet) error {
+	old := l.known()
+	merged := old.with(keys)
+	if len(merged) == len(old) {
+		return nil
+	}
+	data, err := json.MarshalIndent(record{Version: version, Keys: merged}, "", "  ")
+	if err == nil {
+		err = statedir.WriteFile(l.path(), append(data, '\n'))
+	}
+	if err != nil {
+		return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
+	}
+	l.keys.Store(&merged)
 	for _, fingerprint := range slices.Sorted(maps.Keys(merged)) {
 		if _, had := old[fingerprint]; !had {
 			r := merged[fingerprint]
 			event := statedir.Event{Time: r.Time, Kind: statedir.Revoked, Detail: fmt.Sprintf("%s may never write again, as asked on %s", r.Key, r.Member)}
-			_ = statedir.OpenArchive(filepath.Dir(l.path)).Log(event) // the list is what counts
+			_ = statedir.OpenArchive(l.StateDir).Log(event) // the list is what counts
 		}
 	}
-	l.current.Store(&record{Version: version, Keys: merged, Taken: taken})
 	return nil
-}
-
-// Sync gives the disk and etcd each what the other has. While no key is revoked,
-// it writes to neither.
-func (l *List) Sync(ctx context.Context) error {
-	if l.store == nil {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for {
-		if err := l.syncOnce(ctx); !errors.Is(err, ledger.ErrConflict) {
-			return err
-		}
-	}
-}
-
-func (l *List) syncOnce(ctx context.Context) error {
-	stored, err := l.store.Get(ctx, RecordName)
-	if err != nil {
-		return err
-	}
-	// A record that is missing or damaged is made again from the disks.
-	shared, err := decode(stored.Data)
-	if err != nil && !errors.Is(err, errDamaged) {
-		return status.Waiting.Because(status.LedgerUnreadable, "the list of revoked keys in etcd %w", err)
-	}
-	if err := l.merge(shared.Keys, shared.Taken); err != nil {
-		return err
-	}
-	keys := l.current.Load().Keys
-	if len(keys) == len(shared.Keys) && shared.Taken[l.member] == len(keys) {
-		return nil
-	}
-	next := record{Version: version, Keys: keys, Taken: map[string]int{}}
-	maps.Copy(next.Taken, shared.Taken)
-	next.Taken[l.member] = len(keys)
-	data, err := json.Marshal(next)
-	if err != nil {
-		return err
-	}
-	if _, err = l.store.Put(ctx, RecordName, data, stored.Revision); err == nil {
-		l.current.Store(&next)
-	}
-	return err
-}
-
-// Lacking returns those of members that had not taken the whole list at the last
-// Sync: their daemons are down, or too old to know of it.
-func (l *List) Lacking(members []string) []string {
-	r := l.current.Load()
-	return slices.DeleteFunc(slices.Clone(members), func(name string) bool { return name == l.member || r.Taken[name] == len(r.Keys) })
 }

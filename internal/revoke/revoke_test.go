@@ -11,6 +11,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -40,7 +41,7 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	store, err := ledger.NewStore(e.Dial())
 	fx.Must(t, err)
 	open := func(dir, member string) *List {
-		l, err := Open(dir, member, store)
+		l, err := Open(Config{StateDir: dir, Member: member, Store: store})
 		fx.Must(t, err)
 		return l
 	}
@@ -51,7 +52,8 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	const refused = "Refused KeyRevoked"
 
 	fx.Equal(t, "before any revocation", verdict(t, b, current, old), "free")
-	record, err := store.Get(t.Context(), RecordName)
+	fx.Must(t, b.Sync(t.Context()))
+	record, err := store.Get(t.Context(), Records+"b")
 	fx.Must(t, err)
 	fx.Equal(t, "revision of a record that nobody needs", record.Revision, 0)
 
@@ -65,11 +67,29 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	fx.Equal(t, "as a reader", verdict(t, b, current, parse(t, fx.Static("aescbc", "new", "old"))), "free")
 	fx.Equal(t, "before the new source arrives", verdict(t, b, old, old), "Waiting KeyRevoked")
 	fx.Equal(t, "on the way to it", verdict(t, b, old, current), "free")
+	fx.Must(t, b.Sync(t.Context()))
 	fx.Must(t, a.Sync(t.Context()))
 	fx.Equal(t, "members that lack the list", fmt.Sprint(a.Lacking([]string{"a", "b", "released"})), "[released]")
 
+	first := &plan.Step{File: parse(t, fx.Static("aescbc", "old", "new"))}
+	fx.Contains(t, fmt.Sprint(b.Hold(t.Context(), plan.Input{Source: current}, first)), "the next step would write secrets with the revoked key")
+	fx.Equal(t, "a stage step while it still writes", b.Hold(t.Context(), plan.Input{Source: current, Published: old}, first), nil)
+
+	// Only the oldest member has had the first key.
+	dir, ancient := t.TempDir(), parse(t, fx.Static("aescbc", "ancient"))
+	for i, f := range []*config.File{ancient, old, current} {
+		archive := statedir.OpenArchive(dir)
+		fx.Must(t, archive.Put(f.Bytes()))
+		fx.Must(t, archive.Log(statedir.Event{Time: time.Unix(int64(i+1), 0), Kind: statedir.Published, Hash: f.Hash()}))
+	}
+	fx.Must(t, open(dir, "oldest").Sync(t.Context()))
+	fx.Equal(t, "a key that the revoking member never saw", verdict(t, a, current, ancient), refused)
+	fx.Equal(t, "the new key", verdict(t, a, old, current), "free")
+
 	e.DeletePrefix("/keyturn/") // as a restore does
-	fx.Equal(t, "after a restore and a restart", verdict(t, open(dirB, "b"), current, old), refused)
+	b = open(dirB, "b")
+	fx.Equal(t, "after a restore and a restart", verdict(t, b, current, old), refused)
+	fx.Must(t, b.Sync(t.Context()))
 	fx.Equal(t, "on a new machine", verdict(t, open(t.TempDir(), "c"), current, old), refused)
 	fx.Must(t, os.WriteFile(filepath.Join(dirA, fileName), []byte("{"), 0o600))
 	a = open(dirA, "a")
@@ -77,13 +97,13 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	fx.Equal(t, "after damage to the disk", verdict(t, a, current, old), refused)
 
 	replace := func(data string) {
-		record, err := store.Get(t.Context(), RecordName)
+		record, err := store.Get(t.Context(), Records+"b")
 		fx.Must(t, err)
-		_, err = store.Put(t.Context(), RecordName, []byte(data), record.Revision)
+		_, err = store.Put(t.Context(), record.Name, []byte(data), record.Revision)
 		fx.Must(t, err)
 	}
 	replace("damaged")
-	fx.Must(t, a.Sync(t.Context()))
+	fx.Must(t, b.Sync(t.Context()))
 	fx.Equal(t, "after damage to etcd", verdict(t, open(t.TempDir(), "d"), current, old), refused)
 	replace(`{"version": 2, "keys": []}`)
 	fx.Equal(t, "under a newer format", verdict(t, a, old, current), "Waiting "+string(status.LedgerUnreadable))
@@ -91,10 +111,10 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 
 // Never edit the sample: when the format changes, add another beside it.
 func TestFormat1(t *testing.T) {
-	l, err := Open("testdata/format1", "cp1", nil)
+	l, err := Open(Config{StateDir: "testdata/format1"})
 	fx.Must(t, err)
 	revocation, _ := l.Find(parse(t, fx.Static("aesgcm", "old")).Shape().WriteKey("secrets"))
 	fx.Equal(t, "revocation", revocation, Revocation{"aescbc/old", time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), "cp1"})
-	_, err = Open(filepath.Dir(testenv.WriteFile(t, fileName, `{"version": 2}`)), "cp1", nil)
+	_, err = Open(Config{StateDir: filepath.Dir(testenv.WriteFile(t, fileName, `{"version": 2}`))})
 	fx.Contains(t, fmt.Sprint(err), "has format 2")
 }

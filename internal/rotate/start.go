@@ -9,6 +9,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/ledger"
@@ -23,6 +24,25 @@ func (r *Rotation) Start(ctx context.Context) (err error) {
 	}
 	if r.Revoked, err = r.daemon.Revoke(ctx, r.next.Shape()); err != nil {
 		return fault.Errorf("the rotation has started, but the old keys are not revoked everywhere: %w", err).WithHint("run this again")
+	}
+	return nil
+}
+
+// CheckRevoked fails if the rotation was to revoke, and its source still reads with
+// an old key, as that of one which was started without Revoke does.
+func (r *Rotation) CheckRevoked() error {
+	if !r.opts.Revoke {
+		return nil
+	}
+	writers, readers := map[string]bool{}, []config.Key{}
+	for _, keys := range r.next.Shape().Rules {
+		writers[keys[0].Fingerprint], readers = true, append(readers, keys...)
+	}
+	for _, key := range readers {
+		if key.Provider.IsStatic() && !writers[key.Fingerprint] {
+			return fault.Errorf("the revoked key %s is still a reader in the source", key).
+				WithHint("once this rotation has ended, run this again, or take the key out of the source")
+		}
 	}
 	return nil
 }

@@ -76,7 +76,8 @@ func TestLeak(t *testing.T) {
 	fx.Contains(t, m.Expect(1, "history", "--destroy", "aescbc/leaked"), "the source has it")
 	m.Expect(2, "rotate", "--revoke", "--keep", "1")
 	next := filepath.Join(t.TempDir(), "next.yaml")
-	fx.Contains(t, m.Expect(0, "rotate", "--revoke", "--output", next), "Revoked: aescbc/leaked.")
+	m.Expect(0, "rotate", "--output", next)
+	fx.Contains(t, m.Expect(1, "rotate", "--revoke", "--output", next), "Revoked: aescbc/leaked.", "still a reader")
 	m.AwaitReason(status.Waiting, status.KeyRevoked)
 	// That file never arrives, and the way out is another rotation.
 	m.Expect(0, "rotate", "--abandon")
