@@ -3,11 +3,13 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/ledger"
@@ -60,14 +62,32 @@ func (s *sharer) hold(in plan.Input, step *plan.Step) *status.Cause {
 	switch {
 	case cause == nil:
 		return nil
-	case addsReaders && len(in.Overwritten) > 0:
-		return nil // it puts back what someone took out of the published file
+	case addsReaders && onlyMends(in, step):
+		return nil
 	case cause.Reason == status.SourceConflict || in.Unsure == nil:
 		return cause
-	case step == nil || (addsReaders && in.Unsure.Reason == status.EtcdUnavailable):
-		return nil // readers need no etcd, and the gate has a wait of its own for the rest
+	case step == nil || addsReaders:
+		return nil // nothing can be shared now, and readers must not wait for etcd
 	}
 	return cause
+}
+
+// onlyMends reports whether a step puts back what someone took out of the
+// published file, and brings in no key of the source's.
+func onlyMends(in plan.Input, step *plan.Step) bool {
+	if len(in.Overwritten) == 0 || in.Published == nil {
+		return false
+	}
+	files := append([]*config.File{in.Published}, in.Overwritten...)
+	for _, keys := range step.File.Shape().Rules {
+		for _, key := range keys {
+			has := func(f *config.File) bool { _, found := f.Entry(key); return found }
+			if key != config.Plaintext && !slices.ContainsFunc(files, has) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // onSnapshot wakes the loop for a new verdict or member, and not for each of the gate's passes.
@@ -87,8 +107,9 @@ func verdictOf(s *gate.Snapshot) share.Gate {
 		return share.Gate{}
 	}
 	verdict := share.Gate{Unpublished: s.Published == nil && s.Failure == nil}
-	// With no published file, a source can be judged only by what etcd holds.
-	if s.Accepted && (s.Published != nil || s.Survey.Unsure == nil) {
+	// While the gate is unsure of the cluster, it has not come to the rules that refuse.
+	isPublished := s.Published != nil && s.Published.Hash() == s.SourceHash
+	if s.Accepted && (isPublished || s.Survey.Unsure == nil) {
 		verdict.Accepted = s.SourceHash
 	}
 	return verdict

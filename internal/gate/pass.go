@@ -120,19 +120,32 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	if g.Accepted = d.Wait == nil || !d.Wait.Rejects(); !g.Accepted {
 		return s, d
 	}
-	var held *status.Cause
-	for _, hold := range g.cfg.Holds {
-		cause := hold(s.Input, d.Step)
-		if cause != nil && cause.Rejects() {
-			g.Accepted = false
-			return s, plan.Decision{Wait: cause}
+	held := g.held(s.Input, d.Step)
+	if held == nil {
+		return s, d
+	}
+	g.Accepted = !held.Rejects()
+	if len(s.Overwritten) > 0 && s.Published != nil {
+		// Readers that someone took out cannot wait for a source that is held.
+		without := s.Input
+		without.Source = s.Published
+		if mend := plan.Next(without); mend.Step != nil && !mend.Step.Reserve && g.held(s.Input, mend.Step) == nil {
+			return s, mend
 		}
-		held = cmp.Or(held, cause)
 	}
-	if held != nil {
-		return s, plan.Decision{Wait: held}
+	return s, plan.Decision{Wait: held}
+}
+
+// held asks every hold, since one that rejects the source outranks those that only delay it.
+func (g *Gate) held(in plan.Input, step *plan.Step) (first *status.Cause) {
+	for _, hold := range g.cfg.Holds {
+		cause := hold(in, step)
+		if cause != nil && cause.Rejects() {
+			return cause
+		}
+		first = cmp.Or(first, cause)
 	}
-	return s, d
+	return first
 }
 
 // conclude records a decision.

@@ -18,7 +18,7 @@ import (
 
 // BenchmarkShare times from just before the rename of one member's source until
 // inotify reports that both other members' sources have been replaced. Sharing
-// asks nothing of the API servers, so none is started.
+// asks nothing of the API servers, so one runs only until it has filled etcd.
 //
 // The baseline takes turns with it, and makes only the durable writes that come
 // one after another on that way: three in etcd, and five files.
@@ -32,6 +32,10 @@ func BenchmarkShare(b *testing.B) {
 		m := rig.NewMachine(b, fmt.Sprint("cp", i+1))
 		m.Flags = []string{"--share-secret", secret}
 		m.WithAPIServer(testenv.APIServerOptions{Etcd: store}).Seed(firstSource)
+		if i == 0 {
+			m.API.Start()
+			m.API.Kill()
+		}
 		m.StartDaemon()
 		m.Await("generation 1", func(s status.Status) bool { return len(s.Members) == i+1 && s.Members[i].Generation == 1 })
 		watcher, err := fsnotify.NewWatcher()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -122,6 +123,13 @@ func TestSharing(t *testing.T) {
 	cp2.StartDaemon()
 	cp2.AwaitReason(status.Waiting, status.SourceConflict)
 	fx.Equal(t, "source", sourceOf(cp2), mine)
+
+	t.Log("readers that are taken out of the published file come back, and none of a source in conflict")
+	cp2.Deliver(aescbc("a", "b", "c", "d"))
+	cp2.AwaitReason(status.Waiting, status.SourceConflict)
+	fx.Must(t, statedir.WriteFile(cp2.Published, []byte(first)))
+	awaitPublished(cp2, "aescbc/a aescbc/b aescbc/c")
+	cp2.Deliver(mine)
 	cp2.Expect(0, "share", "--take=local")
 	awaitGeneration(4, mine, all...)
 

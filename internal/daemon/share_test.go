@@ -1,0 +1,18 @@
+package daemon
+
+import (
+	"testing"
+
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+func TestAnEditIsNotSharedOnAVerdictMadeWithoutEtcd(t *testing.T) {
+	var s gate.Snapshot
+	s.Published, s.SourceHash, s.Accepted, s.Survey = parse(t, "a"), "edit", true, &survey.Survey{}
+	fx.Equal(t, "accepted", verdictOf(&s).Accepted, "edit")
+	s.Survey.Unsure = status.Waiting.Because(status.EtcdUnavailable, "down")
+	fx.Equal(t, "accepted without etcd", verdictOf(&s).Accepted, "")
+}
