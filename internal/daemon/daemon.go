@@ -70,6 +70,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer d.dir.Close()
+	if len(d.ShareSecrets) > 0 || d.Schedule.Every > 0 {
+		statedir.RemoveLeftoversOf(d.Source) // only then does the daemon write there
+	}
 	published, err := watch.New(d.dir.PublishedPath())
 	if err != nil {
 		return err

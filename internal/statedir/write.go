@@ -133,6 +133,13 @@ func Resolve(path string) (string, error) {
 	return Resolve(target)
 }
 
+// RemoveLeftoversOf deletes what a crash in WriteFile left beside one file.
+func RemoveLeftoversOf(path string) {
+	if path, err := Resolve(path); err == nil {
+		removeLeftovers(filepath.Split(path))
+	}
+}
+
 // removeLeftovers deletes the temporary files, keys and all, that a crash in
 // WriteFile left in dir for files of that name, which may start with "*".
 func removeLeftovers(dir, name string) {

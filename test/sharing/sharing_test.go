@@ -120,7 +120,11 @@ func TestSharing(t *testing.T) {
 	cp3.Deliver(theirs)
 	etcd.Start()
 	awaitGeneration(3, theirs, cp1, cp3)
+	leftover := filepath.Join(filepath.Dir(cp2.Source), ".source.yaml1234567890123456789")
+	fx.Must(t, os.WriteFile(leftover, []byte(second), 0o600))
 	cp2.StartDaemon()
+	_, err = os.Stat(leftover)
+	fx.Equal(t, "whether what a crash left beside the source is gone", os.IsNotExist(err), true)
 	cp2.AwaitReason(status.Waiting, status.SourceConflict)
 	fx.Equal(t, "source", sourceOf(cp2), mine)
 
