@@ -109,7 +109,7 @@ func (f *finisher) look(ctx context.Context) error {
 	}
 	next, keyIDs := *before, f.keyIDs()
 	noted := f.noteKeyIDs(&next, keyIDs)
-	if ended := next.Current != nil && f.advance(ctx, &next, s, keyIDs); !ended && !noted {
+	if changed := next.Current != nil && f.advance(ctx, &next, s, keyIDs); !changed && !noted {
 		return nil
 	}
 	if err := f.store.SwapRotations(ctx, &next); err != nil {
@@ -132,8 +132,8 @@ func (f *finisher) noteKeyIDs(r *ledger.Rotations, keyIDs map[string]string) (no
 	return noted
 }
 
-// advance does what the current rotation needs next, and reports whether it has ended it in r.
-func (f *finisher) advance(ctx context.Context, r *ledger.Rotations, s *gate.Snapshot, keyIDs map[string]string) (ended bool) {
+// advance does what the current rotation needs next, and reports whether it has changed it in r.
+func (f *finisher) advance(ctx context.Context, r *ledger.Rotations, s *gate.Snapshot, keyIDs map[string]string) (changed bool) {
 	current, now := r.Current, f.clock.Now()
 	delivered, turned := current.WrittenBy(s.Source), true
 	for provider, old := range current.From {
@@ -150,6 +150,12 @@ func (f *finisher) advance(ctx context.Context, r *ledger.Rotations, s *gate.Sna
 			lapsed = now.Sub(f.since) > sourceLapse && ((!current.Output && current.Member == s.Member) || f.wasPublished(current))
 		}
 		if lapsed && (current.Member == s.Member || !starterIsMember) {
+			if delivered && len(current.Keys) > 0 {
+				klog.FromContext(ctx).Info("Going on with a rotation's static keys alone, as its KMS key has not turned", "started", current.Started)
+				static := *current
+				static.From, r.Current = nil, &static
+				return true
+			}
 			klog.FromContext(ctx).Info("Giving up a rotation whose new key is not in use", "started", current.Started)
 			r.Current = nil
 		}

@@ -74,6 +74,16 @@ func TestAKMSRotationOutwaitsTheOtherServers(t *testing.T) {
 	fx.Equal(t, "settled key ID", b.stored.Settled["kms-v2/vault"], "v2")
 }
 
+func TestStaticKeysAreFinishedWhenTheKMSKeyDoesNotTurn(t *testing.T) {
+	b := newBench(t, ledger.Rotation{Member: "cp1", Keys: parse(t, "a").Shape().Keys("secrets"), From: map[string]string{"kms-v2/vault": "v1"}})
+	b.after(0)
+	fx.Equal(t, "unfinished after the lapse", b.after(time.Hour), true)
+	b.after(0)
+	b.rewrite()
+	fx.Equal(t, "unfinished after the rewrite", b.after(0), false)
+	fx.Equal(t, "KMS providers that count as rotated", len(b.stored.Last.From), 0)
+}
+
 func TestOnlyItsOwnMachineGivesUpARotation(t *testing.T) {
 	keys := parse(t, "b").Shape().Keys("secrets")
 	for _, c := range []struct {

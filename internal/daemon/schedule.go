@@ -55,7 +55,7 @@ type scheduler struct {
 	clock clock.Clock
 	// observe returns false until there is a published file.
 	observe func() (schedule.Input, bool)
-	start   func(context.Context, schedule.Input) error
+	start   func(context.Context, schedule.Input, schedule.Decision) error
 	save    func(schedule.Ages) error
 
 	wake   signal
@@ -123,17 +123,17 @@ func (s *scheduler) look(ctx context.Context) {
 	if d := found.Decision; !d.Due.Equal(s.attempts.due) || !d.Rotated.Equal(s.attempts.rotated) {
 		s.attempts = attempts{due: d.Due, rotated: d.Rotated}
 	}
-	if !in.Last.UnderWay() {
+	if !in.Last.UnderWay() || !errors.Is(s.attempts.failure, errGivenUp) {
 		found.Failure = s.attempts.failure
 	}
 	s.latest.Store(&found)
 	if found.Decision.Start && !in.Now.Before(s.attempts.retryAt) {
-		s.attempt(ctx, in)
+		s.attempt(ctx, in, *found.Decision)
 	}
 }
 
-func (s *scheduler) attempt(ctx context.Context, in schedule.Input) {
-	err := s.start(ctx, in)
+func (s *scheduler) attempt(ctx context.Context, in schedule.Input, decision schedule.Decision) {
+	err := s.start(ctx, in, decision)
 	if errors.Is(err, errOvertaken) || ctx.Err() != nil {
 		return
 	}
@@ -199,13 +199,16 @@ func turnedBy(r *ledger.Rotation, keys []config.Key) []config.Key {
 
 // startRotation does what "keyturn rotate" does, if the source and the cluster's
 // record are still those in the decision.
-func (d *daemon) startRotation(ctx context.Context, in schedule.Input) error {
+func (d *daemon) startRotation(ctx context.Context, in schedule.Input, decision schedule.Decision) error {
 	var r *rotate.Rotation
-	opts := rotate.Options{StateDir: d.StateDir, Keep: in.Keep, By: "schedule"}
+	opts := rotate.Options{StateDir: d.StateDir, Keep: in.Keep, By: "schedule", OnlyKMS: decision.OnlyKMS}
 	if in.CanTurnKMS {
-		opts.TurnKey = func(ctx context.Context) error {
-			event := hooks.Event{Member: d.MemberName, SourceHash: r.SourceHash, PreviousHash: in.Source, NextHash: r.SourceHash, Promoted: r.KMS}
-			return d.Hooks.Run(ctx, hooks.TurnKey, event)
+		opts.TurnKey = func(ctx context.Context, providers []string) error {
+			event := hooks.Event{Member: d.MemberName, SourceHash: r.SourceHash, PreviousHash: in.Source, NextHash: r.SourceHash, Promoted: providers}
+			if err := d.Hooks.Run(ctx, hooks.TurnKey, event); err != nil {
+				return status.Waiting.Because(status.HookFailed, "%w", err)
+			}
+			return nil
 		}
 	}
 	if err := d.preflight(ctx); err != nil {

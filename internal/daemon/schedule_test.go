@@ -32,7 +32,7 @@ func TestAttemptsAtOneRotationGrowApart(t *testing.T) {
 				Members: []schedule.Member{{Name: "cp1", InSync: true, Heard: now.Now(), Current: true}},
 			}, true
 		},
-		start: func(context.Context, schedule.Input) error {
+		start: func(context.Context, schedule.Input, schedule.Decision) error {
 			minutes = append(minutes, now.Since(began).Minutes())
 			return outcome
 		},

@@ -27,7 +27,7 @@ func (s *Schedule) status() *status.Schedule {
 	out := &status.Schedule{Every: model.Duration(s.Policy.Every).String(), Window: s.Policy.Window.String()}
 	if d := s.Decision; d != nil {
 		out.Last, out.Due, out.Next = d.Rotated, d.Due, d.Next.UTC().Truncate(time.Second)
-		if obstacle := cmp.Or(d.Waiting, s.Failure, d.Broken); obstacle != nil {
+		if obstacle := cmp.Or(s.Failure, d.Waiting, d.Broken); obstacle != nil {
 			out.HeldBy, out.Hint = fault.Split(obstacle)
 		}
 	}

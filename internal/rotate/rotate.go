@@ -23,6 +23,10 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
+// freshKeyID is how long a KMS key that no rotation has moved the objects to counts
+// as the work of an earlier attempt, and is not turned again.
+const freshKeyID = 24 * time.Hour
+
 // Options say how to rotate.
 type Options struct {
 	StateDir string
@@ -38,9 +42,11 @@ type Options struct {
 	IfOlderThan time.Duration
 	// By says who asks, for the record.
 	By string
-	// TurnKey, if set, turns the key in the KMS, once this rotation is the cluster's.
+	// OnlyKMS leaves the static keys as they are.
+	OnlyKMS bool
+	// TurnKey, if set, turns these providers' keys in the KMS, once this rotation is the cluster's.
 	// Without it, that key has to have been turned already.
-	TurnKey func(context.Context) error
+	TurnKey func(ctx context.Context, providers []string) error
 }
 
 // Rotation is one that is about to start, or is under way.
@@ -74,6 +80,8 @@ type Rotation struct {
 	old, next *config.File
 	// own is this rotation in the record. With no etcd there is none to put it in.
 	own *ledger.Rotation
+	// toTurn are the providers for Options.TurnKey.
+	toTurn []string
 }
 
 // KeyIDChange is how a KMS provider's key has turned.
@@ -207,17 +215,22 @@ func (r *Rotation) mint(keys control.Keys) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.opts.Source, err)
 	}
+	if r.opts.OnlyKMS {
+		next, fresh = r.old, nil
+	}
 	r.leadTo(next)
 	r.own = &ledger.Rotation{Member: r.Daemon.Status.Member, By: r.opts.By, Keys: fresh, From: map[string]string{}, Output: r.opts.Output != ""}
 	r.NewKeys = r.own.KeyNames()
 	v2 := r.KMS
 	for _, provider := range v2 {
-		switch now, settled := keys.KeyIDs[provider], r.Record.Settled[provider]; {
+		now, settled := keys.KeyIDs[provider], r.Record.Settled[provider]
+		turned, since := settled != "" && settled != now, r.Record.Since(provider, now)
+		switch {
 		case now == "":
-		case r.opts.TurnKey != nil:
-			r.own.From[provider] = now
-		case settled != "" && settled != now:
+		case turned && (r.opts.TurnKey == nil || since.IsZero() || time.Since(since) < freshKeyID):
 			r.own.From[provider] = settled
+		case r.opts.TurnKey != nil:
+			r.own.From[provider], r.toTurn = now, append(r.toTurn, provider)
 		}
 	}
 	r.turnKMS(r.own.From, keys)

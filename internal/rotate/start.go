@@ -75,13 +75,13 @@ func (r *Rotation) start(ctx context.Context) error {
 	if err := r.daemon.SwapRotations(ctx, r.Record); err != nil {
 		return err
 	}
-	var err error
-	if r.opts.TurnKey != nil && len(r.KMS) > 0 {
-		err = r.opts.TurnKey(ctx)
+	if len(r.toTurn) > 0 {
+		if err := r.opts.TurnKey(ctx, r.toTurn); err != nil {
+			// The key may have turned even so. The record stays until the key ID shows that, or it lapses.
+			return err
+		}
 	}
-	if err == nil {
-		err = r.write()
-	}
+	err := r.write()
 	if err != nil {
 		_, _ = abandon(context.WithoutCancel(ctx), r.daemon, r.own) // or else it lapses
 	}

@@ -69,6 +69,8 @@ func (r Rotation) UnderWay() bool { return !r.Started.IsZero() && r.Completed.Is
 // Decision says whether to start a rotation now.
 type Decision struct {
 	Start bool
+	// OnlyKMS means that no static key is due.
+	OnlyKMS bool
 	// Rotated is the end of the last rotation of any write key, Due when the
 	// oldest comes of age, and Next the first chance from then and from now.
 	// Each is zero if there is none.
@@ -112,9 +114,10 @@ func Decide(in Input) Decision {
 		d.Broken = in.fixedKey()
 	}
 	if in.Last.UnderWay() {
-		d.Overdue = in.Now.Sub(in.Last.Started) > maxUnderWay
+		// Attempts that come to nothing, one after another, must not hide that.
+		d.Overdue = in.Now.Sub(earlier(in.Last.Started, in.Window.opening(d.Due))) > maxUnderWay
 		d.Waiting = fmt.Errorf("the rotation that started at %s is not complete", in.Last.Started.UTC().Format(time.RFC3339))
-		if d.Overdue {
+		if in.Now.Sub(in.Last.Started) > maxUnderWay {
 			d.Waiting = fault.Wrap(d.Waiting).WithHint(`see "keyturn status" on each member; if its source is lost, run "keyturn rotate --abandon"`)
 		}
 		return d
@@ -131,6 +134,9 @@ func Decide(in Input) Decision {
 	default:
 		d.Waiting = in.unreadyMember()
 		d.Start = d.Waiting == nil
+		d.OnlyKMS = !slices.ContainsFunc(turnable, func(key config.Key) bool {
+			return key.Provider.IsStatic() && !in.Now.Before(in.due([]config.Key{key}))
+		})
 	}
 	return d
 }

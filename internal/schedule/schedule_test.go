@@ -54,26 +54,27 @@ func TestDecide(t *testing.T) {
 		start, overdue  bool
 		broken, waiting string
 	}{
-		"due":            {change: func(*Input) {}, start: true, overdue: true},
-		"young":          {change: young},
-		"alone":          {change: func(in *Input) { in.Members, in.Sharing = in.Members[:1], false }, start: true, overdue: true},
-		"just rotated":   {change: func(in *Input) { in.Last = Rotation{saturday.Add(-99 * day), saturday.Add(-day), in.WriteKeys} }},
-		"under way":      {change: func(in *Input) { in.Last.Started = saturday.Add(-time.Hour) }, waiting: "not complete"},
-		"stuck":          {change: func(in *Input) { in.Last.Started = saturday.Add(-2 * day) }, overdue: true, waiting: "not complete"},
-		"window to come": {change: func(in *Input) { _ = in.Window.Set("* * * * SUN") }, waiting: "is closed"},
-		"window missed":  {change: func(in *Input) { _ = in.Window.Set("* 12 * * FRI") }, overdue: true, waiting: "is closed"},
-		"etcd down":      {change: func(in *Input) { in.Unknown, in.Members[1].Heard = errors.New("down"), time.Time{} }, overdue: true, waiting: "down"},
-		"unverified":     {change: func(in *Input) { in.Hold = errors.New("wrong etcd") }, overdue: true, waiting: "wrong etcd"},
-		"silent":         {change: func(in *Input) { in.Members[1].Heard = saturday.Add(-MaxSilence) }, overdue: true, waiting: "cp2 was last heard"},
-		"local edit":     {change: func(in *Input) { in.Members[1].Current = false }, overdue: true, waiting: "cp2 is not the newest"},
-		"another source": {change: func(in *Input) { in.Members[1].Source = "t" }, overdue: true, waiting: "cp2 is not the newest"},
-		"converging":     {change: func(in *Input) { in.Members[1].InSync = false }, overdue: true, waiting: "cp2 is not InSync"},
-		"no sharing":     {change: func(in *Input) { young(in); in.Sharing = false }, broken: "does not share"},
-		"too old":        {change: func(in *Input) { young(in); in.Members[1].Heard = time.Time{} }, broken: "cp2 takes no part"},
-		"read-only":      {change: func(in *Input) { young(in); in.Members[1].Writable = false }, broken: "cannot write the source on cp2"},
-		"read-only, due": {change: func(in *Input) { in.Members[1].Writable = false }, overdue: true, broken: "cannot write"},
-		"plaintext":      {change: func(in *Input) { in.WriteKeys = nil }, broken: "nothing is encrypted"},
-		"KMS, no hook":   {change: func(in *Input) { in.WriteKeys = []config.Key{vault} }, overdue: true, broken: "no turnKey hook"},
+		"due":                   {change: func(*Input) {}, start: true, overdue: true},
+		"young":                 {change: young},
+		"alone":                 {change: func(in *Input) { in.Members, in.Sharing = in.Members[:1], false }, start: true, overdue: true},
+		"just rotated":          {change: func(in *Input) { in.Last = Rotation{saturday.Add(-99 * day), saturday.Add(-day), in.WriteKeys} }},
+		"under way":             {change: func(in *Input) { in.Last.Started = saturday.Add(-time.Hour) }, waiting: "not complete"},
+		"tried again and again": {change: func(in *Input) { in.Every, in.Last.Started = 80*day, saturday }, overdue: true, waiting: "not complete"},
+		"stuck":                 {change: func(in *Input) { in.Last.Started = saturday.Add(-2 * day) }, overdue: true, waiting: "not complete"},
+		"window to come":        {change: func(in *Input) { _ = in.Window.Set("* * * * SUN") }, waiting: "is closed"},
+		"window missed":         {change: func(in *Input) { _ = in.Window.Set("* 12 * * FRI") }, overdue: true, waiting: "is closed"},
+		"etcd down":             {change: func(in *Input) { in.Unknown, in.Members[1].Heard = errors.New("down"), time.Time{} }, overdue: true, waiting: "down"},
+		"unverified":            {change: func(in *Input) { in.Hold = errors.New("wrong etcd") }, overdue: true, waiting: "wrong etcd"},
+		"silent":                {change: func(in *Input) { in.Members[1].Heard = saturday.Add(-MaxSilence) }, overdue: true, waiting: "cp2 was last heard"},
+		"local edit":            {change: func(in *Input) { in.Members[1].Current = false }, overdue: true, waiting: "cp2 is not the newest"},
+		"another source":        {change: func(in *Input) { in.Members[1].Source = "t" }, overdue: true, waiting: "cp2 is not the newest"},
+		"converging":            {change: func(in *Input) { in.Members[1].InSync = false }, overdue: true, waiting: "cp2 is not InSync"},
+		"no sharing":            {change: func(in *Input) { young(in); in.Sharing = false }, broken: "does not share"},
+		"too old":               {change: func(in *Input) { young(in); in.Members[1].Heard = time.Time{} }, broken: "cp2 takes no part"},
+		"read-only":             {change: func(in *Input) { young(in); in.Members[1].Writable = false }, broken: "cannot write the source on cp2"},
+		"read-only, due":        {change: func(in *Input) { in.Members[1].Writable = false }, overdue: true, broken: "cannot write"},
+		"plaintext":             {change: func(in *Input) { in.WriteKeys = nil }, broken: "nothing is encrypted"},
+		"KMS, no hook":          {change: func(in *Input) { in.WriteKeys = []config.Key{vault} }, overdue: true, broken: "no turnKey hook"},
 		"KMS beside a young key": {
 			change: func(in *Input) { young(in); in.WriteKeys = []config.Key{static, vault} }, overdue: true, broken: "no turnKey hook",
 		},
@@ -95,6 +96,14 @@ func TestDecide(t *testing.T) {
 			fx.Contains(t, fmt.Sprint(d.Broken, d.Waiting), c.broken, c.waiting)
 		})
 	}
+}
+
+func TestStaticKeysTurnOnlyWhenDue(t *testing.T) {
+	in := due()
+	in.WriteKeys, in.CanTurnKMS = []config.Key{static, vault}, true
+	fx.Equal(t, "only the KMS, with both due", Decide(in).OnlyKMS, false)
+	in.Every *= 2
+	fx.Equal(t, "only the KMS, with a young static key", Decide(in).OnlyKMS, true)
 }
 
 func TestLearn(t *testing.T) {

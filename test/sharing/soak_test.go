@@ -134,16 +134,14 @@ func TestAScheduleUnderAKMS(t *testing.T) {
 	awaitWarning(m, "no turnKey hook")
 	patiently(t, "Fresh to be false", m, func() bool { s, _ := m.Status(); return fresh(s) == "False" })
 
+	// The hook turns the key, and fails even so.
 	hooks := testenv.WriteFile(t, "hooks.yaml", fmt.Sprintf(
-		`{version: 1, turnKey: {exec: {command: [sh, -c, 'test -e "$0/unsealed" && echo "$KEYTURN_HOOK_PROMOTED" >> "$0/turned"', %q]}}}`, dir))
+		`{version: 1, turnKey: {exec: {command: [sh, -c, 'echo "$KEYTURN_HOOK_PROMOTED" >> "$0/turned"; false', %q]}}}`, dir))
 	m.Daemon.Stop()
 	m.Flags = append(m.Flags, "--hooks", hooks)
 	m.StartDaemon()
-	awaitWarning(m, "turnKey hook number 1 failed")
-
-	fx.Must(t, os.WriteFile(filepath.Join(dir, "unsealed"), nil, 0o600))
+	m.Await("the hook's failure", func(s status.Status) bool { return strings.Contains(s.Schedule.HeldBy, "turnKey hook number 1 failed") })
 	turned := func() string { data, _ := os.ReadFile(filepath.Join(dir, "turned")); return string(data) }
-	patiently(t, "the hook", m, func() bool { return turned() != "" })
 	time.Sleep(15 * time.Second) // a plugin takes a while to notice
 	fx.Equal(t, "last rotation, with the key ID unchanged", lastRotation(m), time.Time{})
 	plugin.SetKeyID("second")
