@@ -6,7 +6,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/announce"
+	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
 )
 
 // newAnnouncer returns nil for a daemon that has no API server.
@@ -15,7 +17,8 @@ func (d *daemon) newAnnouncer() *announce.Announcer {
 		return nil
 	}
 	return announce.New(announce.Config{
-		API: d.Cluster.API, Member: d.MemberName, Version: d.Version, Status: d.status, Archive: d.dir.Archive, Clock: d.clock,
+		API: d.Cluster.API, Member: d.MemberName, Version: d.Version, Archive: d.dir.Archive, Clock: d.clock,
+		Status: func() status.Status { return report.ForCluster(d.snapshot()) },
 	})
 }
 

@@ -103,12 +103,9 @@ func (d *daemon) snapshot() report.Snapshot {
 			Progress: d.rewriter.progress.Load(), Failure: d.rewriter.failure.Load(),
 			Pause: d.rewriter.pause.Load(), Leftovers: d.rewriter.leftovers.Load(),
 		},
-		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(),
+		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(), PostSwap: d.notifier.failure.Load(),
 	}
 	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
-	if failure := d.notifier.failure.Load(); failure != nil {
-		s.Faults = append(s.Faults, *failure)
-	}
 	if warnings := d.fileWarnings.Load(); warnings != nil {
 		s.Faults = append(s.Faults, *warnings...)
 	}
@@ -147,7 +144,7 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 		klog.FromContext(ctx).Info(string(s.Phase), "reason", s.Reason, "message", text.SafeLines(s.Error()))
 	}
 	if d.logged = s; d.announcer != nil {
-		d.announcer.Note(s)
+		d.announcer.Note(report.ForCluster(snapshot))
 	}
 	return report.Summary(snapshot)
 }

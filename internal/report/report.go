@@ -42,6 +42,8 @@ type Snapshot struct {
 	// Share is nil without sharing, and Schedule without a schedule.
 	Share    *share.View
 	Schedule *Schedule
+	// PostSwap is how the last of those hooks failed, if it did.
+	PostSwap *string
 	// Faults are further warnings, in words already.
 	Faults []string
 }
@@ -141,6 +143,9 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
 			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
 		}
+	}
+	if s.PostSwap != nil {
+		warnings = append(warnings, *s.PostSwap)
 	}
 	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.Faults)
 }
