@@ -51,7 +51,8 @@ type Kubeadm struct {
 	// Provider and Resources shape the source, if one has to be made.
 	Provider  config.Provider
 	Resources []string
-	// Offline makes an etcd that does not answer a warning, and not an error.
+	// Offline is for a cluster that may be down. Then an etcd that does not answer,
+	// or a KMS that has lost a key, is a warning and not an error.
 	Offline bool
 	// Remove takes keyturn out, and leaves the API server on the published file.
 	Remove bool
@@ -120,6 +121,9 @@ func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
 	k.result.filesReady = len(k.Changes)
 	if err := k.planPods(); err != nil {
 		return nil, err
+	}
+	if k.result.Restarts {
+		return k.result, k.requireSafeRestart(ctx)
 	}
 	return k.result, nil
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/announce"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
@@ -64,13 +65,11 @@ func newRBAC(member string, shapes ...config.Shape) *RBAC {
 		coreRule("events", nil, "create"))
 	if member != "" {
 		// A Role for each member, so that installing one takes nothing from another.
-		name := statusConfigMap(member)
+		name := announce.ConfigMapName(member)
 		r.grantInKubeSystem(name, coreRule("configmaps", []string{name}, "get", "update"))
 	}
 	return r
 }
-
-func statusConfigMap(member string) string { return "keyturn-status-" + strings.ToLower(member) }
 
 func coreRule(plural string, names []string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{plural}, ResourceNames: names, Verbs: verbs}

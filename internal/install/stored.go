@@ -3,11 +3,13 @@ package install
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -48,6 +50,31 @@ func (s *setup) requireReadableData(ctx context.Context) error {
 		"  Only the config that encrypted them can read them. Nothing was changed.", strings.Join(lost, ", ")).
 		WithHint("find that config, perhaps on another machine or in a backup of the manifest, and pass it with --config;\n"+
 			"  \"keyturn scan --config FILE %s\" tells whether it is the one", shellWords(s.clusterFlags))
+}
+
+// requireSafeRestart guards a restart of the API server. It empties a cache that
+// may hold the last copy of a key which a KMS has lost.
+func (s *setup) requireSafeRestart(ctx context.Context) error {
+	if current, _ := s.currentConfig(); s.host != "" || current == "" || s.published == nil {
+		return nil
+	}
+	client, err := s.dialEtcd()
+	var found *scan.Result
+	if err == nil {
+		defer func() { _ = client.Close() }()
+		kmsclient.FollowMounts(s.server)
+		found, err = scan.FindLost(ctx, scan.Etcd(client), s.published)
+	}
+	switch {
+	case err != nil && len(s.published.KMSEntries()) > 0:
+		s.warn("Nothing has checked that the KMS still decrypts what is stored, as it must once the API server restarts: %s", fault.Message(err))
+	case err != nil || len(found.Lost) == 0:
+	case s.offline:
+		s.warn("%v", found.Lost.Err())
+	default:
+		return fmt.Errorf("nothing was changed: %w\n  If the API server has lost them already, --kubeconfig=\"\" goes on regardless", found.Lost.Err())
+	}
+	return nil
 }
 
 // scan reads the API server's etcd with the first published file.

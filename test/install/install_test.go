@@ -12,13 +12,18 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/keyturn-project/keyturn/internal/announce"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/internal/upkeep"
+	"github.com/keyturn-project/keyturn/kms"
+	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 
 var patience = "--timeout=" + testenv.Patience.String()
@@ -29,6 +34,7 @@ func TestKubeadmMachine(t *testing.T) {
 	c := newCluster(t)
 	for _, step := range []func(){
 		c.refusesANewKeyOverCiphertext,
+		c.refusesARestartThatWouldLoseAKey,
 		c.waitsForTheControlPlane,
 		c.waitsForPods,
 		c.needsTheImage,
@@ -118,17 +124,41 @@ func (c *cluster) install(flags ...string) []string {
 
 func (c *cluster) refusesANewKeyOverCiphertext() {
 	const path = "/registry/secrets/default/from-before-an-upgrade"
-	client, err := etcd.Dial(c.etcd.Config())
-	fx.Must(c.t, err)
-	defer func() { _ = client.Close() }()
-	_, err = client.Main().Put(c.t.Context(), path, "k8s:enc:secretbox:v1:key1:"+strings.Repeat("x", 64))
-	fx.Must(c.t, err)
+	c.etcd.Put(path, []byte("k8s:enc:secretbox:v1:key1:"+strings.Repeat("x", 64)))
 	c.keyturn(1, c.install("--apply"), "etcd holds 1 object (secrets) under secretbox/key1", "pass it with --config")
 	// A source with another secret under that name does no better.
 	c.keyturn(0, []string{"init", c.dir + "/another.yaml"})
 	c.keyturn(1, c.install("--apply", "--config="+c.dir+"/another.yaml"), "etcd holds 1 object")
-	_, err = client.Main().Delete(c.t.Context(), path)
-	fx.Must(c.t, err)
+	c.etcd.DeletePrefix(path)
+}
+
+func (c *cluster) refusesARestartThatWouldLoseAKey() {
+	const path = "/registry/secrets/default/only-in-the-cache"
+	t := c.t
+	plugin, err := kmstest.Start(kmstest.Config{Socket: c.dir + "/pki/kms.sock", KeyID: "1"})
+	fx.Must(t, err)
+	defer plugin.Stop()
+	file, err := kms.Parse([]byte("apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\n" +
+		"resources: [{resources: [secrets], providers: [{kms: {apiVersion: v2, name: vault, endpoint: '" + plugin.Endpoint() + "'}}]}]\n"))
+	fx.Must(t, err)
+	fx.Must(t, os.WriteFile(c.dir+"/pki/kms.yaml", file.Bytes(), 0o600))
+	set, err := kms.Load(t.Context(), file)
+	fx.Must(t, err)
+	defer set.Close()
+	stored, err := set.TransformerForResource(schema.GroupResource{Resource: "secrets"}).
+		TransformToStorage(t.Context(), []byte(`{"kind": "Secret", "apiVersion": "v1"}`), value.DefaultContext(path))
+	fx.Must(t, err)
+	c.etcd.Put(path, stored)
+	defer c.etcd.DeletePrefix(path)
+
+	original, err := os.ReadFile(c.manifest)
+	fx.Must(t, err)
+	manifest := "--apiserver-manifest=" + testenv.WriteFile(t, "kube-apiserver.yaml",
+		strings.Replace(string(original), "    - --etcd-servers", "    - --encryption-provider-config="+c.dir+"/pki/kms.yaml\n    - --etcd-servers", 1))
+	c.keyturn(1, c.install(manifest, "--apply"), "is not on this machine") // it gets as far as the image
+	plugin.SetKeyID("2")
+	plugin.SetMinKeyID("2")
+	c.keyturn(1, c.install(manifest, "--apply"), "no longer decrypts 1 stored object", "do not restart the API server")
 }
 
 func (c *cluster) needsTheImage() {
@@ -277,7 +307,7 @@ func (c *cluster) encryptsWithItsOwnRightsAlone() {
 
 	hostname, err := os.Hostname()
 	fx.Must(t, err)
-	own := "keyturn-status-" + strings.ToLower(hostname)
+	own := announce.ConfigMapName(hostname)
 	for _, request := range [][3]string{
 		{http.MethodPost, configMaps, `{"metadata": {"name": "` + own + `"}}`},
 		{http.MethodPut, configMaps + "/" + own, `{"metadata": {"name": "` + own + `"}}`},

@@ -1,3 +1,10 @@
+- name: Make the directories
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0700"
+  loop: [/var/cache/keyturn, /etc/kubernetes/keyturn/source]
+
 - name: Copy the release
   ansible.builtin.copy:
     src: "{{ keyturn_dist }}/keyturn_{{ keyturn_version }}_{{ item }}"
@@ -20,12 +27,6 @@
   ansible.builtin.command: ctr --namespace k8s.io images import /var/cache/keyturn/image.tar
   when: "'localhost/keyturn:v' ~ keyturn_version | replace('+', '_') not in keyturn_images.stdout_lines"
   changed_when: true
-
-- name: Make the source's directory
-  ansible.builtin.file:
-    path: /etc/kubernetes/keyturn/source
-    state: directory
-    mode: "0700"
 
 # No daemon can check this one yet. The installer does.
 - name: Put the first source in place, so that no machine makes a key of its own
