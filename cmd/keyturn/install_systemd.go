@@ -35,9 +35,9 @@ to the source, or after changing the API server's etcd flags.`,
 	flags.StringVar(&o.ServerManifest, "apiserver-manifest", "", "kube-apiserver's static Pod")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "an administrator's credentials, for the RBAC; without them it is left to you")
 	flags.StringVar(&o.Binary, "binary", install.Binary, "the keyturn binary that the service runs")
-	flags.StringVar(&o.Dir, "dir", install.DefaultDir, "where to keep the configs and the credentials")
-	flags.StringVar(&o.Source, "config", "", "the source (default DIR/source/encryption.yaml)")
-	flags.StringVar(&o.Published, "publish", "", "the file that the API server reads (default DIR/live/encryption.yaml)")
+	flags.StringVar(&o.Dir, "dir", install.DefaultDir, "where to keep the credentials, and the configs that no flag names")
+	flags.StringVar(&o.Source, "config", "", "the source (default "+install.DefaultDir+"/source/encryption.yaml)")
+	flags.StringVar(&o.Published, "publish", "", "the file that the API server reads (default "+install.DefaultDir+"/live/encryption.yaml)")
 	flags.StringVar(&o.StateDir, "state-dir", install.DefaultStateDir, "the daemon's state directory")
 	cmd.RunE = i.run
 	return cmd
