@@ -83,7 +83,16 @@ groups:
           description: '"keyturn status" on {{ $labels.instance }} counts them.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrewritten
 
-      # This is the condition KMSHealthy, by provider.
+      - alert: KeyturnKMSNotHealthy
+        expr: keyturn_condition{type="KMSHealthy", status="False"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A KMS plugin fails, or has another key than a peer's.
+          description: '"keyturn status" on {{ $labels.instance }} names it.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnkmsnothealthy
+
       - alert: KeyturnKMSFailing
         expr: keyturn_kms_healthy == 0
         for: 2m

@@ -328,3 +328,18 @@ tests:
               summary: Objects are not under their write key.
               description: '"keyturn status" on a counts them.'
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrewritten
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="KMSHealthy", status="False"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: KeyturnKMSNotHealthy, eval_time: 9m}
+      - alertname: KeyturnKMSNotHealthy
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a, type: KMSHealthy, status: "False"}
+            exp_annotations:
+              summary: A KMS plugin fails, or has another key than a peer's.
+              description: '"keyturn status" on a names it.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnkmsnothealthy
