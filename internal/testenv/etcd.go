@@ -41,6 +41,7 @@ type Etcd struct {
 	t      T
 	opts   EtcdOptions
 	config etcd.Config
+	ca     *CA
 	// serviceAccountKey is shared by the API servers of this cluster.
 	serviceAccountKey string
 }
@@ -64,6 +65,7 @@ func StartEtcd(t T, opts EtcdOptions) *Etcd {
 	if opts.TLS {
 		scheme = "https://"
 		ca := NewCA(t)
+		e.ca = ca
 		e.config.CAFile = ca.CertFile
 		e.config.CertFile, e.config.KeyFile = ca.Issue("etcd")
 	}
@@ -139,6 +141,33 @@ func (e *Etcd) Compact() {
 	must(e.t, err)
 	_, err = e.Client.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
 	must(e.t, err)
+}
+
+// Restrict turns authentication on in a cluster with TLS. The user of its client
+// certificate gets the role "etcd", which may use prefix alone. It returns root's client.
+func (e *Etcd) Restrict(prefix string) *clientv3.Client {
+	e.t.Helper()
+	config := e.config
+	config.CertFile, config.KeyFile = e.ca.Issue("root")
+	client, err := etcd.Dial(config)
+	must(e.t, err)
+	e.t.Cleanup(func() { _ = client.Close() })
+	root := client.Main()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	for _, name := range []string{"root", "etcd"} {
+		_, err = root.UserAddWithOptions(ctx, name, "", &clientv3.UserAddOptions{NoPassword: true})
+		must(e.t, err)
+		_, err = root.RoleAdd(ctx, name)
+		must(e.t, err)
+		_, err = root.UserGrantRole(ctx, name, name)
+		must(e.t, err)
+	}
+	_, err = root.RoleGrantPermission(ctx, "etcd", prefix, clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite))
+	must(e.t, err)
+	_, err = root.AuthEnable(ctx)
+	must(e.t, err)
+	return root
 }
 
 // Fill writes one key over and over, until the cluster raises the alarm NOSPACE.

@@ -1,5 +1,3 @@
-// Package untidy tests keyturn on clusters that have run for years: an etcd near
-// its quota, leftovers of removed APIs, and configs with a past.
 package untidy
 
 import (
@@ -12,14 +10,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
 )
-
-func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names...)) }
-
-func file(t *testing.T, content string) string { return testenv.WriteFile(t, "config.yaml", content) }
 
 func TestRewriteNearTheQuota(t *testing.T) {
 	t.Parallel()
@@ -76,6 +71,19 @@ func TestRewriteNearTheQuota(t *testing.T) {
 			fx.Must(t, member().Alarm())
 			store.Reclaim()
 		}
+	})
+	t.Run("the daemon shows its pause", func(t *testing.T) {
+		load(230, 250_000)
+		m := rig.NewMachine(t, "cp1")
+		m.Flags = append(server.Flags(), "--auto-rewrite")
+		m.Seed(read(t, live))
+		m.StartDaemon()
+		m.Await("the pause", func(s status.Status) bool {
+			return s.Reason == status.Rewriting && strings.Contains(s.Message, "pausing short of the quota")
+		})
+		fx.Must(t, member().Alarm())
+		m.Daemon.Stop()
+		store.DeletePrefix("/keyturn/")
 	})
 	traffic.Finish()
 
