@@ -38,8 +38,8 @@ func newRewriteCommand() *cobra.Command {
 		Short: "Move stale objects to the write key",
 		Long: `Find the objects in etcd that are not under the config's write key, and send each
 back through the API server unchanged, so that it is stored afresh. For KMS v2, an
-old key ID is stale too. Success means that a final scan found nothing stale
-that the API server serves; any leftovers are named. It pauses rather than fill
+old key ID is stale too. Success means that a final scan found nothing stale;
+leftovers that no rewrite can move are named apart. It pauses rather than fill
 etcd. To resume after an interruption, run it again.
 
 With no --config, the source and the cluster flags are the daemon's.`,
@@ -94,7 +94,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			f.resources.warnOfEmpty(cmd, result.Stored)
 			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		}
-		if err == nil && !result.Settled && !result.DryRun {
+		if err == nil && !result.Complete && !result.DryRun {
 			return exitWith(exitNo)
 		}
 		return err
@@ -180,7 +180,8 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 	printLeftovers(w, r.Leftovers)
 	switch {
 	case r.Settled && !r.Complete && !r.DryRun:
-		fmt.Fprintf(w, "Nothing that the API server serves is stale at etcd revision %d. Keep the keys of the %s above.\n", r.Revision, text.Count(r.Leftover, "leftover"))
+		fmt.Fprintf(w, "Nothing that the API server serves is stale at etcd revision %d. No rewrite can move the %s; keep the keys named above.\n",
+			r.Revision, text.Count(r.Leftover, "leftover"))
 	case r.Complete:
 		fmt.Fprintf(w, "Nothing is stale at etcd revision %d.\n", r.Revision)
 		if slices.ContainsFunc(r.Resources, func(row rewrite.Resource) bool { return row.KeyID != "" }) {

@@ -45,13 +45,14 @@ func TestLeftoversKeepOnlyTheirKey(t *testing.T) {
 		}
 	}
 
-	report := m.Expect(0, "rewrite")
+	report := m.Expect(1, "rewrite")
 	fx.Contains(t, report, policy+", under aescbc/key1", widget+", under aescbc/key1")
 	for line := range strings.Lines(report) {
 		if strings.Contains(line, "etcdctl del") {
 			deleteHinted(t, m.API.Etcd, strings.TrimSpace(line))
 		}
 	}
+	m.Expect(0, "rewrite")
 	m.Expect(0, "wait", "--for=published")
 }
 
