@@ -123,7 +123,8 @@ func (s *scheduler) look(ctx context.Context) {
 	if d := found.Decision; !d.Due.Equal(s.attempts.due) || !d.Rotated.Equal(s.attempts.rotated) {
 		s.attempts = attempts{due: d.Due, rotated: d.Rotated}
 	}
-	if !in.Last.UnderWay() || !errors.Is(s.attempts.failure, errGivenUp) {
+	// Only a hook fails with its rotation left under way.
+	if cause, ok := errors.AsType[*status.Cause](s.attempts.failure); !in.Last.UnderWay() || (ok && cause.Reason == status.HookFailed) {
 		found.Failure = s.attempts.failure
 	}
 	s.latest.Store(&found)

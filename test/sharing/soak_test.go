@@ -146,8 +146,14 @@ func TestAScheduleUnderAKMS(t *testing.T) {
 	fx.Equal(t, "last rotation, with the key ID unchanged", lastRotation(m), time.Time{})
 	plugin.SetKeyID("second")
 	patiently(t, "the rotation's end", m, func() bool { return !lastRotation(m).IsZero() })
-	fx.Equal(t, "runs of the hook", turned(), "kms-v2/vault\n")
 	fx.Contains(t, stored(etcd), "second")
+
+	t.Log("a key that has just been turned is not turned again")
+	last := lastRotation(m)
+	plugin.SetKeyID("third")
+	patiently(t, "the next rotation's end", m, func() bool { return lastRotation(m).After(last) })
+	fx.Contains(t, stored(etcd), "third")
+	fx.Equal(t, "runs of the hook", turned(), "kms-v2/vault\n")
 	m.Await("Fresh", func(s status.Status) bool { return fresh(s) == "True" })
 	traffic.Finish()
 }
