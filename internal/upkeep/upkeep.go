@@ -42,14 +42,15 @@ type Installation struct {
 // Warnings returns what will not do, each with the command that mends it. An
 // error means that the API server gave no answer, and the list may be short.
 func (i Installation) Warnings(ctx context.Context, now time.Time) ([]string, error) {
-	rights, err := i.rights(ctx)
-	warnings := slices.Concat(i.certificate(now), rights)
 	server, _ := staticpod.Load(i.Manifest, "") // there may be none, or it may be moved away
-	if server == nil {
+	warnings := slices.Concat(i.certificate(now), i.mounts(server))
+	// A server that is starting denies everything, until it has read the RBAC.
+	if _, err := i.API.Bytes(ctx, apiserver.Request{Path: "/readyz", Accept: "*/*"}); err != nil {
 		return warnings, err
 	}
+	rights, rightsErr := i.rights(ctx)
 	record, recordErr := i.record(ctx, server)
-	return slices.Concat(warnings, i.mounts(server), record), errors.Join(err, recordErr)
+	return slices.Concat(warnings, rights, record), errors.Join(rightsErr, recordErr)
 }
 
 func (i Installation) remedy() string {
@@ -110,6 +111,9 @@ func (i Installation) plugins() []config.Entry {
 }
 
 func (i Installation) mounts(server *staticpod.Manifest) (warnings []string) {
+	if server == nil {
+		return nil
+	}
 	for _, plugin := range i.plugins() {
 		socket, ok := kubeadm.Socket(plugin)
 		if !ok {
@@ -139,7 +143,7 @@ func (i Installation) mounts(server *staticpod.Manifest) (warnings []string) {
 }
 
 func (i Installation) record(ctx context.Context, server *staticpod.Manifest) ([]string, error) {
-	if !kubeadm.Rendered(server) {
+	if server == nil || !kubeadm.Rendered(server) {
 		return nil, nil
 	}
 	settings := kubeadm.SettingsOf(server, i.plugins())
