@@ -82,7 +82,9 @@ type cluster struct {
 	kubeletPort, listen            string
 	runtime                        *runtime
 	etcd                           *testenv.Etcd
-	running                        map[string]*testenv.Process
+	// pristine is the manifest from before keyturn came.
+	pristine string
+	running  map[string]*testenv.Process
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -102,6 +104,7 @@ func newCluster(t *testing.T) *cluster {
 	c.kubeadm("", "certs", "all")
 	c.kubeadm("", "kubeconfig", "super-admin", "--kubeconfig-dir", dir)
 	c.render(filepath.Dir(c.manifest))
+	c.pristine = read(t, c.manifest)
 
 	kubelet := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/healthz" {

@@ -43,6 +43,7 @@ func TestKubeadmMachine(t *testing.T) {
 		c.acceptsWhatKubeadmRenders,
 		c.encryptsWithItsOwnRightsAlone,
 		c.warnsOfWhatItHasOutgrown,
+		c.aSecondMachineFetchesTheSource,
 		c.explainsATimeout,
 	} {
 		if step(); t.Failed() {
@@ -151,10 +152,8 @@ func (c *cluster) refusesARestartThatWouldLoseAKey() {
 	c.etcd.Put(path, stored)
 	defer c.etcd.DeletePrefix(path)
 
-	original, err := os.ReadFile(c.manifest)
-	fx.Must(t, err)
 	manifest := "--apiserver-manifest=" + testenv.WriteFile(t, "kube-apiserver.yaml",
-		strings.Replace(string(original), "    - --etcd-servers", "    - --encryption-provider-config="+c.dir+"/pki/kms.yaml\n    - --etcd-servers", 1))
+		strings.Replace(c.pristine, "    - --etcd-servers", "    - --encryption-provider-config="+c.dir+"/pki/kms.yaml\n    - --etcd-servers", 1))
 	c.keyturn(1, c.install(manifest, "--apply"), "is not on this machine") // it gets as far as the image
 	plugin.SetKeyID("2")
 	plugin.SetMinKeyID("2")
@@ -172,9 +171,7 @@ func (c *cluster) needsTheImage() {
 func (c *cluster) installsAndWaits() {
 	t := c.t
 	c.mustDo(http.MethodPost, "/api/v1/namespaces/default/secrets", `{"metadata": {"name": "old"}, "stringData": {"a": "from before"}}`)
-	before, err := os.ReadFile(c.manifest)
-	fx.Must(t, err)
-	unchanged := func() bool { now, _ := os.ReadFile(c.manifest); return bytes.Equal(before, now) }
+	unchanged := func() bool { return read(t, c.manifest) == c.pristine }
 	args := c.install()
 	c.keyturn(0, args, "+    name: keyturn\n", "Nothing was changed")
 	c.keyturn(2, append(args, "--apply", "--", "--auto-rewirte"), "unknown flag: --auto-rewirte")
@@ -308,14 +305,12 @@ func (c *cluster) encryptsWithItsOwnRightsAlone() {
 	hostname, err := os.Hostname()
 	fx.Must(t, err)
 	own := announce.ConfigMapName(hostname)
-	for _, request := range [][3]string{
-		{http.MethodPost, configMaps, `{"metadata": {"name": "` + own + `"}}`},
-		{http.MethodPut, configMaps + "/" + own, `{"metadata": {"name": "` + own + `"}}`},
-		{http.MethodPost, "/api/v1/namespaces/kube-system/events", `{"metadata": {"name": "a"}, "involvedObject": {"namespace": "kube-system"}}`},
-	} {
-		_, err := c.do(kubeconfig, request[0], request[1], request[2])
-		fx.Must(t, err)
-	}
+	testenv.Eventually(t, func() error { // the daemon creates it
+		_, err := c.do(kubeconfig, http.MethodPut, configMaps+"/"+own, `{"metadata": {"name": "`+own+`"}}`)
+		return err
+	})
+	_, err = c.do(kubeconfig, http.MethodPost, "/api/v1/namespaces/kube-system/events", `{"metadata": {"name": "a"}, "involvedObject": {"namespace": "kube-system"}}`)
+	fx.Must(t, err)
 	for _, request := range [][2]string{
 		{http.MethodPut, configMaps + "/kubeadm-config"},
 		{http.MethodGet, "/api/v1/configmaps"}, {http.MethodPost, pods}, {http.MethodDelete, "/api/v1/namespaces/default/secrets/old"},
@@ -324,6 +319,37 @@ func (c *cluster) encryptsWithItsOwnRightsAlone() {
 			t.Errorf("the sidecar's %s: %v", request, err)
 		}
 	}
+}
+
+// The second machine is this one again, with files of its own. Its API server is
+// never started.
+func (c *cluster) aSecondMachineFetchesTheSource() {
+	t := c.t
+	c.keyturn(0, c.install("--apply", "--share"))
+	c.start(c.pod("keyturn").Spec.Containers[0])
+
+	dir := testenv.SocketDir(t)
+	manifest, pod := dir+"/manifests/kube-apiserver.yaml", dir+"/manifests/keyturn.yaml"
+	fx.Must(t, os.Mkdir(dir+"/manifests", 0o700))
+	fx.Must(t, os.WriteFile(manifest, []byte(c.pristine), 0o600))
+	install := testenv.Start(t, testenv.Keyturn(t), c.install("--apiserver-manifest="+manifest, "--patches="+dir+"/patches", "--dir="+dir+"/keyturn",
+		"--state-dir="+dir+"/state", "--listen="+testenv.Addr(t), "--kubeconfig=", "--share", "--apply", "--", "--member-name=cp2")...)
+	var own *staticpod.Manifest
+	testenv.Eventually(t, func() (err error) { own, err = staticpod.Load(pod, ""); return err })
+	fx.Equal(t, "whether the manifest is unchanged before the first publish", read(t, manifest) == c.pristine, true)
+	daemon := testenv.Start(t, testenv.Keyturn(t), slices.Concat(own.Container.Command[1:], own.Container.Args)...)
+	if install.Wait() != 0 {
+		t.Fatalf("%s\n%s", install.Output(), daemon.Output())
+	}
+	const source = "/keyturn/source/encryption.yaml"
+	fx.Equal(t, "whether the sources are the same", read(t, dir+source) == read(t, c.dir+source), true)
+	fx.Contains(t, read(t, manifest), "--encryption-provider-config="+dir+"/keyturn/live/encryption.yaml")
+}
+
+func read(t *testing.T, path string) string {
+	data, err := os.ReadFile(path)
+	fx.Must(t, err)
+	return string(data)
 }
 
 func (c *cluster) explainsATimeout() {

@@ -8,27 +8,19 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-// TestSharing has two machines share a source that nobody copies: through the
-// installation, a reset and a new join, and rotations on a schedule.
+// TestSharing has two machines share a source that nobody copies: through a join,
+// rotations on a schedule, and a join after a reset.
 func TestSharing(t *testing.T) {
 	n, first := newCluster(t, plaintext)
-	second := n.machine(2)
-	second.join(first, "kubeadm join $JOIN")
 	first.getKeyturn("/dist")
+	first.restartedBy(install+" --share"+quick+" --auto-rewrite", "update kube-system/kubeadm-config")
+	second := n.machine(2)
 	second.getKeyturn("/dist")
-	first.restartedBy(install+" --share"+quick+" --auto-rewrite", "run this command on cp2")
-	second.restartedBy(install+" --share"+quick+" --auto-rewrite", "from the source that the other machines share", "update kube-system/kubeadm-config")
-	fx.Equal(t, "whether the sources are the same", second.read(source) == first.read(source), true)
 	first.must("keyturn wait --for=rewritten")
 	first.storedUnder("secretbox/key1")
-
-	// The key turns while the second machine is away, so its old files would not do.
-	second.leave(first)
-	before := first.writeKey()
-	first.must("keyturn rotate --keep=0")
-	first.rotatedFrom(before)
-	second.join(first, runbook(t, "install.md", "Adding a machine", 2)[0])
-	second.must("ls /etc/kubernetes/keyturn/backup", "published.", "source.")
+	join := runbook(t, "install.md", "Adding a machine", 2)[0]
+	second.join(first, join)
+	fx.Equal(t, "whether the sources are the same", second.read(source) == first.read(source), true)
 
 	for _, m := range []*machine{second, first} {
 		m.must(install + quick + " --rotate-every=1m")
@@ -43,6 +35,12 @@ func TestSharing(t *testing.T) {
 	} {
 		first.awaitRotation(disturb)
 	}
+
+	// The key turns while the second machine is away, so its old files would not do.
+	second.leave(first)
+	first.awaitRotation(func() { first.must(install + quick) })
+	second.join(first, join)
+	second.must("ls /etc/kubernetes/keyturn/backup", "published.", "source.")
 }
 
 // awaitRotation waits for a new key, lets something happen, and waits until every
