@@ -48,6 +48,7 @@ var own = []wayOut{
 	}},
 	{status.NoEvidence, "--etcd-prefix", func(t *testing.T, s *scene) func(string) {
 		s.Machine = unpublished(t)
+		s.API.Etcd.Put(ledgerKey, []byte(`{"version": 1, "members": {}}`)) // or it would pass for a new cluster
 		s.Flags = append(s.Flags, "--etcd-prefix=/regsitry")
 		s.Deliver(aescbc("a"))
 		s.StartDaemon()
