@@ -3,17 +3,13 @@ package check
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/survey"
 )
-
-const crdResource = "customresourcedefinitions.apiextensions.k8s.io"
 
 // readObjects decrypts all that etcd holds with the file.
 func (c *checker) readObjects(ctx context.Context) {
@@ -22,16 +18,7 @@ func (c *checker) readObjects(ctx context.Context) {
 	if c.Current != nil && c.Current.Hash() != c.file.Hash() {
 		q.Held = []*config.File{c.Current}
 	}
-	var crds []string
-	stored, result, err := survey.Read(ctx, c.Etcd, q, scan.Options{
-		Known: c.survey.Known(), Progress: c.Progress, Timeout: c.Timeout,
-		Visit: func(o scan.Object) error {
-			if o.Resource == crdResource {
-				crds = append(crds, o.Name)
-			}
-			return nil
-		},
-	})
+	stored, result, err := survey.Read(ctx, c.Etcd, q, scan.Options{Known: c.survey.Known(), Progress: c.Progress, Timeout: c.Timeout, ListCRDs: true})
 	switch {
 	case err != nil:
 		c.find(findingOf(Unknown, status.NoEvidence, fmt.Errorf("the scan was cut short: %w", err)))
@@ -48,14 +35,20 @@ func (c *checker) readObjects(ctx context.Context) {
 	}
 	c.Revision = result.Revision
 	c.findLostKeys(result.Lost)
-	c.account(stored.Usage)
-	c.warnOfMissingCRDs(crds)
+	corrupt := map[string]int64{}
+	for _, u := range result.Usage {
+		corrupt[u.Resource] += u.Corrupt
+	}
+	c.account(stored.Usage, corrupt)
+	for _, pattern := range result.Unmatched(c.file.Shape()) {
+		c.warn("the file lists %q, but the cluster has no such CustomResourceDefinition; if the name is misspelt, what you meant is not encrypted", pattern)
+	}
 }
 
 // account makes a finding for each key whose objects would become unreadable,
 // and gives the planner the rest. Those that are lost already still hold up
 // their key's retirement.
-func (c *checker) account(rows []plan.Usage) {
+func (c *checker) account(rows []plan.Usage, corrupt map[string]int64) {
 	c.in.Offline, c.in.Stored, c.readable = false, &plan.Stored{}, &plan.Stored{}
 	var undecrypted, missing, lost []plan.Usage
 	for _, u := range rows {
@@ -67,10 +60,15 @@ func (c *checker) account(rows []plan.Usage) {
 		if u.Key != config.Plaintext || u.Unreadable > 0 || hasRule(c.file, u.Resource) || hasRule(c.Current, u.Resource) {
 			c.Usage = append(c.Usage, Usage{u.Resource, u.Key.String(), u.Objects, u.Unreadable})
 		}
-		if _, listed := c.file.Shape().Find(u.Resource, u.Key); listed {
-			add(&undecrypted, u.Unreadable-u.Lost, 0)
-		} else {
-			add(&missing, u.Unreadable-u.Lost, 0)
+		unreadable := u.Unreadable - u.Lost
+		switch _, listed := c.file.Shape().Find(u.Resource, u.Key); {
+		case listed:
+			add(&undecrypted, unreadable, 0)
+		case u.Key == config.Plaintext: // identity would not read the corrupt ones either
+			add(&undecrypted, min(unreadable, corrupt[u.Resource]), 0)
+			add(&missing, unreadable-corrupt[u.Resource], 0)
+		default:
+			add(&missing, unreadable, 0)
 		}
 		add(&lost, u.Lost, 0)
 		add(&c.readable.Usage, u.Objects-u.Unreadable, 0)
@@ -82,7 +80,7 @@ func (c *checker) account(rows []plan.Usage) {
 	}
 	for _, l := range plan.Losses(undecrypted) {
 		if l.Key == config.Plaintext {
-			no(`"keyturn scan" names them; pass --current to leave out what is unreadable already`, "%s are stored unencrypted, and do not decode", l.What())
+			no(`"keyturn scan" names them; pass --current to leave out what is unreadable already`, "%s are corrupt: they name no key, and do not decode", l.What())
 			continue
 		}
 		c.wrongKey = true
@@ -106,15 +104,4 @@ func hasRule(f *config.File, name string) bool {
 	}
 	_, ok := config.Match(f.Shape().Rules, name)
 	return ok
-}
-
-// warnOfMissingCRDs finds rules that may be misspelt, and would then leave what was meant in plaintext.
-func (c *checker) warnOfMissingCRDs(crds []string) {
-	served := append(resource.Builtin(), crds...)
-	for _, pattern := range config.Patterns(c.file.Shape()) {
-		rule := map[string]bool{pattern: true}
-		if !slices.ContainsFunc(served, func(name string) bool { _, ok := config.Match(rule, name); return ok }) {
-			c.warn("the file lists %q, but the cluster has no such CustomResourceDefinition; if the name is misspelt, what you meant is not encrypted", pattern)
-		}
-	}
 }
