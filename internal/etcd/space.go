@@ -49,20 +49,19 @@ func Cost(objects, bytes int64) int64 { return 2 * (bytes + objects*recordOverhe
 // values can grow the file by megabytes, which a tenth of a small quota is not.
 func (s Space) margin() int64 { return max(s.Quota/10, min(8<<20, s.Quota/5)) }
 
-// Room returns how much may be written before the next look, leaving pages for
-// reserve bytes besides.
+// Room returns how much may be written before the next look.
 //
 // The pages in use stay short of the margin. A file that has grown into the
 // margin all the same has free pages too scattered to use, so the limit comes
-// down by as much. And the file keeps half of the margin even if no free page is
-// used again.
-func (s Space) Room(reserve int64) int64 {
+// down by twice as much. And the file keeps half of the margin even if no free
+// page is used again.
+func (s Space) Room() int64 {
 	if s.Quota < 0 {
 		return math.MaxInt64 / 2
 	}
 	limit := s.Quota - s.margin()
-	limit -= max(0, s.File-limit)
-	return min(limit-s.InUse-reserve, s.fileRoom())
+	limit -= 2 * max(0, s.File-limit)
+	return min(limit-s.InUse, s.fileRoom())
 }
 
 func (s Space) fileRoom() int64 { return s.Quota - s.margin()/2 - s.File }

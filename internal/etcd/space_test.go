@@ -17,13 +17,13 @@ func TestRoom(t *testing.T) {
 	}{
 		"half full":        {500, 500, 1000, 400, true, ""},
 		"small quota":      {20, 20, 40, 12, true, ""},
-		"old revisions":    {910, 910, 1000, -20, true, `run "etcdctl compact`},
+		"old revisions":    {910, 910, 1000, -30, true, `run "etcdctl compact`},
 		"after compaction": {910, 500, 1000, 40, true, ""},
 		"only free pages":  {960, 100, 1000, -10, false, `run "etcdctl defrag`},
 	} {
 		m := Member{Space: Space{File: tc.file * mib, InUse: tc.inUse * mib, Quota: tc.quota * mib}}
-		if m.Room(0) != tc.room*mib || m.CompactionHelps(mib) != tc.compactionHelps || !strings.Contains(m.Crowded().Error(), "hint: "+tc.hintStarts) {
-			t.Errorf("%s: room for %s: %v", name, Mebibytes(m.Room(0)), m.Crowded())
+		if m.Room() != tc.room*mib || m.CompactionHelps(mib) != tc.compactionHelps || !strings.Contains(m.Crowded().Error(), "hint: "+tc.hintStarts) {
+			t.Errorf("%s: room for %s: %v", name, Mebibytes(m.Room()), m.Crowded())
 		}
 	}
 	outgrown := Space{File: 3 << 30}

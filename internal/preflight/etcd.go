@@ -88,13 +88,13 @@ func (s *subject) checkEtcdQuota(context.Context) (string, error) {
 		total[cluster] += etcd.Cost(u.Objects, u.Bytes)
 		oneObject[cluster] = max(oneObject[cluster], etcd.Cost(1, u.Bytes/max(u.Objects, 1)))
 	}
-	spare := func(m member) int64 { return m.Room(0) - total[m.cluster] }
+	spare := func(m member) int64 { return m.Room() - total[m.cluster] }
 	tightest := s.members()[0]
 	for _, m := range s.members() {
 		switch {
 		case m.Err != nil:
 			return "", m.silence()
-		case total[m.cluster] > 0 && m.Room(0) < oneObject[m.cluster]:
+		case total[m.cluster] > 0 && m.Room() < oneObject[m.cluster]:
 			return "", m.Crowded()
 		case spare(m) < spare(tightest):
 			tightest = m
@@ -102,7 +102,7 @@ func (s *subject) checkEtcdQuota(context.Context) (string, error) {
 	}
 	verdict := "fits"
 	if spare(tightest) < 0 {
-		verdict = fmt.Sprintf("will pause for a compaction after every %s or so, each time for up to ten minutes,", etcd.Mebibytes(tightest.Room(0)))
+		verdict = fmt.Sprintf("will pause for a compaction after every %s or so, each time for up to ten minutes,", etcd.Mebibytes(tightest.Room()))
 	}
 	return fmt.Sprintf("a rewrite, which needs about %s, %s in etcd at %s, where %s", etcd.Mebibytes(total[tightest.cluster]), verdict, tightest.Endpoint, tightest.Space), nil
 }

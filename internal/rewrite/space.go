@@ -111,7 +111,7 @@ func (g *spaceGuard) look(ctx context.Context, covers int64) {
 func (g *spaceGuard) roomOf(m etcd.Member) int64 {
 	leanest := min(m.InUse, cmp.Or(g.leanest[m.Endpoint], m.InUse))
 	g.leanest[m.Endpoint] = leanest
-	return m.Room(min(m.InUse-leanest, compactionBatch*g.largest))
+	return m.Room() - min(m.InUse-leanest, compactionBatch*g.largest)
 }
 
 // admit waits until etcd has room for an object. The caller owes a call of
