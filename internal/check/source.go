@@ -56,7 +56,8 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 		object(No, cause)
 	}
 	steps, obstacle := plan.Route(s.Input)
-	if obstacle != nil && c.Verdict != No {
+	// A reused name may be a repair, which only the scan above could judge.
+	if obstacle != nil && obstacle.Reason != status.KeyNameReused && c.Verdict != No {
 		object(No, obstacle)
 	}
 	if s.Offline && c.Verdict == Yes && !s.Waives(plan.Scan) && slices.Contains(steps, plan.RewriteStep) {

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -53,7 +54,10 @@ func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 			s.Unsure = alone.Cause // with no etcd, nothing else would prove a first publish
 		}
 	} else {
-		holding = append(holding, s.writesHere(ctx, m, now), s.knowsOverrides(m))
+		etcd := s.writesHere(ctx, m, now)
+		if holding = append(holding, etcd, s.knowsOverrides(m)); m.Published == nil && etcd.State == status.Disproved {
+			s.Unsure = cmp.Or(s.Unsure, etcd.Cause) // a scan of another etcd proves no first publish
+		}
 	}
 	for _, p := range holding {
 		if p.Cause != nil && (s.Unverified == nil || (s.Unverified.Phase == status.Converging && p.State == status.Disproved)) {

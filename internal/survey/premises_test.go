@@ -2,6 +2,7 @@ package survey
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -78,4 +79,11 @@ func TestLostFlagsProveNoFirstPublish(t *testing.T) {
 	m := machine(t)
 	m.Published, m.Record.Seen = nil, ledger.Serials{"cp1": 1, "cp2": 1}
 	fx.Equal(t, "reason", plan.Next(Alone(t.Context(), *m).Input).Wait.Reason, status.PeersUnseen)
+}
+
+func TestAnotherEtcdProvesNoFirstPublish(t *testing.T) {
+	m := machine(t)
+	m.Published, m.Setup.OtherEtcd = nil, errors.New("the manifest has another prefix")
+	s := Take(t.Context(), *m, leased{renewed: start}, ledger.New(), nil, start)
+	fx.Equal(t, "reason", plan.Next(s.Input).Wait.Reason, status.EtcdElsewhere)
 }
