@@ -105,7 +105,7 @@ func (f *finisher) look(ctx context.Context) error {
 	}
 	s, before := f.snapshot(), f.latest.Load()
 	if s.Source == nil || s.Survey == nil || s.Survey.Unsure != nil {
-		return nil
+		return nil //nolint:nilerr // the gate reports why it cannot see the cluster
 	}
 	next, keyIDs := *before, f.keyIDs()
 	noted := f.noteKeyIDs(&next, keyIDs)

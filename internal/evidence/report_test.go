@@ -193,7 +193,6 @@ func TestReport(t *testing.T) {
 		for _, hidden := range []string{fx.Secret("key1")[:16], fx.Secret("key3")[:16], fx.Secret(oddName)[:16], "xxxxxxxx", "eHh4eHh4"} {
 			fx.Equal(t, "shown: "+hidden, strings.Contains(plain.String()+page.String()+string(data), hidden), false)
 		}
-		os.WriteFile("/tmp/audit-bin/r.html", page.Bytes(), 0o600)
 	})
 }
 

@@ -95,7 +95,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		steps = append(steps, "Run: systemctl daemon-reload && systemctl restart keyturn")
 	}
 	if !installed || (s.server != nil && !s.serverReadsPublished()) {
-		steps = append(steps, o.serverStep(s))
+		steps = append(steps, o.serverStep())
 	}
 	if s.awaited {
 		steps = append(steps, "Once the API server runs, run this command again, for this member's own RBAC.")
@@ -220,7 +220,7 @@ func (s *setup) serverReadsPublished() bool {
 }
 
 // serverStep says how to put the API server on the published file.
-func (o Systemd) serverStep(s *setup) string {
+func (o Systemd) serverStep() string {
 	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Published, kubeadm.ReloadFlag)
 	dir := text.ShellWord(filepath.Dir(o.Published))
 	if o.ServerManifest != "" {

@@ -141,7 +141,7 @@ func (h *harness) testAggregated(t *testing.T) {
 	const stored = "/registry/wardle.example.com/flunders/a"
 	h.Etcd.Put(stored, []byte("k8s:enc:secretbox:v1:theirs:0123456789abcdef"))
 	defer h.Etcd.DeletePrefix(stored)
-	tap := h.tap(t, func(w http.ResponseWriter, r *http.Request) bool {
+	tap := h.tap(t, func(w http.ResponseWriter, _ *http.Request) bool {
 		_, _ = fmt.Fprint(w, `{"versions": [{"version": "v1"}], "resources": [{"name": "flunders", "verbs": ["update"]}]}`)
 		return true
 	})

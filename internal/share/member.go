@@ -185,7 +185,7 @@ func (m *Member) settle(ctx context.Context, found *records, gate Gate) error {
 
 func (m *Member) propose(ctx context.Context, found *records, data []byte, hash string) error {
 	if found.locked != nil || found.chain.compare(m.state.Chain) > 0 {
-		return nil // agree has failed, and said why
+		return nil //nolint:nilerr // agree has failed, and said why
 	}
 	// The copy comes first, so that no generation is without one.
 	if err := m.keep(data); err != nil {

@@ -147,7 +147,7 @@ func FuzzBody(f *testing.F) {
 			}
 		}
 		fx.Equal(t, "order of a chain and its extension", chain.compare(chain.extend(hashOf("x"), "cp1", w.now)), -1)
-		(&View{State: state}).Hold(state.Base.Hash)
+		_ = (&View{State: state}).Hold(state.Base.Hash) // it must not panic
 		if a.Request != nil {
 			_, _ = a.Request.seal(signer.Prefix, "cp1", "cp2", []byte("three")) // the key may be no key
 		}

@@ -88,7 +88,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 			s.events = append(s.events, event)
 		}
 	}
-	s.between = func(m *machine) {
+	s.between = func(*machine) {
 		switch n := s.rand.IntN(100); {
 		case n < 2:
 			panic(crash{})
