@@ -37,28 +37,33 @@ func (k *installer) expectServer() error {
 
 // planJoin plans the files of a machine that has yet to join. "kubeadm reset"
 // leaves keyturn's, and the API server must not start on that published file: the
-// keys may have turned since. An old source would be taken for a local edit.
+// keys may have turned since. An old source would be taken for a local edit, and
+// the daemon's old state would have it put the published file back. The archive
+// and the member's ID stay.
 func (k *installer) planJoin(context.Context) error {
 	k.dir(k.StateDir, "for the archive and the control socket")
 	k.dir(filepath.Dir(k.tree.kubeconfig()), "for keyturn's credentials")
 	if err := k.planFirstPublish(); err != nil {
 		return err
 	}
-	if k.sharing && k.host.exists(k.publishedPath) {
+	state := filepath.Join(k.StateDir, "state.json")
+	if k.sharing && (k.host.exists(k.publishedPath) || k.host.exists(state)) {
 		k.setAside(k.sourcePath, "source")
 	}
+	k.setAside(filepath.Join(k.StateDir, "share.json"), "share")
 	k.setAside(k.publishedPath, "published")
+	k.setAside(state, "state")
 	k.next("Run \"kubeadm join --control-plane\". The API server starts once keyturn has published %s.", k.publishedPath)
 	k.next("Then, for this member's own RBAC: keyturn install kubeadm --apply --wait")
 	return nil
 }
 
-// setAside moves a config, if it is there, among the backups.
+// setAside moves a file, if it is there, among the backups.
 func (k *installer) setAside(path, what string) {
 	if !k.host.exists(path) {
 		return
 	}
-	backup := filepath.Join(k.tree.backups(), fmt.Sprintf("%s.%s.yaml", what, k.Now.UTC().Format("20060102T150405.000Z")))
+	backup := filepath.Join(k.tree.backups(), fmt.Sprintf("%s.%s%s", what, k.Now.UTC().Format("20060102T150405.000Z"), filepath.Ext(path)))
 	k.add(Change{Action: Create, Path: backup, Summary: "a copy of " + path}, func(to string) error {
 		data, err := k.host.read(path)
 		if err != nil {

@@ -46,7 +46,11 @@ func TestShare(t *testing.T) {
 func TestJoinAfterAReset(t *testing.T) {
 	m := newMachine(t, "")
 	first := m.install(Kubeadm{Share: new(true)})
-	old := []string{m.read(publishedPath), m.read(ownSource)}
+	const state, generations, archived = DefaultStateDir + "/state.json", DefaultStateDir + "/share.json", DefaultStateDir + "/archive/a.yaml"
+	for _, path := range []string{state, generations, archived} {
+		m.write(path, "what was in "+path)
+	}
+	old := []string{m.read(publishedPath), m.read(ownSource), m.read(state), m.read(generations)}
 	fx.Must(t, os.Remove(m.root+DefaultManifest))
 	m.write("/etc/kubernetes/kubelet.conf", "")
 	if _, err := m.plan(Kubeadm{Join: true}); err == nil || !strings.Contains(err.Error(), "has joined a cluster") {
@@ -58,12 +62,13 @@ func TestJoinAfterAReset(t *testing.T) {
 
 	m.install(Kubeadm{Join: true, Mounts: []string{"/run/kms"}, Args: []string{"--auto-rewrite"}})
 	for path, content := range m.files() {
-		if path == publishedPath || path == ownSource || path == DefaultManifest {
+		if slices.Contains([]string{publishedPath, ownSource, state, generations, DefaultManifest}, path) {
 			t.Errorf("%s is there", path)
 		}
 		old = slices.DeleteFunc(old, func(s string) bool { return s == content })
 	}
-	fx.Equal(t, "configs that were not kept", len(old), 0)
+	fx.Equal(t, "files that were not kept", len(old), 0)
+	fx.Contains(t, m.read(archived), archived)
 	pod := m.ownPod()
 	sees(t, pod, saKey, "/etc/kubernetes/pki/etcd/ca.crt", DefaultManifest, "/run/kms/a.sock")
 	fx.Equal(t, "what the first container writes", writes(pod.Pod.Spec.InitContainers[0]), "keyturn-credentials")
