@@ -17,9 +17,27 @@ import (
 // restore from a backup. Then its approvals and its idea of the API server count
 // for nothing, and neither does the file that it remembers, if that is gone.
 func (g *Gate) checkPast(ctx context.Context, l *ledger.Ledger) (outdated bool) {
+	if g.registered || g.past.Published == "" || !g.pastIsOutdated(l) {
+		return false
+	}
+	klog.FromContext(ctx).Error(nil, "The state directory is older than this member's record in the ledger, and is not relied on")
+	g.past, g.record.Overwritten = statedir.Record{}, nil
+	g.amend(func(r *requests) { r.approved, r.rewriteFor = nil, "" })
+	g.Tracker.Record = confirm.Record{Server: l.Members[g.cfg.Name].Server}
+	if g.Published != nil {
+		g.Tracker.Adopt(g.Published.Shape(), g.cfg.Now())
+	}
+	return true
+}
+
+func (g *Gate) pastIsOutdated(l *ledger.Ledger) bool {
 	own, known := l.Members[g.cfg.Name]
+	if !known {
+		// Once it was removed, the others were free to move on to keys that it has never had.
+		return g.Published == nil && l.Removed[g.cfg.Name] > 0
+	}
 	last, running := own.Published()
-	if g.registered || g.past.Published == "" || !known || !running || own.ID != g.cfg.ID || own.Serial <= g.past.Seen[g.cfg.Name] {
+	if !running || own.ID != g.cfg.ID || own.Serial <= g.past.Seen[g.cfg.Name] {
 		return false
 	}
 	remembers := func(hash string) bool {
@@ -29,17 +47,7 @@ func (g *Gate) checkPast(ctx context.Context, l *ledger.Ledger) (outdated bool) 
 	// reserved. Only a published file that is still there can show that.
 	_, archived := g.cfg.Disk.Get(last.Hash)
 	reserved := g.Published != nil && archived && slices.ContainsFunc(own.Running, func(s config.Shape) bool { return remembers(s.Hash) })
-	if remembers(last.Hash) || reserved {
-		return false
-	}
-	klog.FromContext(ctx).Error(nil, "The state directory is older than this member's record in the ledger, and is not relied on")
-	g.past, g.record.Overwritten = statedir.Record{}, nil
-	g.amend(func(r *requests) { r.approved, r.rewriteFor = nil, "" })
-	g.Tracker.Record = confirm.Record{Server: own.Server}
-	if g.Published != nil {
-		g.Tracker.Adopt(g.Published.Shape(), g.cfg.Now())
-	}
-	return true
+	return !remembers(last.Hash) && !reserved
 }
 
 // remembersTooOld reports whether the file that the state directory would put

@@ -190,6 +190,15 @@ func TestAnOldStateDirectoryCountsAsNone(t *testing.T) {
 	fx.Equal(t, "published file", m.PublishedText(), "")
 	m.Deliver(aescbc("b", "a"))
 	m.Expect(0, "wait", "--for=published")
+
+	t.Log("so does that of a member which was removed, while the others moved on")
+	m.Daemon.Stop()
+	m.API.Etcd.Put("/keyturn/ledger/registry", []byte(`{"version":1,"members":{},"removed":{"cp1":1000}}`))
+	m.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "c.yaml", aescbc("c")), Count: 1, Size: 1})
+	fx.Must(t, os.Remove(m.Published))
+	m.StartDaemon()
+	fx.Contains(t, m.AwaitReason(status.Refused, status.KeyMissing).Message, "under aescbc/c")
+	fx.Equal(t, "published file", m.PublishedText(), "")
 }
 
 func TestSomeoneElsesFileGainsNoRights(t *testing.T) {
