@@ -189,7 +189,11 @@ func (r *Rotation) resume(ctx context.Context, keys control.Keys) error {
 	case current != nil && r.opts.IfOlderThan > 0:
 		r.NotDue = fmt.Sprintf("the rotation that %s started is under way", current.Member)
 	case current != nil:
-		return fault.Errorf("the rotation that %s started at %s is not finished, so no key was made", current.Member, current.Started.Format(time.RFC3339)).
+		state := "is not finished"
+		if !current.WrittenBy(r.old) {
+			state += ", and this machine has another source"
+		}
+		return fault.Errorf("the rotation that %s started at %s %s, so no key was made", current.Member, current.Started.Format(time.RFC3339), state).
 			WithHint(`deliver its source to every machine, and "keyturn wait --for=rewritten" follows it; if that source is lost, run "keyturn rotate --abandon"`)
 	}
 	if r.Resumed || r.NotDue != "" || r.opts.IfOlderThan > 0 {
