@@ -230,7 +230,7 @@ func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan) 
 		return [][]readiness.Check{healthy}, nil
 	}
 	server, own := i.node.mirrorPod(i.admin, plan.Manifest.Pod.Name), i.node.mirrorPod(i.admin, install.Name)
-	serverHash, serverErr := server.Hash(ctx)
+	serverHash, serverErr := server.AwaitHash(ctx)
 	ownHash, ownErr := own.Hash(ctx)
 	if errors.Is(ownErr, readiness.ErrNoPod) {
 		ownErr = nil

@@ -52,10 +52,10 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Set up", newInstallCommand(), newInitCommand(), newRunCommand())
-	group("Change keys", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
-	group("Follow the cluster", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
-	group("Audit and recover", newScanCommand(), newReportCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
+	group("Setup Commands", newInstallCommand(), newInitCommand(), newRunCommand())
+	group("Key Commands", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
+	group("Cluster Commands", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
+	group("Audit and Recovery Commands", newScanCommand(), newReportCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
 	root.AddCommand(newVersionCommand())
 	defaultToNo(root)
 	return root

@@ -29,12 +29,14 @@ func TestRewriteNearTheQuota(t *testing.T) {
 	opts.Config, err = config.Open(live)
 	fx.Must(t, err)
 	member := func() etcd.Member { return opts.Etcd.Members(t.Context(), opts.Etcd.Main())[0] }
-	load := func(count, size int) {
+	fill := func(count, size int) {
 		store.DeletePrefix("/registry/secrets/default/secret-")
 		store.Reclaim()
 		store.LoadSecrets(testenv.Secrets{EncryptionConfig: old, Count: count, Size: size})
 	}
 	traffic := rig.StartTraffic(t, server)
+	// Clearing out a file that is nearly full can itself reach the quota, which is no rewrite's doing.
+	load := func(count, size int) { traffic.Paused(func() { fill(count, size) }) }
 
 	t.Run("twice the free space", func(t *testing.T) {
 		const count, size = 570, 100_000
@@ -42,20 +44,28 @@ func TestRewriteNearTheQuota(t *testing.T) {
 		const free = quota - count*size
 		fx.Equal(t, "times that the rewrite fills the free space", count*size/free, 2)
 		// The test compacts in the API server's place, and only once it has been told of a pause.
-		patient, pauses := opts, 0
+		// Compacting grows the file too, so once that is in the margin it defragments, as the hint says.
+		patient, pauses, defragmentations := opts, 0, 0
 		patient.Notice = func(message string) {
-			if strings.Contains(message, "quota") {
-				pauses++
-				store.Compact()
+			if !strings.Contains(message, "quota") {
+				return
 			}
+			pauses++
+			fx.Must(t, member().Alarm())
+			if member().File < quota*9/10 {
+				store.Compact()
+				return
+			}
+			defragmentations++
+			traffic.Paused(store.Reclaim)
 		}
 		result, err := rewrite.Run(t.Context(), patient)
 		fx.Must(t, err)
-		if !result.Complete || result.Rewritten != count || pauses < 2 {
+		if !result.Complete || result.Rewritten != count || pauses-defragmentations < 1 || pauses < 2 {
 			t.Fatalf("got %+v after %d pauses", result, pauses)
 		}
 		fx.Must(t, member().Alarm())
-		t.Logf("%d pauses; %s", pauses, member().Space)
+		t.Logf("%d pauses, %d defragmentations; %s", pauses, defragmentations, member().Space)
 	})
 
 	t.Run("with no compaction it says what to run", func(t *testing.T) {
@@ -69,7 +79,7 @@ func TestRewriteNearTheQuota(t *testing.T) {
 			}
 			fx.Contains(t, err.Error(), "quota of 80.0 MiB", "etcdctl compact", "etcdctl defrag")
 			fx.Must(t, member().Alarm())
-			store.Reclaim()
+			traffic.Paused(store.Reclaim)
 		}
 	})
 	t.Run("the daemon shows its pause", func(t *testing.T) {
@@ -89,7 +99,7 @@ func TestRewriteNearTheQuota(t *testing.T) {
 
 	t.Run("an alarm is named, and its hint clears it", func(t *testing.T) {
 		command := append([]string{"rewrite", "--config", live}, server.Flags()...)
-		load(2, 10)
+		fill(2, 10)
 		store.Fill()
 		_, stderr, exit := testenv.Run(t, command...)
 		fx.Equal(t, "exit status", exit, 1)

@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
@@ -57,6 +59,20 @@ func (p MirrorPod) Name() string { return p.Component + "-" + strings.ToLower(p.
 
 // ErrNoPod means that the API has no copy of a static Pod.
 var ErrNoPod = errors.New("there is no Pod")
+
+// mirrorLag is how long after a static Pod has started the kubelet may take to show it, as just after a join.
+const mirrorLag = 90 * time.Second
+
+// AwaitHash is Hash for a Pod that should be there. It waits for it only on a Node that exists.
+func (p MirrorPod) AwaitHash(ctx context.Context) (hash string, err error) {
+	_ = wait.PollUntilContextTimeout(ctx, time.Second, mirrorLag, true, func(context.Context) (bool, error) {
+		if hash, err = p.Hash(ctx); !errors.Is(err, ErrNoPod) {
+			return true, nil
+		}
+		return p.API.Get(ctx, "/api/v1/nodes/"+url.PathEscape(strings.ToLower(p.Node)), new(corev1.Node)) != nil, nil
+	})
+	return hash, err
+}
 
 // Hash returns the hash of the manifest that the kubelet last started.
 func (p MirrorPod) Hash(ctx context.Context) (string, error) {
