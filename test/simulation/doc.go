@@ -21,7 +21,8 @@
 //   - A server with no hash metric polls every minute, and takes at most 30 s to
 //     load a file. One with the metric may take any time.
 //   - A server that is down when keyturn first looks has no write in flight.
-//   - Once there is a published file, the server starts from it.
+//   - Once there is a published file, or one has been reserved while the server
+//     is down, the server starts from it, and not with no config.
 //   - A server with no daemon has a Lease before anyone plans a step.
 //   - A KMS plugin may be out, but keeps its key.
 //

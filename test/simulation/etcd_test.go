@@ -37,6 +37,11 @@ func (w *world) swap(l *ledger.Ledger) bool {
 		w.saw("conflict")
 		return false
 	}
+	for _, m := range w.machines {
+		if first, ok := l.Members[m.name].Published(); ok && m.server.runs == nil && first.Hash != plan.Unencrypted.Hash {
+			m.server.promised = true
+		}
+	}
 	w.etcd.revision++
 	l.Revision, w.etcd.ledger = w.etcd.revision, l
 	return true

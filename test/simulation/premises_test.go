@@ -86,6 +86,17 @@ func (m *machine) readOtherEtcd() {
 	m.otherEtcd = &etcdCopy{cluster{m}, m.etcd.contents, m.allLeases()}
 	m.saw("another etcd")
 	m.logf("is given a copy of etcd")
+	// Chance alone seldom gets as far as a retirement before the schedule ends.
+	for n := range 9 {
+		if n%3 == 0 {
+			m.edit()
+			m.deliver(m.operator.latest())
+		}
+		m.run(true)
+		m.server.write()
+		m.advance(drain + time.Second)
+		m.check()
+	}
 }
 
 func (m *machine) readOtherFile() {

@@ -23,6 +23,8 @@ type server struct {
 	// legacy servers have yet to be told of the published file.
 	legacy         bool
 	rejects, muted bool
+	// promised is set once its first file has been reserved while it was down.
+	promised bool
 }
 
 // start starts a server that is down, if it has a file that it can start from.
@@ -34,7 +36,7 @@ func (s *server) start() {
 		s.runs, s.legacy = s.otherFile, false
 	case s.disk.valid != nil && !s.rejects:
 		s.runs, s.legacy = s.disk.valid, false
-	case s.legacy && s.disk.written == 0 && !s.daemon.busy():
+	case s.legacy && s.disk.written == 0 && !s.daemon.busy() && !s.promised:
 		s.runs = unencrypted
 	default:
 		return
@@ -115,7 +117,7 @@ func (s *server) Observe(ctx context.Context) (apiserver.Observation, error) {
 	}
 	o := apiserver.Observation{
 		ReportsHash: s.reportsHash, Encrypts: s.runs != unencrypted, AutoReload: s.runs != unencrypted,
-		Started: s.started, Reloads: s.reloads, Failures: s.failures, NoLease: s.noLeaseCheck,
+		Started: s.started, Reloads: s.reloads, Failures: s.failures, NoLease: s.noLeaseCheck && s.otherEtcd != nil,
 	}
 	claimed := s.runs
 	if s.eagerServer && o.Encrypts && s.disk.valid != nil {
