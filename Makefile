@@ -23,7 +23,7 @@ tools: ## the servers that the tests run
 test: tools ## everything, with -race
 	go build -race -o bin/race/ ./cmd/keyturn
 	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -vet=off -parallel 5 -timeout 30m ./...
-	go test -vet=off ./test/simulation
+	go test -vet=off -timeout 30m ./test/simulation
 	go test -vet=off ./internal/share -run TestSimulation -seeds 400
 
 lint: ## gofmt, go vet and golangci-lint, on the tests too
