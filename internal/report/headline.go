@@ -29,7 +29,7 @@ func (s Snapshot) headline() *status.Cause {
 	case cause.Phase == status.InSync && s.Restores > 0 && audit.Finding() != nil && len(audit.Rescues) > 0:
 		return audit.Finding() // a restore has brought back objects under a retired key
 	case cause.Phase == status.InSync && s.Rotation != nil && s.Rotation.Delivered:
-		return status.Converging.Because(status.Rewriting, "the rotation ends once no API server can be writing under a previous key, and a scan then finds nothing stale")
+		return status.Converging.Because(status.Rewriting, "the rotation ends once no API server can be writing under an old key or a previous KMS key ID, and a scan then finds nothing stale")
 	case (cause.Reason == status.KeyInUse || cause.Reason == status.RewriteFailed) && audit.Finding() != nil:
 		return new(*cause).WithHint("%s; to leave behind those that no key reads, run %s", cause.Hint, plan.Approval(s.SourceHash, status.AllowUnreadable))
 	case cause.NeedsSource:
