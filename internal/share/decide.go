@@ -7,6 +7,15 @@ type State struct {
 	// Base is the generation that its source was when it was last Current.
 	Base   Generation `json:"base,omitzero"`
 	Choice Choice     `json:"choice,omitzero"`
+
+	// Base is saved only after the source has become a generation. These are saved
+	// before, so that a crash in between cannot make a revert look like lagging behind.
+	// Proposed is the hash of an edit that is being shared, and Replacing the stamp
+	// of a source that is being replaced.
+	Proposed  string `json:"proposed,omitempty"`
+	Replacing string `json:"replacing,omitempty"`
+	// PutBack is the hash of an earlier generation that was written after Replacing was.
+	PutBack string `json:"putBack,omitempty"`
 }
 
 // WellFormed is for Verify.
@@ -58,9 +67,9 @@ func (s State) Standing(hash string) Standing {
 		return Edited
 	case hash == newest.Hash:
 		return Current
-	case number > 0 && number >= s.Base.Number:
+	case number > 0 && number >= s.Base.Number && hash != s.PutBack:
 		return Behind
-	case hash == s.Base.Hash:
+	case hash == s.Base.Hash && hash != s.PutBack:
 		return Forked
 	case number > 0:
 		return PutBack

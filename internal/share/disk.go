@@ -1,6 +1,7 @@
 package share
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -18,6 +19,8 @@ const stateFile = "share.json"
 // and each write is atomic and durable.
 type Disk interface {
 	ReadSource() ([]byte, error)
+	// SourceStamp changes whenever the source is written, even with the same bytes.
+	SourceStamp() string
 	// ReplaceSource returns statedir.ErrChanged unless the source has oldHash,
 	// which is empty for no file.
 	ReplaceSource(data []byte, oldHash string) error
@@ -43,6 +46,15 @@ func OpenDir(stateDir, source string) Dir {
 
 // ReadSource implements Disk.
 func (d Dir) ReadSource() ([]byte, error) { return config.ReadFile(d.source) }
+
+// SourceStamp implements Disk.
+func (d Dir) SourceStamp() string {
+	var stat unix.Stat_t
+	if unix.Stat(d.source, &stat) != nil {
+		return ""
+	}
+	return fmt.Sprintf("%d@%d", stat.Ino, stat.Ctim.Nano())
+}
 
 // ReplaceSource implements Disk.
 func (d Dir) ReplaceSource(data []byte, oldHash string) error {

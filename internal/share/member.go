@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -164,6 +165,9 @@ func (m *Member) settle(ctx context.Context, found *records, gate Gate) error {
 	if err != nil {
 		return err
 	}
+	if err := m.resume(hash); err != nil {
+		return err
+	}
 	switch decide(m.state, hash, gate) {
 	case propose:
 		return m.propose(ctx, found, data, hash)
@@ -178,9 +182,30 @@ func (m *Member) settle(ctx context.Context, found *records, gate Gate) error {
 		return m.rebase(m.state.Chain)
 	}
 	if m.state.Choice.Take != "" && m.state.chosen(hash) == "" {
-		return m.save(State{Chain: m.state.Chain, Base: m.state.Base})
+		next := m.state
+		next.Choice = Choice{}
+		return m.save(next)
 	}
 	return nil
+}
+
+// resume finds out what came of a proposal or a replacement that a crash or an error cut short.
+func (m *Member) resume(hash string) error {
+	next := m.state
+	won := slices.IndexFunc(next.Chain, func(g Generation) bool {
+		return g.Number > next.Base.Number && g.Hash == next.Proposed && g.Member == m.cfg.Name
+	})
+	if won < 0 && next.Replacing == "" {
+		return nil
+	}
+	if won >= 0 {
+		next.Base, next.Proposed = next.Chain[won], ""
+	}
+	if next.Replacing != "" && next.Replacing != m.cfg.Disk.SourceStamp() && next.Standing(hash) == Behind {
+		next.PutBack = hash
+	}
+	next.Replacing = ""
+	return m.save(next)
 }
 
 func (m *Member) propose(ctx context.Context, found *records, data []byte, hash string) error {
@@ -190,6 +215,12 @@ func (m *Member) propose(ctx context.Context, found *records, data []byte, hash 
 	// The copy comes first, so that no generation is without one.
 	if err := m.keep(data); err != nil {
 		return err
+	}
+	if proposing := m.state; proposing.Proposed != hash {
+		proposing.Proposed = hash
+		if err := m.save(proposing); err != nil {
+			return err
+		}
 	}
 	next := m.state.Chain.extend(hash, m.cfg.Name, m.cfg.Now())
 	if won, err := m.putChain(ctx, found, next); !won {
@@ -207,6 +238,12 @@ func (m *Member) replace(ctx context.Context, old []byte, oldHash string) error 
 	}
 	if oldHash != "" {
 		if err := m.keep(old); err != nil {
+			return err
+		}
+	}
+	if replacing := m.state; m.cfg.Disk.Writable() == nil {
+		replacing.Replacing = m.cfg.Disk.SourceStamp()
+		if err := m.save(replacing); err != nil {
 			return err
 		}
 	}

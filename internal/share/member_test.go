@@ -299,3 +299,50 @@ func TestTheLongestChainFits(t *testing.T) {
 	fx.Must(t, err)
 	fx.Equal(t, "oldest", s.Chain[0].Number, 11)
 }
+
+// crashWhen runs a pass, and ends the daemon at the first moment that done holds.
+func (m *machine) crashWhen(done func() bool) {
+	m.busy = true
+	m.w.between = func(*machine) {
+		if done() {
+			panic(crash{})
+		}
+	}
+	defer func() {
+		m.busy, m.w.between = false, func(*machine) {}
+		fx.Equal[any](m.w.t, "the end of the pass", recover(), crash{})
+	}()
+	m.pass()
+}
+
+func TestARevertAfterACrashIsNotOverwritten(t *testing.T) {
+	revert := func(t *testing.T, w *world, m *machine) {
+		m.edit("two")
+		m.start()
+		w.settle()
+		fx.Equal(t, "source", m.source, "two")
+		fx.Equal(t, "standing", m.standing(), PutBack)
+		fx.Must(t, m.take(Cluster))
+		w.settle()
+		w.allHave("three")
+	}
+	t.Run("of an edit that had just won", func(t *testing.T) {
+		w, cp1, _, _ := atSecond(t)
+		cp1.edit("three")
+		cp1.crashWhen(func() bool { return w.chain().Newest().Number == 3 })
+		revert(t, w, cp1)
+	})
+	t.Run("of a source that had just been replaced", func(t *testing.T) {
+		w, cp2 := asked(t)
+		cp2.crashWhen(func() bool { return cp2.source == "three" })
+		revert(t, w, cp2)
+	})
+	t.Run("and with no revert there is no conflict", func(t *testing.T) {
+		w, cp2 := asked(t)
+		cp2.crashWhen(func() bool { return bytes.Contains(cp2.state, []byte("replacing")) })
+		fx.Equal(t, "source", cp2.source, "two")
+		cp2.start()
+		w.settle()
+		w.allHave("three")
+	})
+}

@@ -54,6 +54,7 @@ func (d database) clone() database {
 // files is a machine's disk. An empty source is none.
 type files struct {
 	source, published string
+	writes            int // of the source
 	state             []byte
 	kept              map[string]string
 	ages              schedule.Ages
@@ -164,6 +165,7 @@ func (m *machine) start() {
 func (m *machine) edit(source string) {
 	m.w.logf("%s is given %q", m.name, source)
 	m.source = source
+	m.writes++
 	m.w.oracle.wrote(m, source)
 }
 
@@ -241,6 +243,8 @@ func (m *machine) ReadSource() ([]byte, error) {
 	return []byte(m.source), nil
 }
 
+func (m *machine) SourceStamp() string { return fmt.Sprint(m.writes) }
+
 func (m *machine) ReplaceSource(data []byte, oldHash string) error {
 	if m.w.between(m); m.readOnly {
 		return fs.ErrPermission
@@ -251,6 +255,7 @@ func (m *machine) ReplaceSource(data []byte, oldHash string) error {
 	m.w.logf("%s replaces %q by %q", m.name, m.source, data)
 	m.w.oracle.replacing(m, string(data))
 	m.source = string(data)
+	m.writes++
 	m.w.between(m)
 	return nil
 }
