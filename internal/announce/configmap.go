@@ -58,21 +58,35 @@ func ConfigMapName(member string) string {
 	return fmt.Sprintf("%.200s-%x", notInName.ReplaceAllString(name, "-"), sum[:4])
 }
 
+func (m Member) configMap() (corev1.ConfigMap, error) {
+	data, err := json.MarshalIndent(m, "", "  ")
+	return corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName(m.Member), Labels: labels},
+		Data:       map[string]string{"phase": string(m.Phase), statusKey: string(data)},
+	}, err
+}
+
+func memberIn(object corev1.ConfigMap) (m Member, err error) {
+	switch err := json.Unmarshal([]byte(object.Data[statusKey]), &m); {
+	case m.Version > formatVersion:
+		return m, fmt.Errorf("%s has format %d, and this keyturn knows only up to %d; upgrade it", object.Name, m.Version, formatVersion)
+	case err != nil || m.Version != formatVersion || ConfigMapName(m.Member) != object.Name:
+		return m, fmt.Errorf("%s holds no member's status", object.Name)
+	}
+	return m, nil
+}
+
 // write replaces the ConfigMap whatever it holds, so it needs no right to read it.
 func write(ctx context.Context, api *apiserver.Client, m Member) (types.UID, error) {
-	data, err := json.MarshalIndent(m, "", "  ")
+	object, err := m.configMap()
 	if err != nil {
 		return "", err
 	}
-	name := ConfigMapName(m.Member)
-	body, err := json.Marshal(corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
-		Data:       map[string]string{"phase": string(m.Phase), statusKey: string(data)},
-	})
+	body, err := json.Marshal(object)
 	if err != nil {
 		return "", err
 	}
-	answer, err := api.Bytes(ctx, apiserver.Request{Method: http.MethodPut, Path: kubeSystem + "/configmaps/" + name, Body: body})
+	answer, err := api.Bytes(ctx, apiserver.Request{Method: http.MethodPut, Path: kubeSystem + "/configmaps/" + object.Name, Body: body})
 	if apiserver.Code(err) == http.StatusNotFound {
 		answer, err = api.Bytes(ctx, apiserver.Request{Method: http.MethodPost, Path: kubeSystem + "/configmaps", Body: body})
 	}
@@ -99,16 +113,13 @@ func Read(ctx context.Context, api *apiserver.Client, now time.Time) (*Cluster, 
 	}
 	c := &Cluster{}
 	for _, item := range list.Items {
-		var m Member
-		switch err := json.Unmarshal([]byte(item.Data[statusKey]), &m); {
-		case m.Version > formatVersion:
-			c.Warnings = append(c.Warnings, fmt.Sprintf("%s has format %d, and this keyturn knows only up to %d; upgrade it", item.Name, m.Version, formatVersion))
-		case err != nil || m.Version != formatVersion || ConfigMapName(m.Member) != item.Name:
-			c.Warnings = append(c.Warnings, item.Name+" holds no member's status")
-		default:
-			m.Stale = now.Sub(m.Updated) > staleAfter
-			c.Members = append(c.Members, m)
+		m, err := memberIn(item)
+		if err != nil {
+			c.Warnings = append(c.Warnings, err.Error())
+			continue
 		}
+		m.Stale = now.Sub(m.Updated) > staleAfter
+		c.Members = append(c.Members, m)
 	}
 	switch {
 	case len(c.Members) > 0:

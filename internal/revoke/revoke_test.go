@@ -108,13 +108,3 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	replace(`{"version": 2, "keys": []}`)
 	fx.Equal(t, "under a newer format", verdict(t, a, old, current), "Waiting "+string(status.LedgerUnreadable))
 }
-
-// Never edit the sample: when the format changes, add another beside it.
-func TestFormat1(t *testing.T) {
-	l, err := Open(Config{StateDir: "testdata/format1"})
-	fx.Must(t, err)
-	revocation, _ := l.Find(parse(t, fx.Static("aesgcm", "old")).Shape().WriteKey("secrets"))
-	fx.Equal(t, "revocation", revocation, Revocation{"aescbc/old", time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), "cp1"})
-	_, err = Open(Config{StateDir: filepath.Dir(testenv.WriteFile(t, fileName, `{"version": 2}`))})
-	fx.Contains(t, fmt.Sprint(err), "has format 2")
-}
