@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,7 +73,7 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Must(t, statedir.OpenSources(m.opts.StateDir).Put([]byte(aescbc("leaked", "never-published"))))
 	beside := m.opts.Source + ".bak"
 	fx.Must(t, os.WriteFile(beside, []byte(only), 0o600))
-	shapes := m.Shapes() // which fills the daemon's cache
+	files := m.Files() // which fills the daemon's cache
 
 	plan, err := Prepare(t.Context(), "aescbc/leaked", m.opts)
 	fx.Must(t, err)
@@ -93,10 +92,9 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	if _, cached := m.Get(hash); cached {
 		t.Error("the daemon still has the file")
 	}
-	for _, shape := range shapes {
-		if !slices.ContainsFunc(m.Shapes(), func(s config.Shape) bool { return fmt.Sprint(s) == fmt.Sprint(shape) }) {
-			t.Errorf("the record of %v is gone", shape)
-		}
+	for _, f := range files {
+		shape, _ := m.Shape(f.Hash())
+		fx.Equal(t, "the record of a file", fmt.Sprint(shape), fmt.Sprint(f.Shape()))
 	}
 	entry, err := m.Find(hash)
 	fx.Must(t, err)

@@ -35,30 +35,23 @@ func (p planner) reusesFor(pattern string) (found []reuse) {
 	for _, f := range p.held() {
 		held = append(held, f.Shape())
 	}
-	heldKeys, archivedKeys := keySet(held, pattern), keySet(p.Archived, pattern)
 	for _, key := range p.Source.Shape().Keys(pattern) {
 		// The archive may have both secrets, after someone else's edit. That
 		// does not free the name while the other secret is in use.
-		among := archivedKeys
-		if heldKeys[key.Named()] {
-			among = heldKeys
+		names := func(shape config.Shape) bool {
+			_, found := shape.Find(pattern, key)
+			return found
 		}
-		if key.Provider.IsStatic() && among[key.Named()] && !among[key] {
-			found = append(found, reuse{keyUse{pattern, key}, heldKeys[key.Named()]})
+		reads := func(shape config.Shape) bool { return shape.Reads(pattern, key) }
+		among, isHeld := p.Archived, slices.ContainsFunc(held, names)
+		if isHeld {
+			among = held
+		}
+		if key.Provider.IsStatic() && slices.ContainsFunc(among, names) && !slices.ContainsFunc(among, reads) {
+			found = append(found, reuse{keyUse{pattern, key}, isHeld})
 		}
 	}
 	return found
-}
-
-// keySet has each reader of pattern, both with its fingerprint and without.
-func keySet(shapes []config.Shape, pattern string) map[config.Key]bool {
-	set := map[config.Key]bool{}
-	for _, shape := range shapes {
-		for _, key := range shape.Keys(pattern) {
-			set[key], set[key.Named()] = true, true
-		}
-	}
-	return set
 }
 
 // ReusedName is the part of Admit that needs no published file: the source's

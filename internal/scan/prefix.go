@@ -2,7 +2,6 @@ package scan
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/aes"
 	"slices"
 	"unicode"
@@ -38,8 +37,7 @@ func KeyOf(value []byte, known ...config.Shape) (key config.Key, keyID string) {
 
 // label is a key's name as it starts a stored value.
 type label struct {
-	key    config.Key
-	prefix []byte
+	key config.Key
 	// local is set if some config has the key for the resource at hand.
 	local bool
 }
@@ -51,9 +49,13 @@ func storedPrefix(key config.Key) []byte {
 	return []byte(markers[key.Provider] + key.Name + ":")
 }
 
-// labels are the names that a scan can recognise, longest first. A name may
-// hold colons, so a value alone does not say where the name ends.
-type labels []label
+// labels are the names that a scan can recognise. A name may hold colons, so a
+// value alone does not say where the name ends.
+type labels struct {
+	byPrefix map[string]label
+	// lengths are those of the prefixes, longest first.
+	lengths []int
+}
 
 func labelsFor(resource string, shapes []config.Shape) labels {
 	local := map[config.Key]bool{}
@@ -67,15 +69,15 @@ func labelsFor(resource string, shapes []config.Shape) labels {
 			local[key.Named()] = true
 		}
 	}
-	var all labels
+	all := labels{byPrefix: map[string]label{}}
 	for key, isLocal := range local {
 		if _, ok := markers[key.Provider]; ok {
-			all = append(all, label{key, storedPrefix(key), isLocal})
+			prefix := string(storedPrefix(key))
+			all.byPrefix[prefix], all.lengths = label{key, isLocal}, append(all.lengths, len(prefix))
 		}
 	}
-	slices.SortFunc(all, func(a, b label) int {
-		return cmp.Or(len(b.prefix)-len(a.prefix), bytes.Compare(a.prefix, b.prefix))
-	})
+	slices.SortFunc(all.lengths, func(a, b int) int { return b - a })
+	all.lengths = slices.Compact(all.lengths)
 	return all
 }
 
@@ -86,10 +88,13 @@ func (ls labels) identify(value []byte) (key config.Key, also []config.Key, body
 		return config.Plaintext, nil, value
 	}
 	found := false
-	for _, l := range ls {
-		switch rest, fits := bytes.CutPrefix(value, l.prefix); {
+	for _, length := range ls.lengths {
+		if length > len(value) {
+			continue
+		}
+		switch l, fits := ls.byPrefix[string(value[:length])]; {
 		case fits && !found:
-			key, body, found = l.key, rest, true
+			key, body, found = l.key, value[length:], true
 		case fits && l.local:
 			also = append(also, l.key)
 		}

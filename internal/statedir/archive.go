@@ -26,6 +26,8 @@ type Archive struct {
 
 	mu    sync.Mutex
 	files map[string]*config.File // those that have been read, and parse
+
+	used usedKeys
 }
 
 // OpenArchive returns the archive of a state directory.
@@ -51,7 +53,7 @@ func (a *Archive) Put(data []byte) error {
 	if err := makeDir(filepath.Join(a.dir, archiveDir)); err != nil {
 		return err
 	}
-	return WriteFile(a.Path(hash), data)
+	return a.write(hash, data)
 }
 
 // Read returns the bytes that were archived under a hash.
@@ -68,7 +70,8 @@ func (a *Archive) Get(hash string) (*config.File, bool) {
 	if _, err := os.Stat(a.tombstonePath(hash)); err == nil {
 		a.forget(func(cached string) bool { return cached == hash }) // another process has buried it
 	}
-	return a.load(hash)
+	f, err := a.load(hash)
+	return f, err == nil
 }
 
 func (a *Archive) forget(gone func(hash string) bool) {
@@ -77,22 +80,22 @@ func (a *Archive) forget(gone func(hash string) bool) {
 	maps.DeleteFunc(a.files, func(hash string, _ *config.File) bool { return gone(hash) })
 }
 
-func (a *Archive) load(hash string) (*config.File, bool) {
+func (a *Archive) load(hash string) (*config.File, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if f, ok := a.files[hash]; ok {
-		return f, true
+		return f, nil
 	}
 	data, err := a.Read(hash)
 	if err != nil {
-		return nil, false
+		return nil, err
 	}
 	f, err := config.Parse(data)
 	if err != nil {
-		return nil, false
+		return nil, err
 	}
 	a.files[hash] = f
-	return f, true
+	return f, nil
 }
 
 // Item is a file in the archive.

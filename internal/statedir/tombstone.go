@@ -121,22 +121,3 @@ func (a *Archive) Shape(hash string) (config.Shape, bool) {
 	t, _ := a.tombstone(hash)
 	return t.Shape, len(t.Shape.Rules) > 0
 }
-
-// Shapes returns that of every config that was ever archived, destroyed or not,
-// in no order. Their keys' names are the ones that count as used.
-func (a *Archive) Shapes() []config.Shape {
-	var shapes []config.Shape
-	hashes, _ := a.current() // Put reports what is wrong with the directory
-	for _, hash := range hashes {
-		if f, ok := a.load(hash); ok {
-			shapes = append(shapes, f.Shape())
-		}
-	}
-	tombstones, _ := a.Tombstones() // Entries reports a bad one
-	for _, t := range tombstones {
-		if len(t.Shape.Rules) > 0 {
-			shapes = append(shapes, t.Shape)
-		}
-	}
-	return shapes
-}
