@@ -52,7 +52,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (default: the daemon's source)")
 	flags.StringVar(&f.publish, "publish", "", "the file that the API server reads, if that is not --config (default: the manifest's)")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
-	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight")
+	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight; 0 for as many as the API server takes without slowing")
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
 	stateDir := addStateDirFlag(cmd)
@@ -104,8 +104,8 @@ With no --config, the source and the cluster flags are the daemon's.`,
 
 func (f *rewriteFlags) validate() error {
 	switch o := f.options; {
-	case o.Concurrency < 1 || o.Concurrency > 256:
-		return errors.New("--concurrency must be from 1 to 256")
+	case o.Concurrency < 0 || o.Concurrency > rewrite.MaxConcurrency:
+		return fmt.Errorf("--concurrency must be from 0 to %d", rewrite.MaxConcurrency)
 	case o.QPS < 0 || math.IsNaN(o.QPS):
 		return errors.New("--qps must not be negative")
 	}

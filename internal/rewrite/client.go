@@ -103,7 +103,7 @@ func (c *client) gauge(req apiserver.Request, start time.Time, err error) {
 	case write && (time.Since(start) > slowWrite || apiserver.Code(err) == http.StatusInternalServerError):
 		c.pace.strained(start)
 	case write && err == nil:
-		c.pace.answered()
+		c.pace.answered(time.Since(start))
 	}
 }
 

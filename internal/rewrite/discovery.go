@@ -25,10 +25,11 @@ func (e endpoint) collection() string { return e.root + "/" + url.PathEscape(e.p
 
 func (e endpoint) object(o *object) string {
 	path := e.root
-	if o.namespace != "" {
-		path += "/namespaces/" + url.PathEscape(o.namespace)
+	namespace, name := o.names()
+	if namespace != "" {
+		path += "/namespaces/" + url.PathEscape(namespace)
 	}
-	return path + "/" + url.PathEscape(e.plural) + "/" + url.PathEscape(o.name)
+	return path + "/" + url.PathEscape(e.plural) + "/" + url.PathEscape(name)
 }
 
 // discover picks the version that a resource is stored in, if that is served,

@@ -26,25 +26,38 @@ type inventory struct {
 	batches map[string]*batch
 	// latest is the batch that the scan is adding to.
 	latest *batch
+	// listable is given to each batch.
+	listable bool
 }
 
-// batch is the objects of one resource in etcd's order, stale or not: a LIST
-// returns them all.
+// batch is objects of one resource, in etcd's order.
 type batch struct {
 	resource string
 	want     target
 	endpoint endpoint
 	guard    *spaceGuard
 	objects  []object
+	// listable means that objects has all that a LIST would return. Otherwise it has the stale ones.
+	listable bool
 }
 
+// object is kept small, as there may be a million.
 type object struct {
-	path, namespace, name string
-	key                   unique.Handle[config.Key]
-	size                  int32
-	stale                 bool
+	path string
+	key  unique.Handle[config.Key]
+	size int32
+	// nameAt is where the namespace and the name begin in path.
+	nameAt int32
+	stale  bool
 	// pending is set until this round has started on the object.
 	pending bool
+}
+
+func (o *object) names() (namespace, name string) {
+	if namespace, name, namespaced := strings.Cut(o.path[o.nameAt:], "/"); namespaced {
+		return namespace, name
+	}
+	return "", o.path[o.nameAt:]
 }
 
 // target is what an object is, or should be, stored under.
@@ -69,7 +82,8 @@ func (s *inventory) isStale(o scan.Object) bool {
 
 // find scans etcd, and enters what is stale into r.attempts.
 func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory, error) {
-	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}}
+	// After the first round, too few are left for a LIST to be worth their neighbours' memory.
+	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}, listable: len(r.attempts) == 0}
 	var err error
 	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {
 		return nil, unknown(ctx, err)
@@ -116,19 +130,24 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory
 }
 
 func (s *inventory) add(o scan.Object) {
+	stale := s.isStale(o)
+	if !stale && !s.listable {
+		return
+	}
 	b := s.batches[o.Resource]
 	if b == nil {
-		b = &batch{resource: o.Resource, want: s.target(o.Resource)}
+		b = &batch{resource: o.Resource, want: s.target(o.Resource), listable: s.listable}
 		s.batches[o.Resource] = b
 	}
 	if b != s.latest {
 		s.dropIfCurrent()
 		s.latest = b
 	}
-	b.objects = append(b.objects, object{
-		path: o.Path, namespace: o.Namespace, name: o.Name,
-		key: unique.Make(o.Key), size: int32(o.Size), stale: s.isStale(o),
-	})
+	nameAt := len(o.Path) - len(o.Name)
+	if o.Namespace != "" {
+		nameAt -= len(o.Namespace) + len("/")
+	}
+	b.objects = append(b.objects, object{path: o.Path, key: unique.Make(o.Key), size: int32(o.Size), nameAt: int32(nameAt), stale: stale})
 }
 
 // dropIfCurrent keeps a scan from holding the name of every object in etcd.
@@ -151,8 +170,7 @@ func (b *batch) pending() []*object {
 // index finds an object that a LIST has returned. The objects are in the order
 // of their paths, which end in the namespace and the name.
 func (b *batch) index(namespace, name string) (int, bool) {
-	first := b.objects[0]
-	dir := strings.TrimSuffix(first.path, path.Join(first.namespace, first.name))
+	dir := b.objects[0].path[:b.objects[0].nameAt]
 	return slices.BinarySearchFunc(b.objects, dir+path.Join(namespace, name), func(o object, path string) int {
 		return strings.Compare(o.path, path)
 	})
@@ -167,7 +185,7 @@ func (b *batch) worthListing() bool {
 			count, size = count+1, size+int(o.size)
 		}
 	}
-	return count > 1 && 2*count >= len(b.objects) && 2*size >= totalSize
+	return b.listable && count > 1 && 2*count >= len(b.objects) && 2*size >= totalSize
 }
 
 // currentKeyIDs asks the plugin behind each KMS v2 write key.

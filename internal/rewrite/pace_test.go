@@ -54,3 +54,20 @@ func TestPaceFollowsTheServer(t *testing.T) {
 		})
 	}
 }
+
+func TestAdaptivePaceFindsWhatTheServerTakes(t *testing.T) {
+	p := newPace(0)
+	// Each server serves so many writes at once, and queues the rest.
+	for _, server := range []struct {
+		places int
+		write  time.Duration
+	}{{16, 10 * time.Millisecond}, {2, 10 * time.Millisecond}, {8, 200 * time.Millisecond}, {1000, time.Millisecond}} {
+		for n := range 3000 {
+			window := places(p)
+			p.answered(server.write * time.Duration(max(window, server.places)) / time.Duration(server.places))
+			if settled := n > 2000; settled && (window < min(server.places, mostAdaptive) || window > min(2*server.places, mostAdaptive)) {
+				t.Fatalf("%d in flight on a server with %d places", window, server.places)
+			}
+		}
+	}
+}

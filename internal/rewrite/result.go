@@ -102,7 +102,8 @@ func (res *Result) name(resource string, o object, a *attempt) {
 		if a.failure != nil {
 			reason = a.failure.reason
 		}
-		res.Failures = append(res.Failures, Failure{resource, o.namespace, o.name, reason})
+		namespace, name := o.names()
+		res.Failures = append(res.Failures, Failure{resource, namespace, name, reason})
 	}
 }
 

@@ -31,6 +31,8 @@ import (
 const (
 	// DefaultConcurrency leaves most of a control plane to its other clients.
 	DefaultConcurrency = 4
+	// MaxConcurrency is the most that may be asked for.
+	MaxConcurrency = 256
 	// DefaultKeyIDWait covers the minute that an API server may take to notice
 	// a KMS plugin's new key ID.
 	DefaultKeyIDWait = 2 * time.Minute
@@ -51,7 +53,7 @@ type Options struct {
 	// Resources limits the rewrite to those it accepts. Nil means all.
 	Resources func(resource string) bool
 	// Concurrency is the most objects in flight; there are fewer while the API
-	// server struggles. Zero means DefaultConcurrency.
+	// server struggles. Zero means as many as the server takes without slowing.
 	Concurrency int
 	// QPS is the most requests a second. Zero means no limit.
 	QPS float64
@@ -107,10 +109,9 @@ type attempt struct {
 // config's keys, and fault.Unknown if etcd, a KMS or the server is out. An
 // etcd that has no room, or is under an alarm, is an error with a hint.
 func Run(ctx context.Context, opts Options) (*Result, error) {
-	if opts.Etcd == nil || opts.Config == nil || opts.API == nil && !opts.DryRun {
+	if opts.Etcd == nil || opts.Config == nil || (opts.API == nil && !opts.DryRun) {
 		return nil, errors.New("a rewrite needs a config, etcd and the API server")
 	}
-	opts.Concurrency = cmp.Or(max(opts.Concurrency, 0), DefaultConcurrency)
 	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
 	opts.RoomWait = cmp.Or(opts.RoomWait, DefaultRoomWait)
 	r := &run{
