@@ -37,7 +37,7 @@ soak: build tools ## the slow HA scenarios, then a campaign of faults (KEYTURN_S
 	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -parallel 4 -count 1 -timeout 0 -v ./test/ha ./test/kms ./test/sharing ./test/untidy ./test/soak
 
 bench: build tools ## each figure of docs/performance.md, beside its baseline
-	test/fetch-tools.sh etcdctl
+	test/fetch-tools.sh etcd-old
 	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./reloader ./test/bench
 
 fuzz: ## each parser, for FUZZTIME

@@ -3,7 +3,7 @@
 #
 #   test/fetch-tools.sh                  everything that the tests need
 #   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kube,
-#                                        kube-old, promtool, etcdctl, golangci-lint
+#                                        kube-old, promtool, etcd-old, golangci-lint
 set -euo pipefail
 
 kube=1.34.3 kube_old=1.29.4 golangci=2.12.2
@@ -85,11 +85,12 @@ fetch_etcd() {
 	link "$dir/etcdutl"
 }
 
-# Only a benchmark runs it.
-fetch_etcdctl() {
-	have etcdctl && return
-	conda etcd-3.4.16 etcdctl etcd=3.4.16 || die "no etcdctl: install micromamba"
+# Only a benchmark runs these.
+fetch_etcd_old() {
+	have etcdctl etcd-3.4 && return
+	conda etcd-3.4.16 etcdctl etcd=3.4.16 || die "no etcd 3.4: install micromamba"
 	link "$tools/etcd-3.4.16/bin/etcdctl"
+	link "$tools/etcd-3.4.16/bin/etcd" etcd-3.4
 }
 
 fetch_promtool() { "$repo/test/fetch-promtool.sh"; }

@@ -19,6 +19,8 @@ import (
 
 // EtcdOptions configures StartEtcd. The zero value is one plain HTTP member.
 type EtcdOptions struct {
+	// Version is "3.4", which only the benchmarks fetch, or empty for the current one.
+	Version string
 	// TLS serves HTTPS and requires a client certificate.
 	TLS bool
 	// Members is the size of the cluster; 0 means 1.
@@ -262,7 +264,11 @@ func (m *EtcdMember) Start() {
 	if c := e.config; e.opts.TLS {
 		args = append(args, "--client-cert-auth", "--trusted-ca-file="+c.CAFile, "--cert-file="+c.CertFile, "--key-file="+c.KeyFile)
 	}
-	m.Process = start(e.t, m.name, exec.Command(Tool(e.t, "etcd"), append(args, e.opts.Flags...)...))
+	program := "etcd"
+	if e.opts.Version != "" {
+		program += "-" + e.opts.Version
+	}
+	m.Process = start(e.t, m.name, exec.Command(Tool(e.t, program), append(args, e.opts.Flags...)...))
 }
 
 // Stop shuts the member down.

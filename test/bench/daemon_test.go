@@ -25,9 +25,9 @@ var firstSource = fx.File(fx.Static("aescbc", "key0"))
 
 // join starts a daemon and its API server, and returns once they are in sync on
 // firstSource.
-func join(b *testing.B, store *testenv.Etcd, name string) *rig.Machine {
+func join(b *testing.B, store *testenv.Etcd, name string, flags ...string) *rig.Machine {
 	m := rig.NewMachine(b, name)
-	m.Flags = []string{fmt.Sprint("--drain=", defaultDrain)}
+	m.Flags = append(flags, fmt.Sprint("--drain=", defaultDrain))
 	m.WithAPIServer(testenv.APIServerOptions{Etcd: store, Hostname: name}).Deliver(firstSource)
 	m.StartDaemon()
 	testenv.Eventually(b, func() error { _, err := os.Stat(m.Published); return err })
@@ -79,3 +79,5 @@ func rss(b *testing.B, p *testenv.Process) (bytes int64) {
 func percentileMillis(samples []time.Duration, p int) float64 {
 	return slices.Sorted(slices.Values(samples))[(len(samples)-1)*p/100].Seconds() * 1000
 }
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"crypto/rand"
 	"fmt"
 	"testing"
 	"time"
@@ -12,6 +13,13 @@ import (
 // from the end of its start-up scan of 10,000 Secrets. The memory is the most
 // that was resident at any second, the binary's own pages included.
 func BenchmarkIdle(b *testing.B) {
+	b.Run("plain", func(b *testing.B) { benchmarkIdle(b) })
+	b.Run("shared-and-scheduled", func(b *testing.B) {
+		benchmarkIdle(b, "--share-secret", testenv.WriteFile(b, "sa.key", rand.Text()+rand.Text()), "--rotate-every=90d")
+	})
+}
+
+func benchmarkIdle(b *testing.B, flags ...string) {
 	const (
 		secrets = 10_000
 		// The daemon's slowest cycle but for the scan is a minute: its look at
@@ -19,7 +27,7 @@ func BenchmarkIdle(b *testing.B) {
 		window = 61 * time.Second
 	)
 	store := testenv.StartEtcd(b, testenv.EtcdOptions{})
-	m := join(b, store, "cp1")
+	m := join(b, store, "cp1", flags...)
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: m.Published, Count: secrets, Size: 1 << 10})
 	m.Daemon.Stop()
 	m.StartDaemon()
@@ -42,7 +50,7 @@ func BenchmarkIdle(b *testing.B) {
 	m.AwaitInSync()
 
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(most)/(1<<20), "rss-MiB")
-	b.ReportMetric(float64(m.Daemon.PeakRSS())/(1<<20), "start-up-peak-MiB")
+	b.ReportMetric(mebibytes(most), "rss-MiB")
+	b.ReportMetric(mebibytes(m.Daemon.PeakRSS()), "start-up-peak-MiB")
 	b.ReportMetric(100*share, "%-of-a-core")
 }

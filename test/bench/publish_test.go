@@ -10,6 +10,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -24,13 +26,7 @@ import (
 // writes that have to be durable by then: the archived file and its directory,
 // the state file and its directory, and the new published file.
 func BenchmarkPublish(b *testing.B) {
-	b.Run("standalone", func(b *testing.B) {
-		m := rig.NewMachine(b, "cp1")
-		m.Deliver(firstSource)
-		m.StartDaemon()
-		m.AwaitInSync()
-		benchmarkPublish(b, m, 100)
-	})
+	b.Run("standalone", func(b *testing.B) { benchmarkPublish(b, standalone(b, 0), 100) })
 	// The API server polls too seldom to confirm these edits, so each stays in the
 	// ledger. There are few, lest that grow beyond what a cluster would hold.
 	b.Run("connected", func(b *testing.B) {
@@ -38,49 +34,91 @@ func BenchmarkPublish(b *testing.B) {
 	})
 }
 
-func benchmarkPublish(b *testing.B, m *rig.Machine, samples int) {
-	// Each sample starts from idle processes, as it would in use.
-	const rest = 50 * time.Millisecond
+// BenchmarkPublishWithArchive makes the same edits, in turns, on a daemon that has
+// archived nothing and on one that has 5,000 rotations' configs and their history.
+func BenchmarkPublishWithArchive(b *testing.B) {
+	fresh, old := standalone(b, 0), standalone(b, 5000)
+	var freshTook, oldTook []time.Duration
+	for n := range 100 {
+		freshTook, oldTook = append(freshTook, publishEdit(b, fresh, n)), append(oldTook, publishEdit(b, old, n))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(percentileMillis(freshTook, 50), "empty-p50-ms")
+	b.ReportMetric(percentileMillis(oldTook, 50), "p50-ms")
+	b.ReportMetric(percentileMillis(oldTook, 50)/percentileMillis(freshTook, 50), "x-empty")
+	b.ReportMetric(percentileMillis(oldTook[:1], 50), "first-ms")
+	b.ReportMetric(mebibytes(rss(b, old.Daemon)-rss(b, fresh.Daemon)), "added-MiB")
+}
+
+// standalone starts a daemon with no cluster, which has already published some configs.
+func standalone(b *testing.B, archived int) *rig.Machine {
+	m := rig.NewMachine(b, "cp1")
+	archive := statedir.OpenArchive(m.StateDir)
+	for n := range archived {
+		data := []byte(fx.File(fx.Static("aescbc", fmt.Sprint("past", n+1), fmt.Sprint("past", n))))
+		if n == archived-1 {
+			data = []byte(firstSource)
+		}
+		fx.Must(b, archive.Put(data))
+		fx.Must(b, archive.Log(statedir.Event{Time: time.Now(), Kind: statedir.Published, Hash: config.Hash(data)}))
+	}
+	m.Seed(firstSource)
+	m.StartDaemon()
+	m.AwaitInSync()
+	return m
+}
+
+// rest lets each sample start from idle processes, as it would in use.
+const rest = 50 * time.Millisecond
+
+func editedSource(n int) []byte {
+	var keys []string
+	for i := range n/10 + 2 {
+		keys = append(keys, fmt.Sprint("key", i))
+	}
+	return fmt.Appendf(nil, "# edit %d\n%s", n, fx.File(fx.Static("aescbc", keys...)))
+}
+
+func publishEdit(b *testing.B, m *rig.Machine, n int) time.Duration {
 	watcher, err := fsnotify.NewWatcher()
 	fx.Must(b, err)
 	defer func() { _ = watcher.Close() }()
 	fx.Must(b, watcher.Add(filepath.Dir(m.Published)))
+	writeSynced(b, m.Source+".new", editedSource(n))
+	time.Sleep(rest)
+	began := time.Now()
+	fx.Must(b, os.Rename(m.Source+".new", m.Source))
+	awaitReplaced(b, watcher, m.Published)
+	took := time.Since(began)
+	if m.PublishedText() != string(editedSource(n)) {
+		b.Fatalf("edit %d was not published as it is", n)
+	}
+	m.Await("the end of the publish", func(s status.Status) bool { return s.PublishedHash == s.SourceHash })
+	return took
+}
+
+func benchmarkPublish(b *testing.B, m *rig.Machine, samples int) {
 	archiveDir, stateDir, publishedDir := b.TempDir(), b.TempDir(), b.TempDir()
 
-	keys := []string{"key0"}
-	var ours, cpu, bare []time.Duration
+	var ours, bare []time.Duration
 	for n := range samples {
-		if n%10 == 0 {
-			keys = append(keys, fmt.Sprint("key", len(keys)))
-		}
-		source := fmt.Sprintf("# edit %d\n%s", n, fx.File(fx.Static("aescbc", keys...)))
-		writeSynced(b, m.Source+".new", []byte(source))
-		time.Sleep(rest)
-		before, began := cpuTime(b, m.Daemon.Pid()), time.Now()
-		fx.Must(b, os.Rename(m.Source+".new", m.Source))
-		awaitReplaced(b, watcher, m.Published)
-		ours, cpu = append(ours, time.Since(began)), append(cpu, cpuTime(b, m.Daemon.Pid())-before)
-		if m.PublishedText() != source {
-			b.Fatalf("edit %d was not published as it is", n)
-		}
-		m.Await("the end of the publish", func(s status.Status) bool { return s.PublishedHash == s.SourceHash })
+		ours = append(ours, publishEdit(b, m, n))
 
 		record, err := os.ReadFile(filepath.Join(m.StateDir, "state.json"))
 		fx.Must(b, err)
 		time.Sleep(rest)
-		began = time.Now()
-		replace(b, filepath.Join(archiveDir, fmt.Sprint(n)), []byte(source))
+		began := time.Now()
+		replace(b, filepath.Join(archiveDir, fmt.Sprint(n)), editedSource(n))
 		syncDir(b, archiveDir)
 		replace(b, filepath.Join(stateDir, "state"), record)
 		syncDir(b, stateDir)
-		replace(b, filepath.Join(publishedDir, "published"), []byte(source))
+		replace(b, filepath.Join(publishedDir, "published"), editedSource(n))
 		bare = append(bare, time.Since(began))
 		syncDir(b, publishedDir)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentileMillis(ours, 50), "p50-ms")
 	b.ReportMetric(percentileMillis(ours, 90), "p90-ms")
-	b.ReportMetric(percentileMillis(cpu, 50), "daemon-cpu-p50-ms")
 	b.ReportMetric(percentileMillis(bare, 50), "fsyncs-p50-ms")
 	b.ReportMetric(percentileMillis(ours, 50)-percentileMillis(bare, 50), "added-p50-ms")
 	b.ReportMetric(percentileMillis(ours, 50)/percentileMillis(bare, 50), "x-fsyncs")

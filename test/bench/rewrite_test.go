@@ -2,8 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -14,9 +12,9 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // rewriteBed is a cluster whose Secrets can be put back under the old key.
@@ -27,58 +25,33 @@ type rewriteBed struct {
 	stale  []clientv3.Op
 }
 
-func (r *rewriteBed) must(err error) {
-	r.b.Helper()
-	if err != nil {
-		r.b.Fatal(err)
-	}
-}
+var (
+	writesOld = fx.File(fx.Static("aescbc", "old", "new"))
+	writesNew = fx.File(fx.Static("aescbc", "new", "old"))
+)
 
-// newRewriteBed makes count Secrets, or $KEYTURN_BENCH_SECRETS if that is fewer.
-// They go through the API, because managed fields are much of what an update costs.
+// newRewriteBed makes count Secrets under the old key, and has the server write the new one.
 func newRewriteBed(b *testing.B, count, size int) *rewriteBed {
-	if n, err := strconv.Atoi(os.Getenv("KEYTURN_BENCH_SECRETS")); err == nil {
-		count = min(count, n)
-	}
-	const (
-		oldKey = "{name: old, secret: b2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2xkb2w=}"
-		newKey = "{name: new, secret: bmV3bmV3bmV3bmV3bmV3bmV3bmV3bmV3bmV3bmV3bmU=}"
-		format = "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\n" +
-			"resources: [{resources: [secrets], providers: [{aescbc: {keys: [%s, %s]}}]}]\n"
-	)
-	r := &rewriteBed{b: b, config: testenv.WriteFile(b, "config.yaml", fmt.Sprintf(format, oldKey, newKey))}
+	r := &rewriteBed{b: b, config: testenv.WriteFile(b, "config.yaml", writesOld)}
 	r.APIServer = testenv.StartAPIServer(b, testenv.APIServerOptions{
 		Etcd: testenv.StartEtcd(b, testenv.EtcdOptions{Fsync: true}), EncryptionConfig: r.config, RBAC: true,
 	})
-	var group errgroup.Group
-	group.SetLimit(32)
-	for i := range count {
-		group.Go(func() error { return r.PutSecret("default", testenv.SecretName(i), strings.Repeat("x", size)) })
-	}
-	r.must(group.Wait())
-	stored, err := r.Etcd.Client.Get(b.Context(), "/registry/secrets/", clientv3.WithPrefix())
-	r.must(err)
-	for _, kv := range stored.Kvs {
-		r.stale = append(r.stale, clientv3.OpPut(string(kv.Key), string(kv.Value)))
-	}
-	r.must(os.WriteFile(r.config, fmt.Appendf(nil, format, newKey, oldKey), 0o600))
+	createSecrets(b, r.APIServer, count, size)
+	r.stale = putsOf(b, r.Etcd, "/registry/secrets/")
+	fx.Must(b, os.WriteFile(r.config, []byte(writesNew), 0o600))
 	r.Restart()
 	return r
 }
 
 func (r *rewriteBed) makeStale() {
-	// etcd takes 128 operations and 1.5 MiB in one request.
-	for ops := range slices.Chunk(r.stale, max(1, min(128, 1<<20/len(r.stale[0].ValueBytes())))) {
-		_, err := r.Etcd.Client.Txn(r.b.Context()).Then(ops...).Commit()
-		r.must(err)
-	}
+	putAll(r.b, r.Etcd, r.stale)
 	// A consistent list returns once the server's cache has caught up.
 	r.MustDo(http.MethodGet, "/api/v1/secrets?labelSelector=none", "")
 }
 
 func (r *rewriteBed) requireRewritten() {
 	stored, err := r.Etcd.Client.Get(r.b.Context(), "/registry/secrets/", clientv3.WithPrefix())
-	r.must(err)
+	fx.Must(r.b, err)
 	for _, kv := range stored.Kvs {
 		if !bytes.HasPrefix(kv.Value, []byte("k8s:enc:aescbc:v1:new:")) {
 			r.b.Fatalf("%s is still stale", kv.Key)
@@ -124,7 +97,7 @@ func (r *rewriteBed) secretWrites() (total float64) {
 		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="secrets"`) &&
 			!slices.ContainsFunc([]string{"GET", "LIST", "WATCH"}, func(verb string) bool { return strings.Contains(line, `verb="`+verb+`"`) }) {
 			n, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			r.must(err)
+			fx.Must(r.b, err)
 			total += n
 		}
 	}
@@ -167,7 +140,7 @@ func BenchmarkRewrite(b *testing.B) {
 		b.ReportMetric(float64(cost.client.Microseconds())/objects, name+"-cpu-us/object")
 		b.ReportMetric(float64(cost.servers.Microseconds())/objects, name+"-servers-cpu-us/object")
 	}
-	b.ReportMetric(float64(peakRSS)/(1<<20), "peak-MiB")
+	b.ReportMetric(mebibytes(peakRSS), "peak-MiB")
 	b.ReportMetric(idleWrites, "writes-when-current")
 }
 
@@ -182,61 +155,27 @@ func BenchmarkRewriteLarge(b *testing.B) {
 		r.requireRewritten()
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(peakRSS)/(1<<20), "peak-MiB")
+	b.ReportMetric(mebibytes(peakRSS), "peak-MiB")
 }
 
-// BenchmarkRewriteBystander shows what a rewrite costs another client, which
-// updates and reads a ConfigMap in turn, with 10 ms between requests.
-func BenchmarkRewriteBystander(b *testing.B) {
-	r := newRewriteBed(b, 5_000, 1<<10)
-	const configMaps = "/api/v1/namespaces/default/configmaps"
-	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
-	var serial int
-	p99During := func(work func()) time.Duration {
-		var latencies []time.Duration
-		var client errgroup.Group
-		done := make(chan struct{})
-		client.Go(func() error {
-			for {
-				select {
-				case <-done:
-					return nil
-				case <-time.After(10 * time.Millisecond):
-				}
-				method, body := http.MethodGet, ""
-				if serial++; serial%2 == 0 {
-					method, body = http.MethodPatch, fmt.Sprintf(`{"data": {"n": "%d"}}`, serial)
-				}
-				start := time.Now()
-				if _, err := r.Do(method, configMaps+"/bystander", body); err != nil {
-					return err
-				}
-				latencies = append(latencies, time.Since(start))
-			}
-		})
-		work()
-		close(done)
-		if r.must(client.Wait()); len(latencies) == 0 {
-			r.must(errors.New("the work was over before the first request"))
-		}
-		slices.Sort(latencies)
-		return latencies[len(latencies)*99/100]
+// BenchmarkRewriteMany shows how a rewrite's memory and time grow with the number
+// of objects. These are loaded straight into etcd.
+func BenchmarkRewriteMany(b *testing.B) {
+	measure := func(count int) (time.Duration, int64) {
+		store := testenv.StartEtcd(b, testenv.EtcdOptions{Quota: 8 << 30})
+		defer store.Kill()
+		store.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(b, "old.yaml", writesOld), Count: count, Size: 1 << 10})
+		r := &rewriteBed{b: b, config: testenv.WriteFile(b, "config.yaml", writesNew)}
+		r.APIServer = testenv.StartAPIServer(b, testenv.APIServerOptions{Etcd: store, EncryptionConfig: r.config})
+		defer r.Kill()
+		defer r.requireRewritten()
+		return r.keyturn("--concurrency=32")
 	}
-
-	idle := p99During(func() { time.Sleep(5 * time.Second) })
-	for _, concurrency := range []int{1, 2, 4, 8, 32} {
-		b.Run(fmt.Sprint("concurrency=", concurrency), func(b *testing.B) {
-			r.b = b
-			var took, p99 time.Duration
-			for b.Loop() {
-				r.makeStale()
-				p99 = p99During(func() { took, _ = r.keyturn(fmt.Sprint("--concurrency=", concurrency)) })
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(len(r.stale))/took.Seconds(), "objects/s")
-			b.ReportMetric(idle.Seconds()*1000, "idle-p99-ms")
-			b.ReportMetric(p99.Seconds()*1000, "p99-ms")
-			b.ReportMetric(p99.Seconds()/idle.Seconds(), "x-idle-p99")
-		})
-	}
+	tenth, tenthPeak := measure(20_000)
+	whole, wholePeak := measure(200_000)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(whole.Seconds(), "s")
+	b.ReportMetric(whole.Seconds()/tenth.Seconds(), "x-tenth")
+	b.ReportMetric(mebibytes(tenthPeak), "tenth-peak-MiB")
+	b.ReportMetric(mebibytes(wholePeak), "peak-MiB")
 }

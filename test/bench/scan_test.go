@@ -66,14 +66,19 @@ func BenchmarkScan(b *testing.B) {
 			b.ReportMetric(percentileMillis(ours, 50)/percentileMillis(raw, 50), "x-raw")
 			b.ReportMetric(percentileMillis(oursCPU, 50)/percentileMillis(rawCPU, 50), "x-raw-cpu")
 			b.ReportMetric(1000*float64(c.count)/percentileMillis(ours, 50), "objects/s")
-
-			process := testenv.Start(b, testenv.Keyturn(b), append([]string{"scan", "--config", path, "-o", "json"}, store.Flags()...)...)
-			b.ReportMetric(float64(testenv.MaxRSS(process))/(1<<20), "peak-MiB")
-			var result scan.Result
-			_, report, _ := strings.Cut(process.Output(), "{") // after any progress lines
-			requireScanned(b, &result, json.Unmarshal([]byte("{"+report), &result), c.count)
+			b.ReportMetric(mebibytes(scanCommand(b, store, path, c.count)), "peak-MiB")
 		})
 	}
+}
+
+// scanCommand runs a scan that has to read count Secrets, and returns its peak memory.
+func scanCommand(b *testing.B, store *testenv.Etcd, configPath string, count int) (peak int64) {
+	process := testenv.Start(b, testenv.Keyturn(b), append([]string{"scan", "--config", configPath, "-o", "json"}, store.Flags()...)...)
+	peak = testenv.MaxRSS(process)
+	var result scan.Result
+	_, report, _ := strings.Cut(process.Output(), "{") // after any progress lines
+	requireScanned(b, &result, json.Unmarshal([]byte("{"+report), &result), count)
+	return peak
 }
 
 func scanConfig(b *testing.B, provider config.Provider) *config.File {

@@ -1,0 +1,120 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+const (
+	migrationGates = "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true"
+	migrations     = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations"
+	configMaps     = "/api/v1/namespaces/default/configmaps"
+)
+
+// BenchmarkRewriteBesideMigration has keyturn and Kubernetes' own
+// StorageVersionMigration rewrite the same Secrets in turns, while another client
+// uses the server. The controller manager runs throughout, as in a cluster.
+//
+// On loopback the servers' CPU sets the limit. With etcd further away, the wait for it does.
+func BenchmarkRewriteBesideMigration(b *testing.B) {
+	b.Run("loopback", func(b *testing.B) { benchmarkBesideMigration(b, 5000, 0) })
+	b.Run("etcd-20ms-away", func(b *testing.B) { benchmarkBesideMigration(b, 1000, 20*time.Millisecond) })
+}
+
+func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) {
+	r := newRewriteBed(b, count, 1<<10)
+	r.Args = append(r.Args, migrationGates, "--runtime-config=storagemigration.k8s.io/v1alpha1=true")
+	if roundTrip > 0 {
+		r.SetFlag("--etcd-servers", delayed(b, r.Etcd.Endpoints[0], roundTrip))
+	}
+	r.Restart()
+	testenv.Start(b, testenv.Tool(b, "kube-controller-manager"), "--kubeconfig="+r.Kubeconfig, migrationGates,
+		"--controllers=garbage-collector-controller,storage-version-migrator-controller", "--leader-elect=false", "--secure-port=0")
+	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
+
+	var baseline time.Duration
+	for _, name := range []string{"migration", "default", "--concurrency=0", "--concurrency=1", "--concurrency=32"} {
+		r.makeStale()
+		rewrite := func() { r.keyturn(name) }
+		switch name {
+		case "migration":
+			rewrite = r.startMigration()
+		case "default":
+			rewrite = func() { r.keyturn() }
+		}
+		var cost cpuCost
+		var latencies []time.Duration
+		began := time.Now()
+		r.charge(&cost, func() { latencies = r.latenciesDuring(rewrite) })
+		took := time.Since(began)
+		baseline = cmp.Or(baseline, took)
+		r.requireRewritten()
+		b.Run(name, func(b *testing.B) {
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(count)/took.Seconds(), "objects/s")
+			b.ReportMetric(baseline.Seconds()/took.Seconds(), "x-faster")
+			b.ReportMetric(percentileMillis(latencies, 99), "p99-ms")
+			b.ReportMetric(cost.client.Seconds()/took.Seconds(), "keyturn-cores")
+			b.ReportMetric(cost.servers.Seconds()/took.Seconds(), "servers-cores")
+		})
+	}
+}
+
+// startMigration returns once one is running. The controller waits until its cache
+// has seen a Secret that is newer than the migration, so one is written meanwhile.
+func (r *rewriteBed) startMigration() (finish func()) {
+	name := "secrets-" + strings.ToLower(rand.Text())
+	r.MustDo(http.MethodPost, migrations, "{metadata: {name: "+name+"}, spec: {resource: {version: v1, resource: secrets}}}")
+	await := func(condition string, meanwhile func()) {
+		fx.Must(r.b, wait.PollUntilContextTimeout(r.b.Context(), 100*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
+			meanwhile()
+			var migration struct {
+				Status struct{ Conditions []metav1.Condition }
+			}
+			err := json.Unmarshal(r.MustDo(http.MethodGet, migrations+"/"+name, ""), &migration)
+			return meta.IsStatusConditionTrue(migration.Status.Conditions, condition), err
+		}))
+	}
+	await("Running", func() { fx.Must(r.b, r.PutSecret("kube-system", "nudge", rand.Text())) })
+	return func() { await("Succeeded", func() {}) }
+}
+
+// latenciesDuring updates and reads a ConfigMap in turn, with 10 ms between requests.
+func (r *rewriteBed) latenciesDuring(work func()) (latencies []time.Duration) {
+	ctx, stop := context.WithCancel(r.b.Context())
+	var client errgroup.Group
+	client.Go(func() error {
+		for ctx.Err() == nil {
+			method, body := http.MethodGet, ""
+			if len(latencies)%2 == 0 {
+				method, body = http.MethodPatch, fmt.Sprintf(`{"data": {"n": %q}}`, rand.Text())
+			}
+			began := time.Now()
+			if _, err := r.Do(method, configMaps+"/bystander", body); err != nil {
+				return err
+			}
+			latencies = append(latencies, time.Since(began))
+			time.Sleep(10 * time.Millisecond)
+		}
+		return nil
+	})
+	work()
+	stop()
+	fx.Must(r.b, client.Wait())
+	return latencies
+}
