@@ -53,6 +53,12 @@ func Parse(data []byte) (*File, error) {
 	return newFile(data, doc), nil
 }
 
+// Resembles reports whether data names a config's kind, as one that is damaged may still do.
+func Resembles(data []byte) bool {
+	s, _ := decode(data)
+	return strings.Contains(s, legacyKind) // with which kind starts
+}
+
 func newFile(data []byte, doc *apiserver.EncryptionConfiguration) *File {
 	f := &File{data: hide(bytes.Clone(data))}
 	for i, r := range doc.Resources {

@@ -3,10 +3,8 @@
 package keysearch
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,8 +21,8 @@ const maxFiles = 50_000
 // Found is a list of different configs. The zero value is empty.
 type Found struct {
 	Files []*config.File
-	// Skipped says why each file that may hold keys could not be used. Files
-	// that are plainly something else are left out.
+	// Skipped says why each file that may hold keys could not be used. One that
+	// was not asked for by name, and is plainly something else, is left out.
 	Skipped []error
 
 	places map[string]Place // by hash
@@ -57,10 +55,15 @@ func (f *Found) AddArchive(stateDir string) error {
 	if _, err := archive.Entries(); err != nil {
 		return err
 	}
-	for _, file := range archive.Files() {
-		f.Add(file, Place{Path: archive.Path(file.Hash()), Archived: true})
+	items, err := archive.List()
+	for _, item := range slices.Backward(items) {
+		if path := archive.Path(item.Hash); item.File != nil {
+			f.Add(item.File, Place{Path: path, Archived: true})
+		} else {
+			f.try(path) // a copy that has changed on its way here may still have its keys
+		}
 	}
-	return nil
+	return err
 }
 
 // AddPath appends the config at path, or all those below it, newest first. It
@@ -71,7 +74,8 @@ func (f *Found) AddPath(ctx context.Context, path string) error {
 		return err
 	}
 	if !info.IsDir() {
-		f.try(path)
+		file, err := config.Open(path)
+		f.addOrSkip(file, path, err)
 		return nil
 	}
 	files, err := f.list(ctx, path)
@@ -98,7 +102,7 @@ func (f *Found) list(ctx context.Context, dir string) (files []candidate, err er
 	err = filepath.WalkDir(dir+"/", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			f.Skipped = append(f.Skipped, err)
-		} else if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		} else if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 			files = append(files, candidate{path, info})
 		}
 		if len(files) > maxFiles {
@@ -109,19 +113,22 @@ func (f *Found) list(ctx context.Context, dir string) (files []candidate, err er
 	return files, err
 }
 
+// try adds a file that was come across, and need not be a config.
 func (f *Found) try(path string) {
-	data, err := config.ReadFile(path)
-	if _, unfit := errors.AsType[*config.Error](err); unfit {
-		return // too large, or no regular file
+	file, err := config.Open(path)
+	if errors.As(err, new(*config.Error)) {
+		// It cannot be read if it is too large, or no regular file.
+		if data, _ := config.ReadFile(path); !config.Resembles(data) {
+			return
+		}
 	}
+	f.addOrSkip(file, path, err)
+}
+
+func (f *Found) addOrSkip(file *config.File, path string, err error) {
 	if err != nil {
 		f.Skipped = append(f.Skipped, err)
 		return
 	}
-	file, err := config.Parse(data)
-	if err == nil {
-		f.Add(file, Place{Path: path})
-	} else if bytes.Contains(data, []byte("EncryptionConfig")) {
-		f.Skipped = append(f.Skipped, fmt.Errorf("%s: %w", path, err))
-	}
+	f.Add(file, Place{Path: path})
 }
