@@ -14,7 +14,7 @@ func (c *checker) admit() {
 	if c.Current != nil {
 		c.ask(c.in)
 	} else if cause := plan.ReusedName(c.in); cause != nil {
-		c.find(Finding{No, cause.Reason, cause.Message, cause.Hint})
+		c.object(No, cause)
 	}
 	// The ledger has no secrets to make a published file of. The rules for a
 	// first publish need none, and hold the file to all that any member writes.
@@ -42,7 +42,7 @@ func (c *checker) ask(in plan.Input) {
 	if slices.Contains([]status.Reason{status.UnknownAPIServer, status.APIServerElsewhere, status.LedgerRestored, status.NoEvidence}, cause.Reason) {
 		verdict = Unknown
 	}
-	c.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
+	c.object(verdict, cause)
 }
 
 // causeOf answers the planner's question from the scan, which has read everything.

@@ -105,13 +105,14 @@ func (c *checker) takeSurvey(ctx context.Context) {
 		c.in.Trials = map[plan.Trial]bool{}
 	}
 	if s.Ledger == nil {
-		if c.in.Unsure = nil; s.Unsure != nil {
-			c.find(Finding{Unknown, s.Unsure.Reason, s.Unsure.Message, s.Unsure.Hint})
+		c.in.Unsure = nil
+		if s.Unsure != nil {
+			c.object(Unknown, s.Unsure)
 		}
 		return
 	}
 	if doubt := s.Unverified; doubt != nil && s.Unsure == nil {
-		c.find(Finding{Unknown, doubt.Reason, doubt.Message, doubt.Hint})
+		c.object(Unknown, doubt)
 	}
 	if names := s.Ledger.Names(); len(names) > 0 && !slices.Contains(names, s.Self.Name) {
 		c.warn("no member is named %q, so the file was checked for a further API server beside %s; --member-name chooses one of them",

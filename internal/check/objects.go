@@ -31,7 +31,7 @@ func (c *checker) readObjects(ctx context.Context) {
 		return
 	}
 	if cause := plan.UnknownPath(plan.Input{Source: c.file, Published: c.Current, Stored: &stored}); cause != nil {
-		c.find(Finding{Unknown, cause.Reason, cause.Message, cause.Hint})
+		c.object(Unknown, cause)
 	}
 	c.Revision = result.Revision
 	c.findLostKeys(result.Lost)

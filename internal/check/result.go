@@ -75,6 +75,10 @@ func (r *Result) find(f Finding) {
 	r.Verdict, r.Message = r.Findings[0].Verdict, r.Findings[0].Message
 }
 
+func (r *Result) object(verdict Verdict, cause *status.Cause) {
+	r.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
+}
+
 func (r *Result) warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
 }

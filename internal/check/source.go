@@ -40,28 +40,25 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 		c.trySamples(ctx)
 	}
 
-	object := func(verdict Verdict, cause *status.Cause) {
-		c.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
-	}
 	switch cause := s.Next(ctx, &survey.Scans{}, time.Now).Wait; {
 	case cause == nil:
 	case cause.Rejects() || cause.Reason == status.PeerKeyMismatch || cause.Reason == status.KeyMissing:
-		object(No, cause)
+		c.object(No, cause)
 	case published == nil:
-		object(Unknown, cause) // nothing vouches for a first publish but its proof
+		c.object(Unknown, cause) // nothing vouches for a first publish but its proof
 	case cause.Phase == status.Waiting:
 		c.warn("the daemon would have to wait: %s", cause.Message)
 	}
 	if cause := refuse(s.Input); cause != nil && cause.Rejects() {
-		object(No, cause)
+		c.object(No, cause)
 	}
 	steps, obstacle := plan.Route(s.Input)
 	// A reused name may be a repair, which only the scan above could judge.
 	if obstacle != nil && obstacle.Reason != status.KeyNameReused && c.Verdict != No {
-		object(No, obstacle)
+		c.object(No, obstacle)
 	}
 	if s.Offline && c.Verdict == Yes && !s.Waives(plan.Scan) && slices.Contains(steps, plan.RewriteStep) {
-		object(No, status.Waiting.Because(status.ApprovalNeeded, "the file drops %s, and a daemon with no etcd flags cannot prove that unused", strings.Join(c.Dropped, ", ")).
+		c.object(No, status.Waiting.Because(status.ApprovalNeeded, "the file drops %s, and a daemon with no etcd flags cannot prove that unused", strings.Join(c.Dropped, ", ")).
 			WithHint("give the daemon the etcd flags, or keep that key as a reader"))
 	}
 	if c.Verdict == Yes {

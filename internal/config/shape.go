@@ -37,6 +37,25 @@ func (s Shape) WriteKey(resource string) Key { return s.Keys(resource)[0] }
 // Reads reports whether key, fingerprint included, is a reader of resource.
 func (s Shape) Reads(resource string, key Key) bool { return slices.Contains(s.Keys(resource), key) }
 
+// Encrypts reports whether any reader of resource is a key, and not identity.
+func (s Shape) Encrypts(resource string) bool {
+	return slices.ContainsFunc(s.Keys(resource), func(k Key) bool { return k != Plaintext })
+}
+
+// KeyNames returns Rules with each key as users see it, and nil if there are none.
+func (s Shape) KeyNames() map[string][]string {
+	if len(s.Rules) == 0 {
+		return nil
+	}
+	names := map[string][]string{}
+	for pattern, keys := range s.Rules {
+		for _, key := range keys {
+			names[pattern] = append(names[pattern], key.String())
+		}
+	}
+	return names
+}
+
 // Find returns the first reader of resource that has key's provider and name.
 func (s Shape) Find(resource string, key Key) (Key, bool) {
 	for _, k := range s.Keys(resource) {

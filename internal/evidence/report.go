@@ -39,12 +39,12 @@ type Options struct {
 type Report struct {
 	Version int `json:"version"`
 	// Passed means that no finding failed, and none is Unknown.
-	Passed    bool      `json:"passed"`
-	Generated time.Time `json:"generated"`
-	Keyturn   string    `json:"keyturn"`
-	Etcd      []string  `json:"etcd"`
-	// Config is the path of the file that the objects were decrypted with.
-	Config     string    `json:"config,omitempty"`
+	Passed      bool      `json:"passed"`
+	Generated   time.Time `json:"generated"`
+	Keyturn     string    `json:"keyturn"`
+	EtcdServers []string  `json:"etcdServers"`
+	// ConfigPath is the file that the objects were decrypted with.
+	ConfigPath string    `json:"configPath,omitempty"`
 	ConfigHash string    `json:"configHash,omitempty"`
 	Findings   []Finding `json:"findings"`
 	Servers    []Server  `json:"servers"`
@@ -96,12 +96,12 @@ type facts struct {
 // fails only if the config cannot be read, or ctx ends.
 func Gather(ctx context.Context, opts Options) (_ *Report, err error) {
 	f := &facts{Options: opts}
-	r := &Report{Version: formatVersion, Generated: opts.Now.UTC(), Keyturn: opts.Keyturn, Etcd: opts.Cluster.Etcd.Main().Endpoints()}
+	r := &Report{Version: formatVersion, Generated: opts.Now.UTC(), Keyturn: opts.Keyturn, EtcdServers: opts.Cluster.Etcd.Main().Endpoints()}
 	if opts.ConfigPath != "" {
 		if f.file, err = config.Open(opts.ConfigPath); err != nil {
 			return nil, err
 		}
-		r.Config, r.ConfigHash = opts.ConfigPath, f.file.Hash()
+		r.ConfigPath, r.ConfigHash = opts.ConfigPath, f.file.Hash()
 	}
 	if archive := statedir.OpenArchive(opts.StateDir); f.file != nil && opts.StateDir != "" {
 		if _, ours := archive.Get(f.file.Hash()); ours {
@@ -155,7 +155,8 @@ func (f *facts) objects(ctx context.Context) *Objects {
 		Total: totals.Objects, Unreadable: max(totals.Unreadable, totals.Corrupt), listed: map[string]bool{},
 	}
 	for _, u := range o.Usage {
-		if o.listed[u.Resource] = f.listed(u.Resource); o.listed[u.Resource] {
+		if f.listed(u.Resource) {
+			o.listed[u.Resource] = true
 			o.Plaintext += u.Plaintext()
 		}
 	}
@@ -165,14 +166,13 @@ func (f *facts) objects(ctx context.Context) *Objects {
 // listed reports whether a resource should be encrypted. With no config to say,
 // that is any of which some object is.
 func (f *facts) listed(resource string) bool {
-	encrypts := func(key config.Key) bool { return key != config.Plaintext }
 	switch {
 	case resource == "":
 		return false
 	case resource == "secrets":
 		return true
 	case f.file != nil:
-		return slices.ContainsFunc(f.file.Shape().Keys(resource), encrypts)
+		return f.file.Shape().Encrypts(resource)
 	}
-	return slices.ContainsFunc(f.scan.Usage, func(u scan.Usage) bool { return u.Resource == resource && encrypts(u.Key) })
+	return slices.ContainsFunc(f.scan.Usage, func(u scan.Usage) bool { return u.Resource == resource && u.Key != config.Plaintext })
 }

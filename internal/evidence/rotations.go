@@ -1,18 +1,13 @@
 package evidence
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // Rotation is one change of the write keys. One that was made by editing the
@@ -136,34 +131,4 @@ func (f *facts) editedRotations() (rotations []Rotation) {
 		rotations[i].NewKeys = append(rotations[i].NewKeys, life.Key.String())
 	}
 	return rotations
-}
-
-func (r *Report) rotationTable() table {
-	t := table{Title: "Rotations", Header: []string{"Started", "Asked by", "New keys", "Rewritten here", "Completed", "Retired"}}
-	for _, rotation := range r.Rotations {
-		by, completed := "an edit of the source", ""
-		if rotation.Member != "" {
-			by, completed = cmp.Or(rotation.By, "someone")+" on "+rotation.Member, "not completed"
-		}
-		if !rotation.Completed.IsZero() {
-			completed = fmt.Sprintf("%s; nothing stale at revision %d", when(rotation.Completed), rotation.ScanRevision)
-		}
-		keys := slices.Clone(rotation.NewKeys)
-		for _, provider := range slices.Sorted(maps.Keys(rotation.FromKeyIDs)) {
-			keys = append(keys, fmt.Sprintf("%s (from %s)", provider, rotation.FromKeyIDs[provider]))
-		}
-		var retired []string
-		for _, retirement := range rotation.Retirements {
-			proof := "with no scan on record"
-			if retirement.ScanRevision > 0 {
-				proof = fmt.Sprintf("by the scan at revision %d", retirement.ScanRevision)
-			}
-			retired = append(retired, strings.Join(retirement.Keys, ", ")+", "+proof)
-		}
-		t.add(when(rotation.Started), by, strings.Join(keys, ", "), text.Number(rotation.Rewritten), completed, strings.Join(retired, "; "))
-	}
-	if len(t.Rows) == 0 {
-		t.Caption = "None is on record."
-	}
-	return t
 }

@@ -20,8 +20,8 @@ type Server struct {
 	// LiveHash is that of the config that it runs, and "none" if it runs none. It
 	// is absent if that is not known.
 	LiveHash string `json:"liveHash,omitempty"`
-	// Rules maps each rule of that config to its keys, write key first.
-	Rules map[string][]string `json:"rules,omitempty"`
+	// Keys maps each rule of that config to its keys, write key first.
+	Keys map[string][]string `json:"keys,omitempty"`
 	// Basis says how that is known, or why it is not.
 	Basis string `json:"basis"`
 
@@ -32,12 +32,7 @@ type Server struct {
 }
 
 func (s *Server) runs(shape config.Shape) {
-	s.shape, s.LiveHash, s.Rules = &shape, shape.Hash, map[string][]string{}
-	for pattern, keys := range shape.Rules {
-		for _, key := range keys {
-			s.Rules[pattern] = append(s.Rules[pattern], key.String())
-		}
-	}
+	s.shape, s.LiveHash, s.Keys = &shape, shape.Hash, shape.KeyNames()
 }
 
 // servers lists the members' API servers, the one that the kubeconfig leads to,

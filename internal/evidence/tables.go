@@ -49,9 +49,9 @@ func (r *Report) verdict() string {
 }
 
 func (r *Report) origin() string {
-	origin := fmt.Sprintf("Made at %s UTC by keyturn %s, from etcd at %s", when(r.Generated), r.Keyturn, strings.Join(r.Etcd, ", "))
-	if r.Config != "" {
-		origin += fmt.Sprintf(" and %s (%s)", r.Config, text.ShortHash(r.ConfigHash))
+	origin := fmt.Sprintf("Made at %s UTC by keyturn %s, from etcd at %s", when(r.Generated), r.Keyturn, strings.Join(r.EtcdServers, ", "))
+	if r.ConfigPath != "" {
+		origin += fmt.Sprintf(" and %s (%s)", r.ConfigPath, text.ShortHash(r.ConfigHash))
 	}
 	return text.Safe(origin) + "."
 }
@@ -75,11 +75,7 @@ func (r *Report) tables() []table {
 func (r *Report) serverTable() table {
 	t := table{Title: "API servers", Header: []string{"Server", "Version", "Live config", "Keys, write key first", "Known from"}}
 	for _, s := range r.Servers {
-		var rules []string
-		for _, pattern := range slices.Sorted(maps.Keys(s.Rules)) {
-			rules = append(rules, pattern+": "+strings.Join(s.Rules[pattern], ", "))
-		}
-		t.add(s.Name, s.Version, text.ShortHash(s.LiveHash), strings.Join(rules, "; "), s.Basis)
+		t.add(s.Name, s.Version, text.ShortHash(s.LiveHash), text.Rules(s.Keys), s.Basis)
 	}
 	if len(t.Rows) == 0 {
 		t.Caption = "None was seen."
@@ -126,6 +122,36 @@ func (r *Report) keyTable() table {
 	}
 	if len(t.Rows) == 0 {
 		t.Caption = "None was found."
+	}
+	return t
+}
+
+func (r *Report) rotationTable() table {
+	t := table{Title: "Rotations", Header: []string{"Started", "Asked by", "New keys", "Rewritten here", "Completed", "Retired"}}
+	for _, rotation := range r.Rotations {
+		by, completed := "an edit of the source", ""
+		if rotation.Member != "" {
+			by, completed = cmp.Or(rotation.By, "someone")+" on "+rotation.Member, "not completed"
+		}
+		if !rotation.Completed.IsZero() {
+			completed = fmt.Sprintf("%s; nothing stale at revision %d", when(rotation.Completed), rotation.ScanRevision)
+		}
+		keys := slices.Clone(rotation.NewKeys)
+		for _, provider := range slices.Sorted(maps.Keys(rotation.FromKeyIDs)) {
+			keys = append(keys, fmt.Sprintf("%s (from %s)", provider, rotation.FromKeyIDs[provider]))
+		}
+		var retired []string
+		for _, retirement := range rotation.Retirements {
+			proof := "with no scan on record"
+			if retirement.ScanRevision > 0 {
+				proof = fmt.Sprintf("by the scan at revision %d", retirement.ScanRevision)
+			}
+			retired = append(retired, strings.Join(retirement.Keys, ", ")+", "+proof)
+		}
+		t.add(when(rotation.Started), by, strings.Join(keys, ", "), text.Number(rotation.Rewritten), completed, strings.Join(retired, "; "))
+	}
+	if len(t.Rows) == 0 {
+		t.Caption = "None is on record."
 	}
 	return t
 }

@@ -66,7 +66,7 @@ func (s *subject) checkStaticPods(context.Context) (string, error) {
 		if m, err := staticpod.Load(filepath.Join(dir, entry.Name()), ""); err == nil {
 			component := cmp.Or(m.Pod.Labels["component"], m.Pod.Name)
 			files[component] = append(files[component], entry.Name())
-			kubeadm = kubeadm || m.Pod.Labels["tier"] == "control-plane" && slices.Contains(components, component)
+			kubeadm = kubeadm || (m.Pod.Labels["tier"] == "control-plane" && slices.Contains(components, component))
 		}
 	}
 	var found, missing []string

@@ -8,6 +8,9 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 const jobPoll = 500 * time.Millisecond
@@ -25,35 +28,35 @@ func (s *subject) checkCanaryJob(ctx context.Context) (string, error) {
 	timeout := cmp.Or(s.JobTimeout, DefaultJobTimeout)
 	job := &batchv1.Job{ObjectMeta: s.canaryMeta(), Spec: jobSpec(s.JobImage, timeout)}
 	name := job.Namespace + "/" + job.Name
-	err := s.withCanary(ctx, "/apis/batch/v1", "jobs", job, func(path string) error {
-		waiting, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		state := "the job controller has not started it"
-		for {
-			var current batchv1.Job
-			if err := s.API.Get(waiting, path, &current); err != nil && waiting.Err() == nil {
-				return apiError(err)
-			}
-			if current.Status.StartTime != nil {
-				state = "its Pod has not finished; it may be unschedulable, or unable to pull its image"
-			}
-			for _, c := range current.Status.Conditions {
-				switch {
-				case c.Status != corev1.ConditionTrue:
-				case c.Type == batchv1.JobComplete:
-					return nil
-				case c.Type == batchv1.JobFailed:
-					return fmt.Errorf("the Job %s failed: %s: %s", name, c.Reason, c.Message)
-				}
-			}
-			select {
-			case <-time.After(jobPoll):
-			case <-waiting.Done():
-				return cmp.Or(apiError(ctx.Err()), fmt.Errorf("the Job %s is not complete after %s: %s", name, timeout, state))
+	err := s.withCanary(ctx, "/apis/batch/v1", "jobs", job, func(path string) error { return s.awaitJob(ctx, path, name, timeout) })
+	return "the Job " + name + " ran to completion", err
+}
+
+func (s *subject) awaitJob(ctx context.Context, path, name string, timeout time.Duration) error {
+	state := "the job controller has not started it"
+	err := wait.PollUntilContextTimeout(ctx, jobPoll, timeout, true, func(ctx context.Context) (bool, error) {
+		var job batchv1.Job
+		if err := s.API.Get(ctx, path, &job); err != nil {
+			return false, cmp.Or(ctx.Err(), apiError(err))
+		}
+		if job.Status.StartTime != nil {
+			state = "its Pod has not finished; it may be unschedulable, or unable to pull its image"
+		}
+		for _, c := range job.Status.Conditions {
+			switch {
+			case c.Status != corev1.ConditionTrue:
+			case c.Type == batchv1.JobComplete:
+				return true, nil
+			case c.Type == batchv1.JobFailed:
+				return false, fmt.Errorf("the Job %s failed: %s: %s", name, c.Reason, c.Message)
 			}
 		}
+		return false, nil
 	})
-	return "the Job " + name + " ran to completion", err
+	if wait.Interrupted(err) && !fault.IsUnknown(err) {
+		return cmp.Or(apiError(ctx.Err()), fmt.Errorf("the Job %s is not complete after %s: %s", name, timeout, state))
+	}
+	return err
 }
 
 // jobSpec meets the restricted Pod Security Standard. Its deadline and TTL

@@ -2,9 +2,7 @@ package preflight
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -12,7 +10,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/resource"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -52,7 +49,7 @@ func (s *subject) encryptedResources(shape config.Shape) []string {
 	found, err := s.stored()
 	set := map[string]bool{}
 	for pattern := range shape.Rules {
-		if encrypts(shape, pattern) && (err != nil || !config.IsWildcard(pattern)) {
+		if shape.Encrypts(pattern) && (err != nil || !config.IsWildcard(pattern)) {
 			set[pattern] = true
 		}
 	}
@@ -62,25 +59,10 @@ func (s *subject) encryptedResources(shape config.Shape) []string {
 	return slices.Sorted(maps.Keys(set))
 }
 
-func encrypts(shape config.Shape, resource string) bool {
-	return slices.ContainsFunc(shape.Keys(resource), func(k config.Key) bool { return k != config.Plaintext })
-}
-
 // may asks the authorizer. A review is not stored, so this suits a dry run.
 func (s *subject) may(ctx context.Context, verb, name string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	plural, group := resource.Split(name)
-	var review authorizationv1.SelfSubjectAccessReview
-	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: plural}
-	body, err := json.Marshal(review)
-	if err != nil {
-		return false, err
-	}
-	body, err = s.API.Bytes(ctx, apiserver.Request{Method: http.MethodPost, Path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Body: body})
-	if err != nil {
-		return false, err
-	}
-	err = json.Unmarshal(body, &review)
-	return review.Status.Allowed, err
+	return s.API.May(ctx, authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: plural})
 }

@@ -32,12 +32,12 @@ func (s *subject) scanEncrypted(ctx context.Context) (found stored, err error) {
 	}
 	atStake := func(resource string, key config.Key) bool {
 		if resource == "" {
-			return key != config.Plaintext || encrypts(file.Shape(), config.Everything)
+			return key != config.Plaintext || file.Shape().Encrypts(config.Everything)
 		}
-		return encrypts(file.Shape(), resource)
+		return file.Shape().Encrypts(resource)
 	}
 	result, err := scan.Run(ctx, scan.Etcd(s.Etcd), scan.Options{
-		Config: file, Depth: scan.Prefixes, Resources: func(resource string) bool { return encrypts(file.Shape(), resource) },
+		Config: file, Depth: scan.Prefixes, Resources: func(resource string) bool { return file.Shape().Encrypts(resource) },
 		Visit: func(o scan.Object) error {
 			if o.Resource == "" && atStake("", o.Key) && len(found.places) < maxPlaces {
 				found.places = append(found.places, o.Path)

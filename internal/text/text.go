@@ -2,7 +2,9 @@
 package text
 
 import (
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,7 +20,7 @@ func SafeLines(s string) string { return escape(s, true) }
 func escape(s string, keepNewlines bool) string {
 	var b strings.Builder
 	for _, r := range s {
-		if unicode.IsPrint(r) || keepNewlines && r == '\n' {
+		if unicode.IsPrint(r) || (keepNewlines && r == '\n') {
 			b.WriteRune(r)
 			continue
 		}
@@ -42,6 +44,15 @@ func Count[N int | int64](n N, noun string) string {
 		noun += "s"
 	}
 	return Number(n) + " " + noun
+}
+
+// Rules writes "configmaps: identity; secrets: aescbc/key2, aescbc/key1".
+func Rules(keysByPattern map[string][]string) string {
+	var rules []string
+	for _, pattern := range slices.Sorted(maps.Keys(keysByPattern)) {
+		rules = append(rules, pattern+": "+strings.Join(keysByPattern[pattern], ", "))
+	}
+	return strings.Join(rules, "; ")
 }
 
 // ShortHash cuts a config's hash to the 12 digits that commands accept back.

@@ -44,7 +44,8 @@ func (p *Plugin) SetKeyID(id string) {
 }
 
 // SetMinKeyID makes a v2 Decrypt refuse the data of the key IDs that came before
-// id, as Vault's min_decryption_version does. An empty id lifts that.
+// id, as Vault's min_decryption_version does. An id that the plugin has not had,
+// such as "", refuses nothing.
 func (p *Plugin) SetMinKeyID(id string) { p.update(func(s *state) { s.minVersion = id }) }
 
 // SetError makes every call fail with err, as when the KMS is sealed. nil ends that.
