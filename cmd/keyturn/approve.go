@@ -30,16 +30,17 @@ type approved struct {
 func newApproveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve HASH --allow=WHAT",
-		Short: "Allow one source something that keyturn will not do by itself",
-		Long: `Allow the current source, which HASH must name, one or more of these:
+		Short: "Allow a risky step, such as dropping a key without proof",
+		Long: `Allow the current source one or more of these. HASH must be its hash, which
+"keyturn status" shows.
 
   plaintext      write an encrypted resource unencrypted
-  unreadable     leave behind objects that no known key reads; strands nothing, and is safe to repeat
+  unreadable     leave behind objects that no known key reads; loses nothing more
   drop-key       retire keys without proof; objects still under them become unreadable
   unhealthy-kms  publish although a KMS provider fails its health check
 
 The approval is recorded in the history. It holds on this machine only, and ends
-when the source is reached or changes. For drop-key it prints what would be stranded.`,
+when the source is reached or changes. For drop-key it prints what that strands.`,
 		Example: "  keyturn approve 3f9a1c0b77de --allow=drop-key",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -46,11 +46,8 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 	asSource := flags.Bool("as-source", false, "give the running daemon's verdict on the file as its source")
 	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
 	flags.StringVar(&opts.Member, "member-name", "", "the member that the file is for (default: the host name, or the only member)")
-	flags.DurationVar(&opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
+	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if opts.Timeout <= 0 {
-			return usage(errors.New("--etcd-timeout must be positive"))
-		}
 		if *asSource {
 			if opts.Offline || *current != "" {
 				return usage(errors.New("--as-source goes by what the daemon knows, so it takes neither --offline nor --current"))
@@ -104,7 +101,7 @@ func concludeCheck(cmd *cobra.Command, output format, result *check.Result) erro
 }
 
 func printCheck(w io.Writer, r *check.Result) {
-	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, text.Safe(fmt.Sprintf(format, args...))) }
+	line := func(format string, args ...any) { fmt.Fprintln(w, text.Safe(fmt.Sprintf(format, args...))) }
 	if r.Verdict == check.Yes {
 		line("yes: %s", r.Message)
 	}
@@ -127,9 +124,9 @@ func printCheck(w io.Writer, r *check.Result) {
 	}
 	if len(r.Usage) > 0 {
 		table := newTable(w)
-		_, _ = fmt.Fprintln(table, "\nRESOURCE\tKEY\tOBJECTS\tUNREADABLE")
+		fmt.Fprintln(table, "\nRESOURCE\tKEY\tOBJECTS\tUNREADABLE")
 		for _, u := range r.Usage {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(u.Resource), text.Safe(u.Key), text.Number(u.Objects), text.Number(u.Unreadable))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(u.Resource), text.Safe(u.Key), text.Number(u.Objects), text.Number(u.Unreadable))
 		}
 		_ = table.Flush()
 	}

@@ -4,7 +4,10 @@ import (
 	"cmp"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 )
 
@@ -15,18 +18,31 @@ type clusterFlags struct {
 }
 
 func addClusterFlags(cmd *cobra.Command) *clusterFlags {
+	f, flags := addEtcdFlags(cmd), &pflag.FlagSet{}
+	flags.StringVar(&f.options.Kubeconfig, "kubeconfig", "", "credentials for the API server")
+	flags.StringVar(&f.options.APIServerURL, "apiserver-url", "", "the API server's address (default: the manifest's, else the kubeconfig's)")
+	f.add(flags)
+	return f
+}
+
+// addEtcdFlags is addClusterFlags for a command that asks the API server nothing.
+func addEtcdFlags(cmd *cobra.Command) *clusterFlags {
 	f := &clusterFlags{cmd: cmd}
-	flags, o := cmd.Flags(), &f.options
-	flags.StringVar(&o.Manifest, "apiserver-manifest", "", "kube-apiserver's static Pod, from which to read the etcd flags, its address and its feature gates")
-	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "credentials for the API server")
-	flags.StringVar(&o.APIServerURL, "apiserver-url", "", "the API server's address (default: the manifest's, else the kubeconfig's)")
+	flags, o := &pflag.FlagSet{}, &f.options
+	flags.StringVar(&o.Manifest, "apiserver-manifest", "", "kube-apiserver's static Pod, from which to read its address, feature gates and etcd flags")
 	flags.StringSliceVar(&o.EtcdServers, "etcd-servers", nil, "etcd's URLs, comma-separated")
 	flags.StringSliceVar(&o.EtcdOverrides, "etcd-servers-overrides", nil, "resources kept in another etcd, as group/resource#URL;URL,...")
 	flags.StringVar(&o.EtcdCAFile, "etcd-cafile", "", "CA that signed etcd's certificate")
 	flags.StringVar(&o.EtcdCertFile, "etcd-certfile", "", "client certificate for etcd")
 	flags.StringVar(&o.EtcdKeyFile, "etcd-keyfile", "", "key of the client certificate for etcd")
 	flags.StringVar(&o.EtcdPrefix, "etcd-prefix", "", `the API server's prefix in etcd (default: the manifest's, else "/registry")`)
+	f.add(flags)
 	return f
+}
+
+func (f *clusterFlags) add(flags *pflag.FlagSet) {
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{clusterFlag: nil} })
+	f.cmd.Flags().AddFlagSet(flags)
 }
 
 // open returns the clients that the flags ask for. It may turn on the KMSv1
@@ -42,16 +58,25 @@ func (f *clusterFlags) open() (*connect.Cluster, error) {
 }
 
 // given reports whether the flags name an etcd or an API server.
-func (f *clusterFlags) given() bool {
-	return f.options.Manifest != "" || f.options.Kubeconfig != "" || len(f.options.EtcdServers) > 0
-}
+func (f *clusterFlags) given() bool { return f.options.NamesEtcd() || f.options.Kubeconfig != "" }
 
-// inherit takes the daemon's cluster, unless the flags name one. The
-// credentials for the API server may still be the caller's own.
-func (f *clusterFlags) inherit(daemon connect.Options) {
-	if own := f.options; own.Manifest == "" && len(own.EtcdServers) == 0 {
-		f.options = daemon
-		f.options.Kubeconfig = cmp.Or(own.Kubeconfig, daemon.Kubeconfig)
-		f.options.APIServerURL = cmp.Or(own.APIServerURL, daemon.APIServerURL)
+// inherit takes the daemon's cluster, unless the flags name one.
+func (f *clusterFlags) inherit(daemon connect.Options) { f.options = f.options.Or(daemon) }
+
+// inheritEtcd is inherit for a command that can do nothing without an etcd. It
+// returns the daemon's report, which is empty if the flags name one.
+func (f *clusterFlags) inheritEtcd(stateDir string) (control.Report, error) {
+	if f.options.NamesEtcd() {
+		return control.Report{}, nil
 	}
+	const otherwise = "--apiserver-manifest or --etcd-servers"
+	daemon, err := control.NewClient(stateDir).Report(f.cmd.Context())
+	if err != nil {
+		return daemon, fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("run this as the daemon's user, with its --state-dir; or pass %s", otherwise))
+	}
+	if !daemon.Cluster.NamesEtcd() {
+		return daemon, usage(fault.Errorf("the daemon has no etcd flags").WithHint("pass %s", otherwise))
+	}
+	f.inherit(daemon.Cluster)
+	return daemon, nil
 }

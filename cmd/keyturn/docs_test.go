@@ -34,21 +34,30 @@ func read(t *testing.T, pattern string) string {
 func TestCommandReference(t *testing.T) {
 	var page strings.Builder
 	page.WriteString("# Commands\n\n`make docs` writes this page from the commands' own help.\n")
+	var clusterFlags string
 	var describe func(*cobra.Command)
 	describe = func(cmd *cobra.Command) {
 		about := cmd.Long
 		if about == "" {
 			about = cmd.Short + "."
 		}
-		parts := []string{cmd.UseLine(), about, cmd.Example, cmd.LocalFlags().FlagUsagesWrapped(120)}
+		own, cluster := splitFlags(cmd)
+		parts := []string{cmd.UseLine(), about, cmd.Example, own.FlagUsagesWrapped(120)}
 		body := regexp.MustCompile(`\n{3,}`).ReplaceAllString(strings.Join(parts, "\n\n"), "\n\n")
 		fmt.Fprintf(&page, "\n## %s\n\n```\n%s\n```\n", cmd.CommandPath(), strings.TrimSpace(body))
+		if cluster.Lookup("kubeconfig") != nil {
+			page.WriteString("\nIt also takes the [cluster flags](#cluster-flags).\n")
+			clusterFlags = cluster.FlagUsagesWrapped(120)
+		} else if cluster.HasFlags() {
+			page.WriteString("\nIt also takes the [cluster flags](#cluster-flags), except `--kubeconfig` and `--apiserver-url`.\n")
+		}
 		for _, sub := range cmd.Commands() {
 			describe(sub)
 		}
 	}
 	describe(newRootCommand())
 	page.WriteString("\n## keyturn completion\n\n`keyturn completion bash|zsh|fish|powershell` prints a completion script.\n")
+	fmt.Fprintf(&page, "\n## Cluster flags\n\n```\n%s```\n", clusterFlags)
 	if *update {
 		if err := os.WriteFile("../../docs/commands.md", []byte(page.String()), 0o644); err != nil {
 			t.Fatal(err)

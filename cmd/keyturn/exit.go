@@ -89,9 +89,10 @@ func report(cmd *cobra.Command, out *stdout, err error) int {
 	if !marked {
 		exit = &exitError{exitUsage, err}
 	}
-	if exit.err != nil {
-		cmd.PrintErrln("keyturn:", text.SafeLines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")))
+	if exit.err == nil {
+		return exit.status
 	}
+	cmd.PrintErrln("keyturn:", text.SafeLines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")))
 	if exit.status == exitUsage {
 		cmd.PrintErrf("Run \"%s --help\" for usage.\n", cmd.CommandPath())
 	} else if wantsJSON(cmd) && !out.used {

@@ -2,11 +2,8 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/extract"
@@ -26,7 +23,8 @@ func newExtractCommand() *cobra.Command {
 		Use:   "extract RESOURCE[/NAMESPACE][/NAME] --snapshot FILE",
 		Short: "Print objects from an etcd backup, Secrets in the clear",
 		Long: `Decrypt objects from an etcd snapshot, with no server, and print them ready for
-"kubectl apply". A resource or a namespace alone gives all of its objects.
+"kubectl apply". A resource or a namespace alone gives all of its objects. The keys
+come from --config, --keys-from or --state-dir, and the one that worked is named.
 
 This is the one command that prints Secrets.
 
@@ -35,7 +33,7 @@ Exit status: 0 all were printed, 1 there are none or some cannot be read, 3 coul
 			"  keyturn extract secrets --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes -o json",
 		Args: cobra.ExactArgs(1),
 	}
-	f := &extractFlags{keys: addKeyFlags(cmd), output: addFormatFlag(cmd, formatYAML, formatJSON)}
+	f := &extractFlags{keys: addKeyFlags(cmd), output: newFormatFlag(formatYAML, formatJSON).addTo(cmd, "output")}
 	cmd.Flags().StringVar(&f.snapshot, "snapshot", "", "the etcd backup, or a stopped member's snap/db (required)")
 	cmd.Flags().StringVar(&f.config, "config", "", "a config to try first")
 	cmd.Flags().StringVar(&f.prefix, "etcd-prefix", "", `the API server's prefix in etcd (default "/registry")`)
@@ -77,34 +75,17 @@ func (f *extractFlags) run(cmd *cobra.Command, wanted extract.Selection) error {
 		return err
 	}
 	printExtraction(cmd, result, found)
-	switch {
-	case len(result.Failures) == 0:
-		return nil
-	case result.Undecided():
-		return exitWith(exitUnknown)
-	}
-	return exitWith(exitNo)
+	return result.Err()
 }
 
 func (f *extractFlags) print(cmd *cobra.Command, r *extract.Result) error {
 	switch {
-	case *f.output == formatJSON && len(r.Objects) == 1:
-		return printResult(cmd, formatJSON, r.Objects[0], nil)
-	case *f.output == formatJSON && len(r.Objects) > 1:
-		return printResult(cmd, formatJSON, map[string]any{"apiVersion": "v1", "kind": "List", "items": r.Objects}, nil)
+	case len(r.Objects) == 0:
+		return nil
+	case *f.output == formatJSON:
+		return printJSON(cmd.OutOrStdout(), r.Document())
 	}
-	separator := ""
-	for _, object := range r.Objects {
-		document, err := yaml.Marshal(object)
-		if err != nil {
-			return fmt.Errorf("%s cannot be written as YAML; use -o json", text.Safe(object.GetName()))
-		}
-		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s%s", separator, document); err != nil {
-			return err
-		}
-		separator = "---\n"
-	}
-	return nil
+	return r.WriteYAML(cmd.OutOrStdout())
 }
 
 func printExtraction(cmd *cobra.Command, r *extract.Result, found *keysearch.Found) {
@@ -124,14 +105,4 @@ func printExtraction(cmd *cobra.Command, r *extract.Result, found *keysearch.Fou
 	if len(r.Objects) > 0 {
 		cmd.PrintErrln("The output is not encrypted. Keep it as you would the Secrets themselves.")
 	}
-	if len(r.Failures) == 0 {
-		return
-	}
-	cmd.PrintErrf("Could not extract %s, with %s to try:\n", text.Count(len(r.Failures), "object"), text.Count(len(found.Files), "config"))
-	var lines []string
-	for _, o := range r.Failures[:min(len(r.Failures), 100)] {
-		lines = append(lines, fmt.Sprintf("%s: %v", strings.TrimPrefix(o.Namespace+"/"+o.Name, "/"), o.Err))
-	}
-	printScanList(cmd.ErrOrStderr(), lines, int64(len(r.Failures)))
-	cmd.PrintErrln("  hint: --keys-from and --state-dir say where to look for keys; a KMS plugin must be running at the config's endpoint")
 }

@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -33,9 +33,9 @@ func newHistoryCommand() *cobra.Command {
 key ID; or show one config. With --write, copy it, keys included, to a new file. It
 reads the state directory itself, so it works without the daemon, and on a backup.
 
-With --destroy, say which etcd backups need a retired key, and erase it from this
-machine's state directory for good. The record stays, so its name still counts as
-used. On a terminal it asks first.`,
+With --destroy, say which etcd backups need a retired key, and erase it from keyturn's
+files on this machine for good. Its name still counts as used. It asks first on a
+terminal, and exits 1 if it finds a copy that is yours to delete.`,
 		Example: "  keyturn history\n  keyturn history 3f9a1c0b77de --write old.yaml\n  keyturn history --destroy aescbc/key1 --dry-run",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -48,6 +48,9 @@ used. On a terminal it asks first.`,
 				return usage(errors.New("--destroy takes no hash, and no --write"))
 			}
 			return destroy.run(cmd, stateDir(), *output)
+		}
+		if destroy.dryRun && *path != "" {
+			return usage(errors.New("--dry-run is for --destroy; --write has none"))
 		}
 		archive := statedir.OpenArchive(stateDir())
 		if len(args) == 0 {
@@ -82,7 +85,7 @@ func printHistory(w io.Writer, h history) {
 	table := newTable(w)
 	fmt.Fprintln(table, "HASH\tARCHIVED\tEVENTS\tKEYS")
 	for _, e := range h.Configs {
-		var events, rules []string
+		var events []string
 		for _, event := range e.Events {
 			if event.Kind == statedir.Approved || event.Kind == statedir.Destroyed {
 				event.Kind += statedir.EventKind(" " + event.Detail)
@@ -92,14 +95,9 @@ func printHistory(w io.Writer, h history) {
 		if e.RestOf != "" {
 			events = append(events, "rest of "+text.ShortHash(e.RestOf))
 		}
-		for _, pattern := range slices.Sorted(maps.Keys(e.Keys)) {
-			rules = append(rules, pattern+": "+strings.Join(e.Keys[pattern], ", "))
-		}
-		if e.Keys == nil {
-			rules = []string{"(not a valid config)"}
-		}
+		keys := cmp.Or(text.Rules(e.Keys), "(not a valid config)")
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.ShortHash(e.Hash), e.Archived.UTC().Format(time.RFC3339),
-			text.Safe(strings.Join(slices.Compact(events), ", ")), text.Safe(strings.Join(rules, "; ")))
+			text.Safe(strings.Join(slices.Compact(events), ", ")), text.Safe(keys))
 	}
 	_ = table.Flush()
 	if len(h.Events) > 0 {

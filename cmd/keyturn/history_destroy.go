@@ -39,10 +39,11 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 	opts := destroy.Options{StateDir: stateDir, Source: f.source, Published: cmp.Or(f.published, filepath.Join(stateDir, statedir.OwnPublished))}
 	client := control.NewClient(stateDir)
 	daemon, err := client.Report(cmd.Context())
-	if _, missing := os.Stat(opts.Published); err != nil && (f.source == "" || missing != nil) {
-		return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass its --config and --publish"))
-	}
-	if err == nil {
+	if err != nil {
+		if _, missing := os.Stat(opts.Published); f.source == "" || missing != nil {
+			return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass its --config and --publish"))
+		}
+	} else {
 		cluster, err := daemon.Cluster.Open()
 		if err != nil {
 			return fault.Unknown(err)
@@ -53,26 +54,27 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 		opts.Shared = shared.ClusterPath
 	}
 	plan, err := destroy.Prepare(cmd.Context(), f.key, opts)
-	if errors.Is(err, destroy.ErrAlready) {
-		cmd.PrintErrln(text.Safe(err.Error()))
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
-	if output == formatText {
-		printDestroyCost(cmd.OutOrStdout(), plan)
-	} else {
-		printDestroyCost(cmd.ErrOrStderr(), plan)
+	prose := cmd.OutOrStdout()
+	if output == formatJSON {
+		prose = cmd.ErrOrStderr()
 	}
-	if !f.dryRun {
-		if !confirmed(cmd, "Destroy it?") {
-			return errors.New("nothing was destroyed")
-		}
-		if err := plan.Apply(time.Now()); err != nil {
-			return err
-		}
+	printDestroyCost(prose, plan)
+	if f.dryRun {
+		return printResult(cmd, output, plan, printDestroyed)
 	}
-	return printResult(cmd, output, plan, printDestroyed)
+	if len(plan.Files) > 0 && !confirmed(cmd, "Destroy it?") {
+		return errors.New("nothing was destroyed")
+	}
+	if err := plan.Apply(time.Now()); err != nil {
+		return err
+	}
+	if !plan.Destroyed && output == formatText {
+		return plan.CheckGone()
+	}
+	return errors.Join(printResult(cmd, output, plan, printDestroyed), plan.CheckGone())
 }
 
 // confirmed asks only a person. A script has said what it wants by its flags.
@@ -95,6 +97,10 @@ func confirmed(cmd *cobra.Command, question string) bool {
 }
 
 func printDestroyCost(w io.Writer, p *destroy.Plan) {
+	printWarnings(w, p.Warnings)
+	if p.Destroyed {
+		return
+	}
 	when := "until now"
 	if !p.NeededUntil.IsZero() {
 		when = "until " + p.NeededUntil.UTC().Format(time.RFC3339)
@@ -104,21 +110,26 @@ func printDestroyCost(w io.Writer, p *destroy.Plan) {
 	}
 	fmt.Fprintf(w, "Any etcd backup taken %s may need %s, and cannot be read without it.\n", when, text.Safe(p.Key))
 	fmt.Fprintln(w, `  hint: "keyturn scan --snapshot FILE --no-decrypt" shows the keys that a backup needs`)
-	if !p.Scanned {
-		fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
+	if len(p.Files) > 0 {
+		if !p.Scanned {
+			fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
+		}
+		fmt.Fprintf(w, "It is in %s of keyturn's own:\n", text.Count(len(p.Files), "file"))
+		printScanList(w, p.Files, 0)
 	}
-	fmt.Fprintf(w, "It is in %s of the state directory:\n", text.Count(len(p.Files), "file"))
-	printScanList(w, p.Files, 0)
 	if len(p.Others) > 0 {
-		fmt.Fprintln(w, "It is also in these, which are yours to delete:")
+		fmt.Fprintln(w, "It is in these, which are yours to delete:")
 		printScanList(w, p.Others, 0)
 	}
 }
 
 func printDestroyed(w io.Writer, p *destroy.Plan) {
-	if !p.Destroyed {
+	switch key := text.Safe(p.Key); {
+	case !p.Destroyed:
 		fmt.Fprintln(w, "Nothing was changed.")
-		return
+	case len(p.Files) == 0:
+		fmt.Fprintf(w, "%s is destroyed already.\n", key)
+	default:
+		fmt.Fprintf(w, "Destroyed %s on this machine. Every other member has its own copy, and so has each backup of a state directory.\n", key)
 	}
-	fmt.Fprintf(w, "Destroyed %s on this machine. Every other member has its own copy, and so has each backup of a state directory.\n", text.Safe(p.Key))
 }

@@ -21,7 +21,7 @@ import (
 func newMemberCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "member",
-		Short: "List and remove the control-plane machines in the ledger",
+		Short: "List the control-plane machines, or remove one",
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return usage(errors.New(`say "list" or "remove"`)) },
 	}
@@ -47,9 +47,7 @@ func newMemberListCommand(stateDir func() string) *cobra.Command {
 		if s := report.Status; s.Reason == status.UnknownAPIServer || s.Reason == status.LedgerRestored || s.Reason == status.DuplicateMember {
 			cmd.PrintErrln("warning:", continued(s.Message))
 		}
-		for _, warning := range report.Status.Warnings {
-			cmd.PrintErrln("warning:", continued(warning))
-		}
+		printWarnings(cmd.ErrOrStderr(), report.Status.Warnings)
 		type list struct {
 			Members []status.Member `json:"members"`
 		}

@@ -4,10 +4,16 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // format is the value of a reporting command's -o flag.
@@ -16,23 +22,46 @@ type format string
 const (
 	formatText format = "text"
 	formatJSON format = "json"
+	formatYAML format = "yaml"
+	formatHTML format = "html"
 )
 
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
+// formatFlag is -o.
+type formatFlag struct {
+	chosen  format
+	offered []format
+}
 
-func (f *format) Set(s string) error {
-	if format(s) != formatText && format(s) != formatJSON {
-		return errors.New(`must be "text" or "json"`)
+// newFormatFlag offers two formats or more. The first is the default.
+func newFormatFlag(offered ...format) *formatFlag { return &formatFlag{offered[0], offered} }
+
+func (f *formatFlag) String() string { return string(f.chosen) }
+func (f *formatFlag) Type() string   { return "format" }
+
+func (f *formatFlag) Set(s string) error {
+	if !slices.Contains(f.offered, format(s)) {
+		return errors.New("must be " + f.choices())
 	}
-	*f = format(s)
+	f.chosen = format(s)
 	return nil
 }
 
+func (f *formatFlag) choices() string {
+	var names []string
+	for _, offered := range f.offered {
+		names = append(names, string(offered))
+	}
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " or " + names[last]
+}
+
+func (f *formatFlag) addTo(cmd *cobra.Command, name string) *format {
+	cmd.Flags().VarP(f, name, "o", "output format: "+f.choices())
+	return &f.chosen
+}
+
 func addOutputFlag(cmd *cobra.Command) *format {
-	f := formatText
-	cmd.Flags().VarP(&f, "output", "o", "output format: text or json")
-	return &f
+	return newFormatFlag(formatText, formatJSON).addTo(cmd, "output")
 }
 
 // printResult writes v to standard output, as JSON or through asText.
@@ -53,12 +82,30 @@ func printJSON[T any](w io.Writer, v T) error {
 
 // wantsJSON reports whether cmd was given "-o json".
 func wantsJSON(cmd *cobra.Command) bool {
-	flag := cmd.Flags().Lookup("output")
-	if flag == nil {
-		return false
+	flag := cmd.Flags().ShorthandLookup("o")
+	return flag != nil && flag.Value.String() == string(formatJSON)
+}
+
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
+
+// continued keeps a message's further lines from passing for lines of our own.
+func continued(message string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text.SafeLines(message), "\n  ", "\n"), "\n", "\n  ")
+}
+
+func printWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintf(w, "warning: %s\n", continued(warning))
 	}
-	f, isFormat := flag.Value.(*format)
-	return isFormat && *f == formatJSON
+}
+
+func hashOrDash(hash string) string { return cmp.Or(text.Safe(text.ShortHash(hash)), "-") }
+
+func numberOrDash(n int64) string {
+	if n == 0 {
+		return "-"
+	}
+	return fmt.Sprint(n)
 }
 
 // stdout remembers what became of a command's output, so that no printing code has to.

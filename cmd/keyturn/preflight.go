@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -69,7 +68,7 @@ func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
 	flags.StringSliceVar(&opts.Ignore, "ignore-preflight-errors", nil, `checks whose failure does not count, by name, or "all"`)
 	flags.StringVar(&opts.Namespace, "canary-namespace", preflight.DefaultNamespace, "where to create the canaries")
 	flags.StringVar(&opts.JobImage, "canary-job-image", "", `also run a Job to completion, with this image (such as the cluster's pause image) and the argument "-v"`)
-	flags.DurationVar(&opts.JobTimeout, "canary-job-timeout", preflight.DefaultJobTimeout, "how long the Job may take")
+	addTimeoutFlag(cmd, &opts.JobTimeout, "canary-job-timeout", preflight.DefaultJobTimeout, "how long the Job may take")
 	return opts
 }
 
@@ -77,9 +76,6 @@ func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
 func runPreflight(cmd *cobra.Command, opts preflight.Options) (preflight.Report, error) {
 	if err := preflight.ValidateIgnore(opts.Ignore); err != nil {
 		return preflight.Report{}, usage(fmt.Errorf("--ignore-preflight-errors: %w", err))
-	}
-	if opts.JobTimeout <= 0 {
-		return preflight.Report{}, usage(errors.New("--canary-job-timeout must be positive"))
 	}
 	return preflight.Run(cmd.Context(), opts), nil
 }

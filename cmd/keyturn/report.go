@@ -2,14 +2,12 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/evidence"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
@@ -35,29 +33,21 @@ Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
 	var opts evidence.Options
 	cmd.Flags().StringVar(&opts.ConfigPath, "config", "", "the config that the API server reads (default: the daemon's published file, else the manifest's)")
 	cmd.Flags().Var((*age)(&opts.MaxKeyAge), "max-key-age", "fail if a key in use is older than this, as in 90d")
-	cmd.Flags().DurationVar(&opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
-	clusterFlags, stateDir, output := addClusterFlags(cmd), addStateDirFlag(cmd), addFormatFlag(cmd, formatText, formatJSON, formatHTML)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if opts.Timeout <= 0 {
-			return usage(errors.New("--etcd-timeout must be positive"))
-		}
+	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
+	clusterFlags, stateDir := addClusterFlags(cmd), addStateDirFlag(cmd)
+	output := newFormatFlag(formatText, formatJSON, formatHTML).addTo(cmd, "output")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		opts.StateDir, opts.Keyturn, opts.Now = stateDir(), currentVersion(), time.Now()
 		opts.Hostname, _ = os.Hostname()
-		if o := clusterFlags.options; o.Manifest == "" && len(o.EtcdServers) == 0 {
-			daemon, err := control.NewClient(opts.StateDir).Report(cmd.Context())
-			if err != nil {
-				return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("pass its --state-dir; or --apiserver-manifest, or the etcd flags and --config"))
-			}
-			clusterFlags.inherit(daemon.Cluster)
-			opts.ConfigPath, opts.Member = cmp.Or(opts.ConfigPath, daemon.PublishedPath), daemon.Status.Member
+		daemon, err := clusterFlags.inheritEtcd(opts.StateDir)
+		if err != nil {
+			return err
 		}
+		opts.ConfigPath, opts.Member = cmp.Or(opts.ConfigPath, daemon.PublishedPath), daemon.Status.Member
 		if opts.Cluster, err = clusterFlags.open(); err != nil {
 			return err
 		}
 		defer opts.Cluster.Close()
-		if opts.Cluster.Etcd == nil {
-			return usage(fault.Errorf("the daemon has no etcd to report on").WithHint("pass --apiserver-manifest, or the etcd flags and --config"))
-		}
 		if opts.ConfigPath == "" && opts.Cluster.Manifest != nil {
 			if opts.ConfigPath, err = opts.Cluster.Manifest.EncryptionConfig(); err != nil {
 				return usage(fault.Wrap(err).WithHint("pass --config with the file's path on this machine"))

@@ -16,6 +16,7 @@ import (
 )
 
 func newRootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false // each group starts with its commonest command
 	logging := logsapi.NewLoggingConfiguration()
 	var gates map[string]string
 	root := &cobra.Command{
@@ -27,6 +28,9 @@ can read every stored object, or says what it is waiting for.
 
 Every flag can also be set as KEYTURN_<FLAG>, such as KEYTURN_STATE_DIR.
 Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
+		Example: `  keyturn install kubeadm --share --apply --wait -- --rotate-every=90d
+  keyturn status
+  keyturn rotate`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,8 +59,9 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	group("Setup Commands", newInstallCommand(), newInitCommand(), newRunCommand())
 	group("Key Commands", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
 	group("Cluster Commands", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
-	group("Audit and Recovery Commands", newScanCommand(), newReportCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
+	group("Audit and Recovery Commands", newReportCommand(), newScanCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
 	root.AddCommand(newVersionCommand())
+	arrangeHelp(root)
 	defaultToNo(root)
 	return root
 }

@@ -43,19 +43,19 @@ and this command rewrites every object to the new key ID.
 
 With several machines, run it on one. Unless they share their source, copy the new
 one to the others. The cluster has one rotation at a time.`,
-		Example: "  keyturn rotate\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
+		Example: "  keyturn rotate\n  keyturn rotate --if-older-than 90d\n  keyturn rotate --keep 0 --provider secretbox\n  keyturn rotate --output next.yaml",
 		Args:    cobra.NoArgs,
 	}
 	var opts rotate.Options
 	var result rotation
-	output := formatText
+	formats := newFormatFlag(formatText, formatJSON)
+	output := formats.addTo(cmd, "format")
 	stateDir, checks, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
 	flags.StringVar((*string)(&opts.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
 	flags.IntVar(&opts.Keep, "keep", 1, "how many previous keys stay readable")
 	flags.BoolVar(&opts.Revoke, "revoke", false, "after a leak: --keep 0, and no earlier key can ever write again, on any member")
 	flags.StringVar(&opts.Source, "config", "", "the source, if this command sees it at another path than the daemon")
 	flags.StringVar(&opts.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
-	flags.VarP(&output, "format", "o", "output format: text or json")
 	flags.BoolVar(&result.DryRun, "dry-run", false, "print the plan, and change nothing")
 	flags.Var((*age)(&opts.IfOlderThan), "if-older-than", "do nothing, and exit 0, unless the keys are at least this old, as in 90d")
 	abandon := flags.Bool("abandon", false, "forget the cluster's unfinished rotation, whose source will never come; changes no file")
@@ -63,31 +63,35 @@ one to the others. The cluster has one rotation at a time.`,
 	timeout := flags.Duration("timeout", 0, "how long to follow the rotation (default: until it ends)")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if output.Set(opts.Output) == nil {
+		if formats.Set(opts.Output) == nil {
 			opts.Output = "" // "json" means what it does for every other command
 		}
-		switch opts.StateDir = stateDir(); {
+		switch {
 		case opts.Provider != "" && !opts.Provider.IsStatic():
 			return usage(fmt.Errorf("--provider must be %s, %s or %s; to move to a KMS, write it into the source", config.AESCBC, config.AESGCM, config.Secretbox))
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
 		case opts.Revoke && ((flags.Changed("keep") && opts.Keep > 0) || opts.IfOlderThan > 0):
 			return usage(errors.New("--revoke keeps no key, and cannot wait for --if-older-than"))
+		case *abandon && (opts.Revoke || result.DryRun):
+			return usage(errors.New(`--abandon takes neither --revoke nor --dry-run; "keyturn status" shows the unfinished rotation`))
 		case opts.Revoke:
 			opts.Keep = 0
 		}
+		opts.StateDir = stateDir()
 		daemon := control.NewClient(opts.StateDir)
 		if *abandon {
-			return abandonRotation(cmd, daemon, output, result.DryRun)
+			return abandonRotation(cmd, daemon, *output)
 		}
 		opts.By = cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
 		if result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts); err != nil {
 			return err
 		}
 		if result.NotDue != "" {
-			return printResult(cmd, output, result, func(w io.Writer, r rotation) { fmt.Fprintf(w, "Nothing to do: %s.\n", text.Safe(r.NotDue)) })
+			return printResult(cmd, *output, result, func(w io.Writer, r rotation) { fmt.Fprintf(w, "Nothing to do: %s.\n", text.Safe(r.NotDue)) })
 		}
-		if checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir; !result.Resumed {
+		if !result.Resumed {
+			checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir
 			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
 				return err
 			}
@@ -103,20 +107,20 @@ one to the others. The cluster has one rotation at a time.`,
 				return err
 			}
 		}
-		return errors.Join(printResult(cmd, output, result, printRotation), result.CheckRevoked())
+		return errors.Join(printResult(cmd, *output, result, printRotation), result.CheckRevoked())
 	}
 	return cmd
 }
 
-func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format, dryRun bool) error {
-	if dryRun {
-		return usage(errors.New("--abandon has no dry run; \"keyturn status\" shows the unfinished rotation"))
-	}
+func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format) error {
 	was, err := rotate.Abandon(cmd.Context(), daemon)
 	if err != nil {
 		return err
 	}
-	return printResult(cmd, output, map[string]bool{"abandoned": was != nil}, func(w io.Writer, _ map[string]bool) {
+	type result struct {
+		Abandoned bool `json:"abandoned"`
+	}
+	return printResult(cmd, output, result{was != nil}, func(w io.Writer, _ result) {
 		if was == nil {
 			fmt.Fprintln(w, "No rotation is unfinished.")
 			return
@@ -141,7 +145,10 @@ func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, checks preflight.
 		return err
 	}
 	printPreflight(cmd.ErrOrStderr(), report)
-	return exitWith(preflightStatus(report))
+	if !report.OK {
+		return &exitError{preflightStatus(report), fault.Errorf("no key was made, as preflight did not pass").WithHint(`"keyturn preflight" runs only the checks`)}
+	}
+	return nil
 }
 
 func runRotation(cmd *cobra.Command, r *rotate.Rotation, timeout time.Duration) (complete bool, err error) {

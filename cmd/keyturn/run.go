@@ -21,11 +21,11 @@ import (
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run --config SOURCE [--publish FILE]",
-		Short: "Watch the source, and publish safe steps towards it",
-		Long: `Watch the source, and replace the published file, which the API server reads, by
-steps in which every stored object stays readable. With the cluster flags, each
-step is proved against etcd and confirmed on this machine's API server. Without
-them keyturn assumes one API server, and dropping a key takes an approval.
+		Short: "Run the daemon, which takes the API server to your config",
+		Long: `Watch the source, which you edit, and replace the published file, which the API
+server reads, by steps in which every stored object stays readable. With the cluster
+flags, each step is proved against etcd and confirmed on this machine's API server.
+Without them keyturn assumes one API server, and dropping a key takes an approval.
 
 SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`,
 		Example: "  keyturn run --config source/encryption.yaml --publish live/encryption.yaml \\\n" +

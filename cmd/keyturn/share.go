@@ -22,7 +22,7 @@ const shownGenerations = 10
 func newShareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "share",
-		Short: "Show the generations of the shared source, or settle a conflict",
+		Short: "Show the shared source, or settle a conflict over it",
 		Long: `Show the sources that the cluster has had, and where each member's stands. It is
 for daemons that run with --share-secret.
 
@@ -36,20 +36,18 @@ A source that is replaced is kept in the state directory.`,
 		Args:    cobra.NoArgs,
 	}
 	take := cmd.Flags().String("take", "", "which source wins: local or cluster")
-	timeout := cmd.Flags().Duration("timeout", 30*time.Second, "how long to wait for --take to be carried out")
+	var timeout time.Duration
+	addTimeoutFlag(cmd, &timeout, "timeout", 30*time.Second, "how long to wait for --take to be carried out")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		side := share.Side(*take)
 		if side != "" && side != share.Local && side != share.Cluster {
 			return usage(errors.New("--take must be local or cluster"))
 		}
-		if *timeout <= 0 {
-			return usage(errors.New("--timeout must be above zero"))
-		}
 		client := control.NewClient(stateDir())
 		summary, err := client.Share(cmd.Context(), side)
 		if err == nil && side != "" {
-			ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			summary, err = client.AwaitTaken(ctx)
 		}
@@ -91,14 +89,5 @@ func printShare(w io.Writer, s share.Summary) {
 	for _, bad := range s.Ignored {
 		fmt.Fprintf(w, "ignored at %s: %s\n", bad.Time.Format(time.RFC3339), text.Safe(bad.String()))
 	}
-	for _, warning := range s.Warnings {
-		fmt.Fprintf(w, "warning: %s\n", continued(warning))
-	}
-}
-
-func numberOrDash(n int64) string {
-	if n == 0 {
-		return "-"
-	}
-	return fmt.Sprint(n)
+	printWarnings(w, s.Warnings)
 }

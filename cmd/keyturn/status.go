@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,7 +26,8 @@ false, and otherwise 3 if one is unknown.
 
 With --remote it needs only a kubeconfig, and shows what each member last wrote to
 kube-system. For --check, a stale member's conditions are unknown.`,
-		Args: cobra.NoArgs,
+		Example: "  keyturn status\n  keyturn status --remote --check",
+		Args:    cobra.NoArgs,
 	}
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	verdict := cmd.Flags().Bool("check", false, "exit 0 only if every condition is true")
@@ -97,9 +97,7 @@ func printStatus(w io.Writer, s status.Status) {
 	if len(s.Warnings) > 0 {
 		fmt.Fprintln(w)
 	}
-	for _, warning := range s.Warnings {
-		fmt.Fprintf(w, "warning: %s\n", continued(warning))
-	}
+	printWarnings(w, s.Warnings)
 }
 
 func printSchedule(w io.Writer, s *status.Schedule) {
@@ -147,11 +145,6 @@ func describeCause(c status.Cause) string {
 	return fmt.Sprintf("%s (%s): %s", c.Phase, c.Reason, continued(c.Error()))
 }
 
-// continued keeps a message's further lines from passing for lines of our own.
-func continued(message string) string {
-	return strings.ReplaceAll(strings.ReplaceAll(text.SafeLines(message), "\n  ", "\n"), "\n", "\n  ")
-}
-
 func checklist(s status.Status) []string {
 	lines := make([]string, len(s.Steps))
 	for i, step := range s.Steps {
@@ -164,13 +157,6 @@ func checklist(s status.Status) []string {
 		lines[i] = fmt.Sprintf("[%s] %-8s %s%s", mark, step.Kind, text.Safe(step.Summary), progress)
 	}
 	return lines
-}
-
-func hashOrDash(hash string) string {
-	if hash == "" {
-		return "-"
-	}
-	return text.Safe(text.ShortHash(hash))
 }
 
 // describeWriteKeys writes "aescbc/key2 (configmaps, secrets), identity (events)".
@@ -188,5 +174,3 @@ func describeWriteKeys(keys map[string]string) string {
 	}
 	return text.Safe(strings.Join(parts, ", "))
 }
-
-func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }

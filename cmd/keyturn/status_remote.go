@@ -79,7 +79,5 @@ func printRemoteStatus(w io.Writer, c *announce.Cluster) {
 			fmt.Fprintf(w, "warning: %s: %s\n", name, continued(warning))
 		}
 	}
-	for _, warning := range c.Warnings {
-		fmt.Fprintf(w, "warning: %s\n", continued(warning))
-	}
+	printWarnings(w, c.Warnings)
 }

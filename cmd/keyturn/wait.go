@@ -32,14 +32,12 @@ A refused source fails at once. These two need no daemon, and take the cluster f
 		Args:    cobra.NoArgs,
 	}
 	what := cmd.Flags().String("for", "", "published, live, rewritten, control-plane or restart (required)")
-	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait")
+	var timeout time.Duration
+	addTimeoutFlag(cmd, &timeout, "timeout", 10*time.Minute, "how long to wait")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	controlPlane, clusterFlags := addControlPlaneWaitFlags(cmd), addClusterFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *timeout <= 0 {
-			return usage(errors.New("--timeout must be positive"))
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+		ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 		defer cancel()
 		switch goal := control.Goal(*what); goal {
 		case "control-plane", "restart":

@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -79,7 +80,7 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 		}
 	}
 	if o.Kubeconfig != "" {
-		if machine.API, err = localAPIServer(machine.APIServer, o.Kubeconfig, o.APIServerURL); err != nil {
+		if machine.API, err = connect.APIServer(machine.APIServer, o.Kubeconfig, o.APIServerURL); err != nil {
 			return usage(err)
 		}
 		defer machine.API.Close()
@@ -135,20 +136,7 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 	return []readiness.Check{pod.Restarted(previous)}, nil
 }
 
-// localAPIServer uses a kubeconfig's credentials with the server of a static
-// Pod, since the kubeconfig's own address may be a load balancer's.
-func localAPIServer(pod *staticpod.Manifest, kubeconfig, url string) (*apiserver.Client, error) {
-	cfg := apiserver.Config{Kubeconfig: kubeconfig, URL: url}
-	if pod != nil && url == "" {
-		var err error
-		if cfg.URL, err = pod.URL(); err != nil {
-			return nil, err
-		}
-		advertised, _ := pod.Flag("advertise-address")
-		cfg.Names = []string{advertised}
-	}
-	return apiserver.New(cfg)
-}
+var localAPIServer = connect.APIServer
 
 // waitForChecks prints a line for each check as it ends. With JSON output
 // those lines are progress.

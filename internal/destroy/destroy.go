@@ -1,14 +1,10 @@
-// Package destroy erases a retired key from one machine's state directory. It is
-// the only way in which keyturn loses a key.
+// Package destroy erases a retired key from the files that keyturn has made on one
+// machine. It is the only way in which keyturn loses a key.
 package destroy
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,6 +12,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // Options says where a machine keeps its files.
@@ -35,14 +32,17 @@ type Plan struct {
 	// left out if the history does not tell.
 	NeededFrom  time.Time `json:"neededFrom,omitzero"`
 	NeededUntil time.Time `json:"neededUntil,omitzero"`
-	// Files are those in the state directory that hold the key.
+	// Files are keyturn's own that hold the key: those in the state directory, and
+	// the configs that the installer has set aside.
 	Files []string `json:"files"`
-	// Others hold it too. They lie beside the source or the published file, or
-	// among the installer's backups, and are the operator's to delete.
+	// Others hold it too, and are the operator's to delete.
 	Others []string `json:"otherFiles,omitempty"`
 	// Scanned is set if etcd was seen to hold nothing that needs the key.
-	Scanned   bool `json:"scanned"`
+	Scanned bool `json:"scanned"`
+	// Destroyed is set once no file that was searched holds the key.
 	Destroyed bool `json:"destroyed"`
+	// Warnings name the places that could not be searched.
+	Warnings []string `json:"warnings,omitempty"`
 
 	opts    Options
 	archive *statedir.Archive
@@ -50,51 +50,55 @@ type Plan struct {
 	copies  []copyOfKey
 }
 
-// copyOfKey is a file that holds the key.
+// copyOfKey is one of keyturn's own files that holds the key.
 type copyOfKey struct {
-	path string
+	file
 	// rest is the file without the key.
 	rest []byte
-	place
-}
-
-// place is where an archive has a file. It is zero for a file in none.
-type place struct {
-	archive *statedir.Archive
-	item    statedir.Item
+	// tells is set if the file says which key the secret is, as a comment does not.
+	tells bool
 }
 
 // Prepare finds the key that name stands for, and refuses unless it is retired.
-// It changes nothing.
+// It changes nothing. The plan for a key that is gone already is Destroyed.
 func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
-	archive := statedir.OpenArchive(opts.StateDir)
-	if _, err := archive.Entries(); err != nil {
-		return nil, err
+	p := &Plan{Files: []string{}, opts: opts, archive: statedir.OpenArchive(opts.StateDir)}
+	if _, err := p.archive.Entries(); err != nil {
+		return nil, fault.Unknown(err)
 	}
-	entry, holders, err := find(archive, statedir.OpenSources(opts.StateDir), name)
+	files, err := search(opts)
+	if err != nil {
+		return nil, fault.Unknown(err)
+	}
+	lives := p.archive.Lives()
+	entry, gone, err := find(name, files, lives)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Key: entry.Key.String(), Fingerprint: entry.Key.Fingerprint, opts: opts, archive: archive, entry: entry}
+	p.entry, p.Key, p.Fingerprint, p.Warnings = entry, entry.Key.String(), entry.Key.Fingerprint, files.unread
+	p.dateBackups(lives)
+	if gone {
+		p.Destroyed = true
+		return p, nil
+	}
 	if err := p.checkRetired(); err != nil {
 		return nil, err
 	}
-	if p.Scanned = opts.Etcd != nil; p.Scanned {
-		if err := p.checkNothingStored(ctx, holders); err != nil {
-			return nil, err
-		}
-	}
-	p.dateBackups()
-	if err := p.findCopies(); err != nil {
+	if err := p.findCopies(files); err != nil {
 		return nil, err
 	}
-	p.findOthers()
+	if opts.Etcd != nil && len(p.copies) > 0 {
+		if err := p.checkNothingStored(ctx); err != nil {
+			return nil, err
+		}
+		p.Scanned = true
+	}
 	return p, nil
 }
 
-func (p *Plan) dateBackups() {
+func (p *Plan) dateBackups(lives []statedir.Life) {
 	first := true
-	for _, life := range p.archive.Lives() {
+	for _, life := range lives {
 		if life.Key.Fingerprint != p.Fingerprint {
 			continue
 		}
@@ -108,98 +112,43 @@ func (p *Plan) dateBackups() {
 	}
 }
 
-func (p *Plan) findCopies() error {
-	places := map[string]place{}
-	var paths []string
-	for _, archive := range []*statedir.Archive{p.archive, statedir.OpenSources(p.opts.StateDir)} {
-		items, err := archive.List()
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		for _, item := range items {
-			path := archive.Path(item.Hash)
-			places[path], paths = place{archive, item}, append(paths, path)
-		}
-	}
-	err := filepath.WalkDir(p.opts.StateDir+"/", func(path string, d fs.DirEntry, err error) error {
-		if _, listed := places[path]; err == nil && !listed && d.Type().IsRegular() {
-			paths = append(paths, path)
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	// The files that tell what the secret is go last, so that a second run can
-	// finish one that was cut short.
-	var telling []copyOfKey
-	for _, path := range paths {
-		c, held, err := p.examine(path)
+func (p *Plan) findCopies(files *files) error {
+	for _, f := range files.own {
+		rest, held, err := p.entry.Erase(f.data)
 		if err != nil {
-			return err
+			return fmt.Errorf("cannot keep the other keys of %s: %w", f.path, err)
 		}
-		if c.place = places[path]; !held {
-			continue
-		}
-		if p.Files = append(p.Files, path); c.item.File != nil && p.holds(c.item.File.Shape()) {
-			telling = append(telling, c)
-		} else {
-			p.copies = append(p.copies, c)
+		if held {
+			p.Files = append(p.Files, f.path)
+			p.copies = append(p.copies, copyOfKey{file: f, rest: rest, tells: f.config != nil && p.holds(f.config.Shape())})
 		}
 	}
-	p.copies = append(p.copies, telling...)
+	for _, f := range files.others {
+		if _, held, _ := p.entry.Erase(f.data); held { // what would be left of it does not matter
+			p.Others = append(p.Others, f.path)
+		}
+	}
 	return nil
-}
-
-// findOthers is a courtesy, so it passes over what it cannot read.
-func (p *Plan) findOthers() {
-	sourceDir := filepath.Dir(p.opts.Source)
-	installersBackups := filepath.Join(sourceDir, "..", "backup")
-	for _, dir := range []string{sourceDir, filepath.Dir(p.opts.Published), installersBackups} {
-		entries, _ := os.ReadDir(dir)
-		for _, e := range entries {
-			path := filepath.Join(dir, e.Name())
-			if _, held, _ := p.examine(path); held && !slices.Contains(p.Files, path) && !slices.Contains(p.Others, path) {
-				p.Others = append(p.Others, path)
-			}
-		}
-	}
-}
-
-// examine passes over a file that is gone, or that is too large to be a config.
-func (p *Plan) examine(path string) (c copyOfKey, held bool, err error) {
-	c.path = path
-	data, err := config.ReadFile(path)
-	if _, unfit := errors.AsType[*config.Error](err); unfit || errors.Is(err, fs.ErrNotExist) {
-		return c, false, nil
-	} else if err != nil {
-		return c, false, err
-	}
-	if c.rest, held, err = p.entry.Erase(data); err != nil {
-		return c, held, fmt.Errorf("cannot keep the other keys of %s: %w", path, err)
-	}
-	return c, held, nil
 }
 
 // Apply erases the key from Files, and keeps every other key that they hold.
 func (p *Plan) Apply(now time.Time) error {
+	if p.Destroyed {
+		return nil
+	}
 	if err := p.checkRetired(); err != nil {
 		return err
 	}
 	kept := p.keptElsewhere()
-	// The archive comes before the sources, so that is where the rest is kept if it can be.
-	for _, c := range p.copies {
-		var err error
-		switch {
-		case c.archive == nil:
-			err = statedir.WriteFile(c.path, c.rest)
-		case kept.add(c.rest):
-			err = c.archive.Bury(c.item, p.entry.Key, c.rest, now)
-		default:
-			err = c.archive.Bury(c.item, p.entry.Key, nil, now)
-		}
-		if err != nil {
-			return err
+	// The files that tell go last, so that a second run can finish one that was cut short.
+	for _, telling := range []bool{false, true} {
+		for _, c := range p.copies {
+			if c.tells != telling {
+				continue
+			}
+			if err := p.erase(c, kept, now); err != nil {
+				return fault.Errorf("%s was erased only in part: %w", p.Key, err).WithHint("mend that, and run this again")
+			}
 		}
 	}
 	// If the key has come back meanwhile, the daemon archives it again: it does so
@@ -207,14 +156,33 @@ func (p *Plan) Apply(now time.Time) error {
 	if err := p.checkRetired(); err != nil {
 		return fault.Errorf("%s may have come back into use while it was being erased", p.Key).WithHint("run this again to see where")
 	}
-	p.Destroyed = true
+	p.Destroyed = len(p.Others) == 0
 	return nil
 }
 
-// keySet holds each key with the patterns that it serves.
-type keySet map[slot]bool
+// CheckGone fails if Apply has had to leave the key in some file.
+func (p *Plan) CheckGone() error {
+	if p.Destroyed {
+		return nil
+	}
+	return fault.Errorf("%s is in none of keyturn's own files now, but still in %s", p.Key, text.Count(len(p.Others), "other file")).
+		WithHint("delete each, or take the key out of it; until then the key is not destroyed")
+}
 
-type slot struct {
+func (p *Plan) erase(c copyOfKey, kept keySet, now time.Time) error {
+	switch {
+	case c.archive == nil:
+		return statedir.WriteFile(c.path, c.rest)
+	case kept.add(c.rest):
+		return c.archive.Bury(c.item, p.entry.Key, c.rest, now)
+	}
+	return c.archive.Bury(c.item, p.entry.Key, nil, now)
+}
+
+// keySet holds each key with the patterns that it serves.
+type keySet map[keyUse]bool
+
+type keyUse struct {
 	pattern string
 	key     config.Key
 }
@@ -240,8 +208,8 @@ func (s keySet) add(data []byte) bool {
 func (s keySet) addShape(shape config.Shape) (grew bool) {
 	for pattern, keys := range shape.Rules {
 		for _, key := range keys {
-			if key != config.Plaintext && !s[slot{pattern, key}] {
-				s[slot{pattern, key}], grew = true, true
+			if key != config.Plaintext && !s[keyUse{pattern, key}] {
+				s[keyUse{pattern, key}], grew = true, true
 			}
 		}
 	}

@@ -45,9 +45,9 @@ func published(t *testing.T, configs ...string) *machine {
 	return m
 }
 
-func (m *machine) filesWith(t *testing.T, key string) (n int) {
+func filesWith(t *testing.T, dir, key string) (n int) {
 	t.Helper()
-	fx.Must(t, filepath.WalkDir(m.opts.StateDir, func(path string, _ fs.DirEntry, err error) error {
+	fx.Must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		data, _ := os.ReadFile(path)
 		if strings.Contains(string(data), fx.Secret(key)[:40]) {
 			n++
@@ -81,12 +81,12 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Equal(t, "backups until", plan.NeededUntil, day(6))
 	fx.Equal(t, "other files", fmt.Sprint(plan.Others), "["+beside+"]")
 	fx.Equal(t, "files to change", len(plan.Files), 8)
-	fx.Equal(t, "files with the key, before", m.filesWith(t, "leaked"), 8)
+	fx.Equal(t, "files with the key, before", filesWith(t, m.opts.StateDir, "leaked"), 8)
 
 	fx.Must(t, plan.Apply(day(9)))
-	fx.Equal(t, "files with the key", m.filesWith(t, "leaked"), 0)
+	fx.Equal(t, "files with the key", filesWith(t, m.opts.StateDir, "leaked"), 0)
 	for _, key := range []string{"first", "nowhere-else", "new", "in-a-broken-file", "in-a-stray-file", "never-published"} {
-		fx.Equal(t, "files with "+key, m.filesWith(t, key), 1)
+		fx.Equal(t, "files with "+key, filesWith(t, m.opts.StateDir, key), 1)
 	}
 	hash := config.Hash([]byte(only))
 	if _, cached := m.Get(hash); cached {
@@ -102,11 +102,8 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Contains(t, fmt.Sprint(m.Export(hash, filepath.Join(t.TempDir(), "out"))), "was destroyed")
 	life := m.Lives()[1]
 	fx.Equal(t, "its life", life, statedir.Life{Key: life.Key, Added: day(2), Promoted: day(3), Demoted: day(4), Retired: day(6), Destroyed: day(9)})
-	if _, err := Prepare(t.Context(), "leaked", m.opts); !errors.Is(err, ErrAlready) {
-		t.Errorf("a second time: %v", err)
-	}
 
-	// Sharing keeps a stale delivery, here behind a link, and the installer a backup.
+	// Sharing keeps a stale delivery, here behind a link, and the operator a backup.
 	sources := filepath.Join(m.opts.StateDir, "sources")
 	fx.Must(t, errors.Join(os.RemoveAll(sources), os.Symlink(t.TempDir(), sources), statedir.OpenSources(m.opts.StateDir).Put([]byte(only))))
 	backup := filepath.Join(m.opts.Source, "..", "..", "backup", "source.yaml")
@@ -119,6 +116,10 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Equal(t, "other files", fmt.Sprint(plan.Others), "["+backup+"]")
 	fx.Must(t, plan.Apply(day(10)))
 	fx.Equal(t, "shared sources", len(statedir.OpenSources(m.opts.StateDir).Files()), 0)
+	fx.Must(t, os.Remove(backup))
+	plan, err = Prepare(t.Context(), "leaked", m.opts)
+	fx.Must(t, err)
+	fx.Equal(t, "destroyed already", plan.Destroyed, true)
 
 	tombstone := strings.TrimSuffix(m.Path(hash), ".yaml") + ".destroyed.json"
 	fx.Must(t, os.WriteFile(tombstone, []byte(`{"version": 2, "shape": []}`), 0o600))
@@ -169,5 +170,5 @@ func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
 	// It comes back while the operator reads the plan.
 	fx.Must(t, os.WriteFile(m.opts.Published, []byte(both), 0o600))
 	fx.Contains(t, fmt.Sprint(plan.Apply(day(9))), "the published file has it")
-	fx.Equal(t, "files with the key", m.filesWith(t, "old"), 1)
+	fx.Equal(t, "files with the key", filesWith(t, m.opts.StateDir, "old"), 1)
 }

@@ -40,18 +40,20 @@ var (
 
 // decode reads an object in any encoding that kube-apiserver stores.
 func decode(data []byte) (*unstructured.Unstructured, error) {
+	if isProtobuf, _, _ := builtin().RecognizesData(data); isProtobuf {
+		return decodeProtobuf(data)
+	}
 	object := &unstructured.Unstructured{}
 	var err error
-	if ok, _, _ := builtin().RecognizesData(data); ok {
-		return decodeProtobuf(data)
-	} else if bytes.HasPrefix(data, cborMagic) {
+	switch {
+	case bytes.HasPrefix(data, cborMagic):
 		err = cbor.Unmarshal(data, &object.Object)
-	} else if yaml.IsJSONBuffer(data) {
+	case yaml.IsJSONBuffer(data):
 		err = object.UnmarshalJSON(data)
-	} else {
+	default:
 		err = yaml.Unmarshal(data, &object.Object)
 	}
-	if err != nil {
+	if err != nil || object.GetKind() == "" {
 		return nil, errMalformed
 	}
 	return object, nil

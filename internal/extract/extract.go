@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/text"
 )
 
 // Selection is some of a resource's objects.
@@ -39,12 +41,15 @@ type Result struct {
 	Objects []*unstructured.Unstructured
 	// Keys are those that read Objects, in order of first use.
 	Keys []KeyUse
-	// Failures are the objects that could not be extracted.
-	Failures []scan.Object
 	// Orphaned counts the Objects that had ownerReferences.
 	Orphaned int
 	// Unserved counts the Objects in a version that API servers store but do not accept.
 	Unserved int
+
+	wanted  Selection
+	configs int
+	// failures are the objects that could not be extracted.
+	failures []scan.Object
 }
 
 // KeyUse counts the objects that one key read.
@@ -56,15 +61,15 @@ type KeyUse struct {
 }
 
 // Run extracts what it can with the keys of configs. It fails if the snapshot has
-// no such object, but not for an object that it cannot read.
+// no such object, but not for an object that it cannot read: see Result.Err.
 func Run(ctx context.Context, snapshot *scan.Snapshot, wanted Selection, configs []*config.File) (*Result, error) {
-	r := &Result{}
+	r := &Result{wanted: wanted, configs: len(configs)}
 	if err := snapshot.Reveal(ctx, wanted.Resource, wanted.Within, configs, r.add); err != nil {
 		return nil, err
 	}
-	if len(r.Objects)+len(r.Failures) == 0 {
+	if len(r.Objects)+len(r.failures) == 0 {
 		return nil, fault.Errorf("the snapshot holds no %s", wanted).
-			WithHint(`give a namespaced object as RESOURCE/NAMESPACE/NAME; "keyturn scan --no-decrypt -o json" lists the resources`)
+			WithHint(`give a namespaced object as RESOURCE/NAMESPACE/NAME; "keyturn scan --snapshot FILE --no-decrypt -o json" lists the resources`)
 	}
 	return r, nil
 }
@@ -72,12 +77,12 @@ func Run(ctx context.Context, snapshot *scan.Snapshot, wanted Selection, configs
 func (r *Result) add(found scan.Revealed) {
 	var object *unstructured.Unstructured
 	if errors.Is(found.Err, scan.ErrNoKey) {
-		found.Err = fmt.Errorf("no config has a key that decrypts it (%s)", found.Key)
+		found.Err = fmt.Errorf("%w (%s)", errNoKey, found.Key)
 	} else if found.Err == nil {
 		object, found.Err = decode(found.Content)
 	}
 	if found.Err != nil {
-		r.Failures = append(r.Failures, found.Object)
+		r.failures = append(r.failures, found.Object)
 		return
 	}
 	if len(object.GetOwnerReferences()) > 0 {
@@ -107,7 +112,30 @@ var clusterFields = []string{
 
 var unserved = []string{"apiextensions.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1"}
 
-// Undecided reports whether every failure is for want of a KMS.
-func (r *Result) Undecided() bool {
-	return !slices.ContainsFunc(r.Failures, func(o scan.Object) bool { return !fault.IsUnknown(o.Err) })
+// maxNamed bounds the objects that an error names.
+const maxNamed = 100
+
+// Err names the objects that could not be extracted. It is fault.Unknown if each
+// is for want of a KMS.
+func (r *Result) Err() error {
+	if len(r.failures) == 0 {
+		return nil
+	}
+	lines := []string{fmt.Sprintf("could not extract %s, with %s to try:", text.Count(len(r.failures), "object"), text.Count(r.configs, "config"))}
+	for _, o := range r.failures[:min(len(r.failures), maxNamed)] {
+		lines = append(lines, text.Safe(path.Join(o.Namespace, o.Name)+": "+fault.Message(o.Err)))
+	}
+	if more := len(r.failures) - maxNamed; more > 0 {
+		lines = append(lines, "and "+text.Number(more)+" more")
+	}
+	failure := fault.Errorf("%s", strings.Join(lines, "\n  "))
+	switch {
+	case !slices.ContainsFunc(r.failures, func(o scan.Object) bool { return !fault.IsUnknown(o.Err) }):
+		return fault.Unknown(failure.WithHint("start the KMS plugin at the config's endpoint"))
+	case slices.ContainsFunc(r.failures, func(o scan.Object) bool { return errors.Is(o.Err, errNoKey) }):
+		return failure.WithHint("--config, --keys-from and --state-dir say where to look for keys")
+	}
+	return failure
 }
+
+var errNoKey = errors.New("no config has a key that decrypts it")

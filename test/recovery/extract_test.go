@@ -142,6 +142,15 @@ func TestLosingEveryMachine(t *testing.T) {
 			fx.Contains(t, stderr, c.says)
 			fx.Equal(t, "objects printed for "+c.args[0], strings.Count(stdout, "\nkind: "), c.printed)
 		}
+		// The shape of the JSON follows from what was asked for, and not from how much there is.
+		for selection, want := range map[string]string{"secrets/kube-system": "List", "secrets/kube-system/db": "Secret", "namespaces/default": "Namespace"} {
+			stdout, _ := keyturn(t, 0, "extract", selection, backup, partial, "-o", "json")
+			var document struct{ Kind string }
+			fx.Must(t, json.Unmarshal([]byte(stdout), &document))
+			fx.Equal(t, "the kind of "+selection, document.Kind, want)
+		}
+		stdout, _ := keyturn(t, 1, "extract", "secrets/default/db", backup, "-o", "json")
+		fx.Contains(t, stdout, `"error": "could not extract 1 object`, `"hint": "--config`)
 		plugin.Stop()
 		_, stderr := keyturn(t, 3, "extract", "deployments.apps", backup, keys, gate)
 		fx.Contains(t, stderr, "is not working")

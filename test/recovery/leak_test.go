@@ -118,6 +118,11 @@ func TestLeak(t *testing.T) {
 		return nil
 	})
 	fx.Equal(t, "files with the key", fmt.Sprint(holding(t, m.StateDir, fx.Secret("leaked"))), "[]")
+	copied := m.Source + ".bak"
+	fx.Must(t, os.WriteFile(copied, []byte(leaked), 0o600))
+	fx.Contains(t, m.Expect(1, "history", "--destroy", "leaked"), copied, "is not destroyed")
+	fx.Must(t, os.Remove(copied))
+	fx.Contains(t, m.Expect(0, "history", "--destroy", "leaked", "-o", "json"), `"destroyed": true`)
 	fx.Contains(t, m.Expect(0, "history"), "destroyed aescbc/leaked", "rotation-started", "rotation-completed", "7 objects moved", "may never write again", "kms-v2/vault  key-1")
 
 	// The running daemon still knows the key, and its name.

@@ -2,6 +2,7 @@
 package connect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,6 +39,25 @@ type Options struct {
 	KMSv1 string `json:"kmsV1,omitempty"`
 }
 
+// NamesEtcd reports whether Open would give an etcd.
+func (o Options) NamesEtcd() bool { return o.Manifest != "" || len(o.EtcdServers) > 0 }
+
+// Or returns o if it names an etcd, and otherwise the daemon's cluster with any
+// credentials of o's, which may be allowed more than the daemon's.
+func (o Options) Or(daemon Options) Options {
+	if o.NamesEtcd() {
+		return o
+	}
+	daemon.Kubeconfig = cmp.Or(o.Kubeconfig, daemon.Kubeconfig)
+	daemon.APIServerURL = cmp.Or(o.APIServerURL, daemon.APIServerURL)
+	if daemon.NamesEtcd() {
+		daemon.EtcdCAFile = cmp.Or(o.EtcdCAFile, daemon.EtcdCAFile)
+		daemon.EtcdCertFile = cmp.Or(o.EtcdCertFile, daemon.EtcdCertFile)
+		daemon.EtcdKeyFile = cmp.Or(o.EtcdKeyFile, daemon.EtcdKeyFile)
+	}
+	return daemon
+}
+
 // Cluster holds what Options asked for. The rest is nil.
 type Cluster struct {
 	Etcd     *etcd.Client
@@ -64,11 +84,7 @@ func (o Options) Open() (*Cluster, error) {
 	}
 	c := &Cluster{Options: o}
 	if o.Manifest != "" {
-		c.Manifest, err = staticpod.Load(o.Manifest, "")
-		if kept, keptErr := staticpod.Load(o.ManifestCopy, ""); errors.Is(err, fs.ErrNotExist) && keptErr == nil {
-			c.Manifest, err = kept, nil
-		}
-		if err != nil {
+		if c.Manifest, err = o.loadManifest(); err != nil {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
 		kmsclient.FollowMounts(c.Manifest)
@@ -85,12 +101,7 @@ func (o Options) Open() (*Cluster, error) {
 		}
 	}
 	if o.Kubeconfig != "" {
-		cfg := apiserver.Config{Kubeconfig: o.Kubeconfig, URL: o.APIServerURL}
-		if c.Manifest != nil {
-			advertised, _ := c.Manifest.Flag("advertise-address")
-			cfg.Names = []string{advertised}
-		}
-		if c.API, err = apiserver.New(cfg); err != nil {
+		if c.API, err = APIServer(c.Manifest, o.Kubeconfig, o.APIServerURL); err != nil {
 			return nil, err
 		}
 	}
@@ -104,6 +115,34 @@ func (o Options) Open() (*Cluster, error) {
 		}
 	}
 	return c, nil
+}
+
+func (o Options) loadManifest() (*staticpod.Manifest, error) {
+	manifest, err := staticpod.Load(o.Manifest, "")
+	if errors.Is(err, fs.ErrNotExist) {
+		if kept, err := staticpod.Load(o.ManifestCopy, ""); err == nil {
+			return kept, nil
+		}
+	}
+	return manifest, err
+}
+
+// APIServer uses a kubeconfig's credentials with the server at url, or else with
+// that of a static Pod, since the kubeconfig's own address may be a load balancer's.
+// The Pod may be nil.
+func APIServer(pod *staticpod.Manifest, kubeconfig, url string) (*apiserver.Client, error) {
+	cfg := apiserver.Config{Kubeconfig: kubeconfig, URL: url}
+	if pod != nil {
+		advertised, _ := pod.Flag("advertise-address")
+		cfg.Names = []string{advertised}
+	}
+	if pod != nil && url == "" {
+		var err error
+		if cfg.URL, err = pod.URL(); err != nil {
+			return nil, err
+		}
+	}
+	return apiserver.New(cfg)
 }
 
 // fillFrom completes o. A setting that o has is not looked up, so a flag can

@@ -110,3 +110,16 @@ func TestWrongOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestOwnCredentialsReachTheDaemonsCluster(t *testing.T) {
+	daemon := Options{Manifest: "pod.yaml", Kubeconfig: "keyturn.conf", EtcdCAFile: "ca.crt", EtcdCertFile: "keyturn.crt", EtcdKeyFile: "keyturn.key"}
+	own := Options{Kubeconfig: "admin.conf", EtcdCertFile: "root.crt", EtcdKeyFile: "root.key"}
+	want := Options{Manifest: "pod.yaml", Kubeconfig: "admin.conf", EtcdCAFile: "ca.crt", EtcdCertFile: "root.crt", EtcdKeyFile: "root.key"}
+	if diff := cmp.Diff(want, own.Or(daemon)); diff != "" {
+		t.Errorf("with only credentials:\n%s", diff)
+	}
+	own.EtcdServers = []string{"https://127.0.0.1:2379"}
+	if diff := cmp.Diff(own, own.Or(daemon)); diff != "" {
+		t.Errorf("with an etcd of its own:\n%s", diff)
+	}
+}
