@@ -152,7 +152,7 @@ func (m machine) upgrade(apiServer string) {
 
 func (m machine) pod() *staticpod.Manifest {
 	m.t.Helper()
-	pod, err := staticpod.Load(m.root+DefaultManifest, "")
+	pod, err := staticpod.Read(m.root + DefaultManifest)
 	fx.Must(m.t, err)
 	return pod
 }

@@ -18,7 +18,7 @@ const vault = "{kms: {apiVersion: v2, name: vault, endpoint: 'unix:///run/kms/va
 
 func (m machine) ownPod() *staticpod.Manifest {
 	m.t.Helper()
-	pod, err := staticpod.Load(m.root+ownPodPath, "")
+	pod, err := staticpod.Read(m.root + ownPodPath)
 	fx.Must(m.t, err)
 	return pod
 }

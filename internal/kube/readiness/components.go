@@ -40,7 +40,7 @@ func (m Machine) Checks() ([]Check, error) {
 		{"kube-controller-manager", "10257", "/healthz"},
 		{"kube-scheduler", "10259", "/livez"},
 	} {
-		pod, err := staticpod.Load(filepath.Join(filepath.Dir(m.APIServer.Path), c.name+".yaml"), "")
+		pod, err := staticpod.Read(filepath.Join(filepath.Dir(m.APIServer.Path), c.name+".yaml"))
 		if err != nil {
 			return nil, fmt.Errorf("finding %s: %w", c.name, err)
 		}

@@ -69,7 +69,7 @@ func TestTargetsComeFromTheManifests(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		pod, err := staticpod.Load(filepath.Join(dir, "kube-apiserver.yaml"), "")
+		pod, err := staticpod.Read(filepath.Join(dir, "kube-apiserver.yaml"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -13,7 +13,7 @@ import (
 func (m *Manifest) EncryptionConfig() (string, error) { return m.File("encryption-provider-config") }
 
 // AutoReload reports whether kube-apiserver polls its encryption config.
-func (m *Manifest) AutoReload() bool { return m.Bool("encryption-provider-config-automatic-reload") }
+func (m *Manifest) AutoReload() bool { return m.isOn("encryption-provider-config-automatic-reload") }
 
 // FeatureGate returns the value that --feature-gates gives a gate.
 func (m *Manifest) FeatureGate(name string) (value string, ok bool) {

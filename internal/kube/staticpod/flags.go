@@ -40,8 +40,8 @@ func (m *Manifest) List(name string) []string {
 	return items
 }
 
-// Bool reports whether a boolean flag is given and true.
-func (m *Manifest) Bool(name string) bool {
+// isOn reports whether a boolean flag is given and true.
+func (m *Manifest) isOn(name string) bool {
 	values := m.flags[name]
 	if len(values) == 0 {
 		return false

@@ -8,9 +8,7 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,23 +28,30 @@ type Manifest struct {
 	// Container is the one in Pod that runs the component.
 	Container *corev1.Container
 
-	root  string
 	flags map[string][]flagValue
 }
 
-// Load reads the static Pod at path. root is where the host's file system is
-// mounted, or "" when running on the host.
-func Load(path, root string) (*Manifest, error) {
+// Load is Read.
+func Load(path, _ string) (*Manifest, error) { return Read(path) }
+
+// Read returns the static Pod in a file.
+func Read(path string) (*Manifest, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
-	m, err := parse(data)
+	pod, err := parse(data)
 	if err != nil {
 		return nil, fault.Errorf("%s: %w", path, err).WithHint("name a static Pod, such as /etc/kubernetes/manifests/kube-apiserver.yaml")
 	}
-	m.Path, m.root = path, root
-	return m, nil
+	return FromPod(path, pod), nil
+}
+
+// FromPod is Read for a Pod that is in no file, such as a mirror Pod. The name
+// stands for the path in messages. The Pod must have a container.
+func FromPod(name string, pod *corev1.Pod) *Manifest {
+	c := mainContainer(pod)
+	return &Manifest{Path: name, Pod: pod, Container: c, flags: parseFlags(commandLine(c))}
 }
 
 func readFile(path string) ([]byte, error) {
@@ -65,7 +70,7 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, maxSize))
 }
 
-func parse(data []byte) (*Manifest, error) {
+func parse(data []byte) (*corev1.Pod, error) {
 	var pod corev1.Pod
 	if err := yaml.Unmarshal(data, &pod); err != nil {
 		// The parser quotes its input, which may be an encryption config or a
@@ -78,8 +83,7 @@ func parse(data []byte) (*Manifest, error) {
 	if len(pod.Spec.Containers) == 0 {
 		return nil, errors.New("the Pod has no containers")
 	}
-	c := mainContainer(&pod)
-	return &Manifest{Pod: &pod, Container: c, flags: parseFlags(commandLine(c))}, nil
+	return &pod, nil
 }
 
 // mainContainer does not trust position: a strategic-merge patch puts a
@@ -88,57 +92,13 @@ func mainContainer(pod *corev1.Pod) *corev1.Container {
 	containers := pod.Spec.Containers
 	for _, name := range []string{pod.Labels["component"], pod.Name, "kube-apiserver"} {
 		i := slices.IndexFunc(containers, func(c corev1.Container) bool {
-			return name != "" && (c.Name == name || len(c.Command) > 0 && path.Base(c.Command[0]) == name)
+			return name != "" && (c.Name == name || (len(c.Command) > 0 && path.Base(c.Command[0]) == name))
 		})
 		if i >= 0 {
 			return &containers[i]
 		}
 	}
 	return &containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name != "keyturn" }))]
-}
-
-// HostPath returns where the host keeps a file that the component sees at
-// containerPath. It reports false unless a hostPath volume supplies the file.
-func (m *Manifest) HostPath(containerPath string) (string, bool) {
-	if !path.IsAbs(containerPath) {
-		containerPath = path.Join("/", m.Container.WorkingDir, containerPath)
-	}
-	containerPath = path.Clean(containerPath)
-
-	// The deepest mount hides the others, whatever kind of volume it is.
-	var mount *corev1.VolumeMount
-	var below string
-	for i, candidate := range m.Container.VolumeMounts {
-		dir := strings.TrimSuffix(path.Join("/", candidate.MountPath), "/")
-		rest, ok := strings.CutPrefix(containerPath+"/", dir+"/")
-		if ok && (mount == nil || len(rest) <= len(below)) {
-			mount, below = &m.Container.VolumeMounts[i], rest
-		}
-	}
-	if mount == nil {
-		return "", false
-	}
-	for _, v := range m.Pod.Spec.Volumes {
-		if v.Name == mount.Name && v.HostPath != nil {
-			subPath := mount.SubPath + expand(mount.SubPathExpr, m.Container.Env)
-			return filepath.Join(m.root, path.Join("/", v.HostPath.Path, subPath, below)), true
-		}
-	}
-	return "", false
-}
-
-// File returns the host path of the file that a flag names, or "" if the flag
-// is not set.
-func (m *Manifest) File(flag string) (string, error) {
-	value, _ := m.Flag(flag)
-	if value == "" {
-		return "", nil
-	}
-	host, ok := m.HostPath(value)
-	if !ok {
-		return "", fmt.Errorf("%s: no hostPath volume is mounted over --%s=%s", m.Path, flag, value)
-	}
-	return host, nil
 }
 
 // NamedPort returns the number of one of the component's ports.

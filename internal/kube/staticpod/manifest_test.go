@@ -53,17 +53,17 @@ spec:
   - {name: scratch, emptyDir: {}}
 `
 
-func load(t *testing.T, content, root string) (*Manifest, error) {
+func load(t *testing.T, content string) (*Manifest, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "pod.yaml")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path, root)
+	return Read(path)
 }
 
 func TestFlags(t *testing.T) {
-	m, err := load(t, patched, "")
+	m, err := load(t, patched)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestFlags(t *testing.T) {
 			t.Errorf("Flag(%q) = %q, %v, want %q", name, got, ok, want)
 		}
 	}
-	if !m.AutoReload() || m.Bool("profiling") || m.Bool("absent") {
+	if !m.AutoReload() || m.isOn("profiling") || m.isOn("absent") {
 		t.Error("a boolean flag was misread")
 	}
 	if got, _ := m.FeatureGate("KMSv1"); got != "true" {
@@ -93,15 +93,15 @@ func TestFlags(t *testing.T) {
 }
 
 func TestHostPath(t *testing.T) {
-	m, err := load(t, patched, "/host")
+	m, err := load(t, patched)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for path, want := range map[string]string{
-		"/etc/kubernetes/pki/etcd/ca.crt": "/host/srv/pki/etcd/ca.crt",
-		"/etc/kubernetes/pki":             "/host/srv/pki",
-		"pki/ca.crt":                      "/host/srv/pki/ca.crt",
-		"/one.yaml":                       "/host/srv/other.yaml",
+		"/etc/kubernetes/pki/etcd/ca.crt": "/srv/pki/etcd/ca.crt",
+		"/etc/kubernetes/pki":             "/srv/pki",
+		"pki/ca.crt":                      "/srv/pki/ca.crt",
+		"/one.yaml":                       "/srv/other.yaml",
 		"/etc/kubernetes/pki2/ca.crt":     "",
 		"/etc/kubernetes/pki/tmp/ca.crt":  "",
 		"/etc/kubernetes/pki/../x":        "",
@@ -120,7 +120,7 @@ func TestURL(t *testing.T) {
 		`"--bind-address=$(POD_IP)"`:                    "",
 		`"--secure-port=65536"`:                         "",
 	} {
-		m, err := load(t, `{"kind": "Pod", "spec": {"containers": [{"args": [`+args+`]}]}}`, "")
+		m, err := load(t, `{"kind": "Pod", "spec": {"containers": [{"args": [`+args+`]}]}}`)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -132,7 +132,7 @@ func TestURL(t *testing.T) {
 
 func TestWrongFile(t *testing.T) {
 	for _, content := range []string{"", "kind: Pod", "kind: EncryptionConfiguration", "kind: Pod\nspec: *c2VjcmV0", "kind: Pod\n" + strings.Repeat("#", maxSize)} {
-		if _, err := load(t, content, ""); err == nil || strings.Contains(err.Error(), "c2VjcmV0") {
+		if _, err := load(t, content); err == nil || strings.Contains(err.Error(), "c2VjcmV0") {
 			t.Errorf("%.40q gave %v", content, err)
 		}
 	}
@@ -140,7 +140,7 @@ func TestWrongFile(t *testing.T) {
 	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Load(fifo, ""); err == nil {
+	if _, err := Read(fifo); err == nil {
 		t.Error("a FIFO was loaded")
 	}
 }
@@ -149,13 +149,13 @@ func FuzzParse(f *testing.F) {
 	f.Add(patched, "/etc/kubernetes/pki/ca.crt")
 	f.Add(`{"kind":"Pod","spec":{"containers":[{"args":["--","--a"],"volumeMounts":[{"name":"v","subPath":"../.."}]}],"volumes":[{"name":"v","hostPath":{}}]}}`, "../x")
 	f.Fuzz(func(t *testing.T, content, path string) {
-		m, err := parse([]byte(content))
+		pod, err := parse([]byte(content))
 		if err != nil {
 			return
 		}
-		m.root = "/host"
-		if host, ok := m.HostPath(path); ok && !strings.HasPrefix(host+"/", "/host/") {
-			t.Errorf("HostPath(%q) = %q, outside the root", path, host)
+		m := FromPod("pod", pod)
+		if host, ok := m.HostPath(path); ok && (!filepath.IsAbs(host) || host != filepath.Clean(host)) {
+			t.Errorf("HostPath(%q) = %q, not a clean absolute path", path, host)
 		}
 		if url, err := m.URL(); err == nil && !strings.HasPrefix(url, "https://") {
 			t.Errorf("URL() = %q", url)
