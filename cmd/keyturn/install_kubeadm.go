@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -22,6 +23,7 @@ type installKubeadm struct {
 	node       *nodeFlags
 	kubeconfig string
 	criSocket  string
+	imageFile  string
 	wait       bool
 	timeout    time.Duration
 
@@ -44,8 +46,7 @@ API server the first time: do one machine at a time.
 Run it again to upgrade keyturn, to change the layout, to renew the certificate, or after
 adding a resource or a KMS to the source. It keeps the choices of the earlier run.`,
 		Example: `  keyturn install kubeadm --layout=pod
-  keyturn install kubeadm --layout=pod --apply --wait -- --auto-rewrite
-  keyturn install kubeadm --share --apply --wait -- --rotate-every=90d
+  keyturn install kubeadm --share --image-file keyturn_*_image.tar --apply --wait -- --auto-rewrite --rotate-every=90d
   keyturn install kubeadm --join --apply    # before "kubeadm join"`,
 		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig"),
 	}
@@ -59,6 +60,7 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
 	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's state directory (default "+install.DefaultStateDir+")")
 	flags.StringVar(&o.Listen, "listen", "", "keyturn's address for probes and metrics (default "+install.DefaultListen+")")
 	flags.StringVar(&o.Image, "image", "", "keyturn's image (default: this version's, as imported from its tarball)")
+	flags.StringVar(&i.imageFile, "image-file", "", "this release's image tarball, to import if the container runtime lacks the image")
 	flags.StringVar(&i.criSocket, "cri-socket", "", "the container runtime, to check for the image; empty skips the check (default: CRI-O's, cri-dockerd's or containerd's)")
 	flags.StringArrayVar(&o.Mounts, "mount", nil, "another directory for keyturn to read; may be repeated, and replaces the earlier ones")
 	flags.StringVar(&o.CertDir, "cert-dir", install.DefaultCertDir, "with --join, the cluster's certificatesDir")
@@ -72,11 +74,8 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
 }
 
 func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
-	if i.root != "" && !cmd.Flags().Changed("kubeconfig") {
-		i.kubeconfig = "" // this machine's cluster is not that one's
-	}
-	if i.wait && (!i.apply || i.kubeconfig == "") {
-		return usage(errors.New("--wait needs --apply and --kubeconfig"))
+	if err := i.settle(cmd); err != nil {
+		return usage(err)
 	}
 	o := i.options
 	o.Root, o.Version, o.Now = i.root, currentVersion(), time.Now()
@@ -116,10 +115,36 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	return errors.Join(i.showOutcome(cmd, report), err)
 }
 
+// settle completes and checks the flags that reach past the machine's files. With
+// --root, this machine's cluster and runtime are not that one's.
+func (i *installKubeadm) settle(cmd *cobra.Command) error {
+	if i.root != "" && !cmd.Flags().Changed("kubeconfig") {
+		i.kubeconfig = ""
+	}
+	if i.root == "" && !cmd.Flags().Changed("cri-socket") {
+		i.criSocket = install.FindRuntime()
+	}
+	switch {
+	case i.wait && (!i.apply || i.kubeconfig == ""):
+		return errors.New("--wait needs --apply and --kubeconfig")
+	case i.imageFile == "":
+		return nil
+	case i.options.Image != "":
+		return errors.New("give --image or --image-file, not both")
+	case i.criSocket == "":
+		return errors.New("--image-file needs a container runtime to import into: name it with --cri-socket")
+	}
+	if _, err := os.Stat(i.imageFile); err != nil {
+		return fmt.Errorf("--image-file: %w", err)
+	}
+	i.options.Image = install.ImageName(currentVersion()) // and not one that an earlier run chose
+	return nil
+}
+
 // carryOut completes a plan from the runtime and the cluster, shows it, and with
 // --apply applies it. It returns what to wait for afterwards, in stages.
 func (i *installKubeadm) carryOut(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) ([][]readiness.Check, error) {
-	for _, err := range []error{i.checkImage(ctx, cmd, plan), i.record(ctx, plan)} {
+	for _, err := range []error{i.checkImage(ctx, plan), i.record(ctx, plan)} {
 		if err != nil && i.apply {
 			return nil, err
 		}
@@ -147,24 +172,26 @@ func (i *installKubeadm) disconnect() {
 	}
 }
 
-func (i *installKubeadm) checkImage(ctx context.Context, cmd *cobra.Command, plan *install.KubeadmPlan) (err error) {
+func (i *installKubeadm) checkImage(ctx context.Context, plan *install.KubeadmPlan) (err error) {
 	if plan.Image == "" {
 		return nil
 	}
-	socket := strings.TrimPrefix(i.criSocket, "unix://")
-	if i.root == "" && !cmd.Flags().Changed("cri-socket") {
-		socket = install.FindRuntime()
-	}
-	if socket == "" {
+	if i.criSocket == "" {
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("No container runtime was asked for the image %s. Without it, keyturn does not start.", plan.Image))
 		return nil
 	}
 	if i.runtime == nil {
-		if i.runtime, err = install.DialRuntime(ctx, socket); err != nil {
+		if i.runtime, err = install.DialRuntime(ctx, strings.TrimPrefix(i.criSocket, "unix://")); err != nil {
 			return err
 		}
 	}
-	return i.runtime.Check(ctx, plan.Image)
+	switch {
+	case i.imageFile == "":
+		return i.runtime.Check(ctx, plan.Image)
+	case i.apply:
+		return i.runtime.Import(ctx, plan.Image, i.imageFile)
+	}
+	return nil
 }
 
 // record connects to the API server, and plans the change of the ClusterConfiguration.

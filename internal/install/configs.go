@@ -19,7 +19,11 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.needsProof(ctx, currentPath) {
+	newMember, err := s.isNewMember(ctx, currentPath)
+	if err != nil {
+		return err
+	}
+	if newMember {
 		return s.planFirstPublish()
 	}
 	var current *config.File
@@ -59,23 +63,52 @@ func (s *setup) planConfigs(ctx context.Context) error {
 			return err
 		}
 		summary = "writes plaintext until every API server can read the source's key"
-		s.next("Once every machine is installed, keyturn starts to encrypt. Then encrypt what is already stored:\n"+
-			"  keyturn wait --for=live\n  keyturn rewrite --state-dir %s", text.ShellWord(s.stateDir))
+		s.adviseRewrite()
 	}
 	s.config(s.publishedPath, "the published file: "+summary, s.published)
 	return nil
 }
 
-// needsProof reports whether this is a new member of a cluster whose keys others
-// already use, and its API server has no config that could be adopted.
-func (s *setup) needsProof(ctx context.Context, currentPath string) bool {
+// adviseRewrite says how the objects that are stored in plaintext come to be encrypted.
+func (s *setup) adviseRewrite() {
+	const begins = "Once every machine is installed, keyturn starts to encrypt"
+	stateDir := ""
+	if s.stateDir != DefaultStateDir {
+		stateDir = " --state-dir " + text.ShellWord(s.stateDir)
+	}
+	if slices.Contains(s.args, "--auto-rewrite") || flagValue(s.args, "auto-rewrite") == "true" {
+		s.next("%s, and rewrites what is already stored. To wait for that:\n  keyturn wait --for=rewritten%s", begins, stateDir)
+		return
+	}
+	s.next("%[1]s. Then encrypt what is already stored:\n  keyturn wait --for=live%[2]s\n  keyturn rewrite%[2]s", begins, stateDir)
+}
+
+// isNewMember reports whether other members already use the cluster's keys, and
+// this API server has no config that could be adopted.
+func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, error) {
 	switch {
 	case s.host.exists(s.publishedPath):
-		return false
+		return false, nil
 	case s.joining || currentPath == s.publishedPath:
-		return true
+		return true, nil
+	case !s.sharing || currentPath != "" || s.host.exists(s.sourcePath):
+		return false, nil
 	}
-	return s.sharing && currentPath == "" && !s.host.exists(s.sourcePath) && s.hasPeers(ctx)
+	const unchecked = "Nothing has checked that no other machine has made a key already"
+	if s.host != "" {
+		s.warn("%s, because --root is another machine.", unchecked)
+		return false, nil
+	}
+	peers, err := s.hasPeers(ctx)
+	switch {
+	case err == nil:
+	case s.offline:
+		s.warn("%s: %s", unchecked, fault.Message(err))
+	default:
+		return false, fault.Unknown(fault.Errorf("no key was made, because another machine may have made one already: %w", err).
+			WithHint("mend that; or put the cluster's source at %s first", s.sourcePath))
+	}
+	return peers, nil
 }
 
 // currentConfig returns the file that the API server reads now, or "".

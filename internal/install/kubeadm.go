@@ -146,8 +146,8 @@ func (k *installer) settle() error {
 	if err := k.recall(); err != nil {
 		return err
 	}
-	k.Layout, k.member = cmp.Or(k.Layout, Sidecar), k.host.memberName(k.Args)
-	if err := k.settleSharing(*cmp.Or(k.Share, &k.Join), k.Args); err != nil {
+	k.Layout, k.args = cmp.Or(k.Layout, Sidecar), k.Args
+	if err := k.settleSharing(*cmp.Or(k.Share, &k.Join)); err != nil {
 		return err
 	}
 	if asked != nil && !*asked && k.sharing {
@@ -216,7 +216,7 @@ func (k *installer) defaultSource() string {
 	switch {
 	case current == "", current == k.publishedPath, k.host.exists(k.tree.source()):
 	case !k.host.mountable(current), isKubesprays(current):
-	case k.sharing && !k.writable(current):
+	case k.writesSource() && !k.writable(current):
 	default:
 		return current
 	}

@@ -120,23 +120,23 @@ func (k *installer) mountFiles(m *mounts) error {
 		}
 		k.mountFile(m, "secret", secret)
 	}
-	for _, flag := range []string{"etcd-keyfile", "etcd-certfile", "etcd-cafile"} {
-		path, err := k.server.File(flag)
-		if err != nil {
-			return err
-		}
+	store, err := etcdOf(k.server)
+	if err != nil {
+		return err
+	}
+	for _, path := range []string{store.KeyFile, store.CertFile, store.CAFile} {
 		k.mountFile(m, "pki", path)
 	}
 	return nil
 }
 
-// mountSource makes the source writable if the members share it.
+// mountSource makes the source writable only if the daemon has to write it.
 func (k *installer) mountSource(m *mounts) error {
-	if !k.sharing {
+	if !k.writesSource() {
 		return k.mountChanging(m, "source", k.sourcePath)
 	}
 	if !k.writable(k.sourcePath) {
-		return fault.Wrap(OptionError(fmt.Sprintf("to share %s, keyturn would have to write in %s", k.sourcePath, filepath.Dir(k.sourcePath)))).
+		return fault.Wrap(OptionError(fmt.Sprintf("to share or rotate %s, keyturn would have to write in %s", k.sourcePath, filepath.Dir(k.sourcePath)))).
 			WithHint("copy it to a directory of its own, such as that of %s, and pass that with --config", k.tree.source())
 	}
 	m.show("source", filepath.Dir(k.sourcePath), true)

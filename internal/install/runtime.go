@@ -6,18 +6,23 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-const runtimeTimeout = 30 * time.Second
+const (
+	runtimeTimeout = 30 * time.Second
+	importLag      = 15 * time.Second
+)
 
 // criSockets are where runtimes listen. containerd's comes last, because Docker
 // brings one along that the kubelet may not use.
@@ -74,7 +79,33 @@ func (r *Runtime) Check(ctx context.Context, image string) error {
 	if err != nil || found != nil || !isImported(image) {
 		return err
 	}
-	return fault.Errorf("the image %s is not on this machine, and is never pulled", image).WithHint("import it: %s", r.importCommand(image))
+	return fault.Errorf("the image %s is not on this machine, and is never pulled", image).
+		WithHint("pass the release's tarball with --image-file, or import it: %s", shellWords(r.importCommand(image, "TARBALL")))
+}
+
+// Import gives the runtime an image from a release's tarball, unless it has it.
+// The CRI has no call for that, so it takes the runtime's own tool.
+func (r *Runtime) Import(ctx context.Context, image, tarball string) error {
+	if found, err := r.find(ctx, image); err != nil || found != nil {
+		return err
+	}
+	tarball, err := filepath.Abs(tarball) // a name such as "-" would mean something else to the tool
+	if err != nil {
+		return err
+	}
+	command := r.importCommand(image, tarball)
+	if out, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {
+		return fault.Errorf("cannot import keyturn's image: %s: %w %s", shellWords(command), err, text.Safe(string(bytes.TrimSpace(out))))
+	}
+	// containerd's CRI learns of an import by an event, a moment later.
+	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, importLag, true, func(context.Context) (bool, error) {
+		found, err := r.find(ctx, image)
+		return found != nil, err
+	})
+	if wait.Interrupted(err) {
+		return fault.Errorf("%s does not hold the image %s", tarball, image).WithHint("use the tarball of the same release as this binary")
+	}
+	return err
 }
 
 // Secure pulls an image if it must, and keeps the kubelet from collecting it. It
@@ -98,9 +129,9 @@ func (r *Runtime) Secure(ctx context.Context, image string) (warning string, err
 	switch r.name {
 	case "containerd":
 		// The CRI has no call that pins.
-		label := exec.CommandContext(ctx, "ctr", "--address", r.socket, "--namespace", "k8s.io", "images", "label", image, "io.cri-containerd.pinned=pinned")
-		if out, err := label.CombinedOutput(); err != nil {
-			return fmt.Sprintf(risk+"Pinning it failed: %s: %v %s", image, shellWords(label.Args), err, bytes.TrimSpace(out)), nil
+		label := r.ctr("images", "label", image, "io.cri-containerd.pinned=pinned")
+		if out, err := exec.CommandContext(ctx, label[0], label[1:]...).CombinedOutput(); err != nil {
+			return fmt.Sprintf(risk+"Pinning it failed: %s: %v %s", image, shellWords(label), err, bytes.TrimSpace(out)), nil
 		}
 		return "", nil
 	case "cri-o":
@@ -120,13 +151,16 @@ func (r *Runtime) find(ctx context.Context, image string) (*cri.Image, error) {
 	return answer.Image, nil
 }
 
-func (r *Runtime) importCommand(image string) string {
-	const tarball = "keyturn_*_image.tar"
+func (r *Runtime) importCommand(image, tarball string) []string {
 	switch r.name {
 	case "cri-o":
-		return `skopeo copy "oci-archive:$(echo ` + tarball + `)" containers-storage:` + image
+		return []string{"skopeo", "copy", "oci-archive:" + tarball, "containers-storage:" + image}
 	case "docker":
-		return "docker load --input " + tarball
+		return []string{"docker", "load", "--input", tarball}
 	}
-	return "ctr --namespace k8s.io images import " + tarball
+	return r.ctr("images", "import", tarball)
+}
+
+func (r *Runtime) ctr(args ...string) []string {
+	return append([]string{"ctr", "--address", r.socket, "--namespace", "k8s.io"}, args...)
 }

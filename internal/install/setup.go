@@ -27,7 +27,8 @@ type setup struct {
 	resources []string
 	offline   bool
 	now       time.Time
-	member    string
+	// args are the operator's flags for "keyturn run".
+	args []string
 	// sharing means that the daemon shares its source. shareSecret is the secret
 	// for that, unless the operator's own flags name one.
 	sharing     bool
@@ -44,14 +45,16 @@ type setup struct {
 	servingCA string
 }
 
-// memberName returns the name of a daemon with these flags.
-func (h host) memberName(args []string) string {
-	return cmp.Or(flagValue(args, "member-name"), h.name())
-}
+// member returns the daemon's name.
+func (s *setup) member() string { return cmp.Or(flagValue(s.args, "member-name"), s.host.name()) }
+
+// writesSource reports whether the daemon replaces the source: with another
+// member's, or to add the key of a scheduled rotation.
+func (s *setup) writesSource() bool { return s.sharing || flagValue(s.args, "rotate-every") != "" }
 
 // loadManifest reads kube-apiserver's static Pod.
 func (h host) loadManifest(path string) (*staticpod.Manifest, error) {
-	server, err := staticpod.Load(h.path(path), "")
+	server, err := staticpod.Read(h.path(path))
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +71,7 @@ func (s *setup) planRBAC() (*RBAC, error) {
 	if s.source == nil {
 		return nil, nil
 	}
-	rbac := newRBAC(s.member, s.source.Shape(), cmp.Or(s.published, s.source).Shape())
+	rbac := newRBAC(s.member(), s.source.Shape(), cmp.Or(s.published, s.source).Shape())
 	rbac.Path = s.tree.rbac()
 	data, err := rbac.yaml()
 	if err != nil {

@@ -20,8 +20,8 @@ const shareFlag = "share-secret"
 // settleSharing decides whether the daemon shares its source, and by which
 // secret. The operator's own flags come first. Otherwise it is the key that signs
 // service-account tokens, which all of a cluster's API servers must hold alike.
-func (s *setup) settleSharing(share bool, args []string) (err error) {
-	own := flagValues(args, shareFlag)
+func (s *setup) settleSharing(share bool) (err error) {
+	own := flagValues(s.args, shareFlag)
 	s.sharing = share || len(own) > 0
 	if !share || len(own) > 0 {
 		return nil
@@ -45,22 +45,22 @@ func (s *setup) shareFlags() []string {
 }
 
 // hasPeers reports whether etcd shows another machine with keyturn, whose source
-// this one must take. If etcd does not answer, no key is made either.
-func (s *setup) hasPeers(ctx context.Context) bool {
-	if s.host != "" {
-		return false
-	}
+// this one must take.
+func (s *setup) hasPeers(ctx context.Context) (bool, error) {
 	client, err := s.dialEtcd()
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer func() { _ = client.Close() }()
 	store, err := ledger.NewStore(client)
 	if err != nil {
-		return false
+		return false, err
 	}
 	l, err := store.Load(ctx)
-	return err == nil && slices.ContainsFunc(l.Names(), func(name string) bool { return name != s.member })
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(l.Names(), func(name string) bool { return name != s.member() }), nil
 }
 
 // planFirstPublish leaves the published file to the daemon, which proves it

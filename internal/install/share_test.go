@@ -43,6 +43,18 @@ func TestShare(t *testing.T) {
 	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state")
 }
 
+func TestAScheduleMayWriteTheSource(t *testing.T) {
+	schedule := []string{"--rotate-every=90d", "--auto-rewrite"}
+	m := newMachine(t, "")
+	plan := m.install(Kubeadm{Layout: OwnPod, Args: schedule})
+	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state keyturn-source")
+	fx.Contains(t, strings.Join(plan.Next, "\n"), "keyturn wait --for=rewritten")
+
+	m = serviceMachine(t)
+	m.installService(Systemd{ServerUnit: "kube-apiserver", Args: schedule})
+	fx.Contains(t, m.read(UnitPath), "ReadWritePaths="+DefaultDir+"/live "+DefaultDir+"/source\n")
+}
+
 func TestJoinAfterAReset(t *testing.T) {
 	m := newMachine(t, "")
 	first := m.install(Kubeadm{Share: new(true)})

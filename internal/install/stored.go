@@ -10,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/etcd"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -88,14 +89,20 @@ func (s *setup) scan(ctx context.Context) (*scan.Result, error) {
 }
 
 func (s *setup) dialEtcd() (*etcd.Client, error) {
-	cfg := etcd.Config{Servers: s.server.List("etcd-servers"), Overrides: s.server.List("etcd-servers-overrides")}
-	cfg.Prefix, _ = s.server.Flag("etcd-prefix")
-	var caErr, certErr, keyErr error
-	cfg.CAFile, caErr = s.server.File("etcd-cafile")
-	cfg.CertFile, certErr = s.server.File("etcd-certfile")
-	cfg.KeyFile, keyErr = s.server.File("etcd-keyfile")
-	if err := errors.Join(caErr, certErr, keyErr); err != nil {
+	cfg, err := etcdOf(s.server)
+	if err != nil {
 		return nil, err
 	}
 	return etcd.Dial(cfg)
+}
+
+// etcdOf returns an API server's etcd settings, with its files as the machine sees them.
+func etcdOf(server *staticpod.Manifest) (etcd.Config, error) {
+	cfg := etcd.Config{Servers: server.List("etcd-servers"), Overrides: server.List("etcd-servers-overrides")}
+	cfg.Prefix, _ = server.Flag("etcd-prefix")
+	var caErr, certErr, keyErr error
+	cfg.CAFile, caErr = server.File("etcd-cafile")
+	cfg.CertFile, certErr = server.File("etcd-certfile")
+	cfg.KeyFile, keyErr = server.File("etcd-keyfile")
+	return cfg, errors.Join(caErr, certErr, keyErr)
 }

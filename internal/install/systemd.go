@@ -67,7 +67,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	s := &setup{
 		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, publishedPath: o.Published, stateDir: o.StateDir,
 		provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
-		member: host(o.Root).memberName(o.Args), joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
+		args: o.Args, joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
 	}
 	plan := &SystemdPlan{Plan: s.Plan}
 	s.dir(filepath.Dir(o.Source), "for the source")
@@ -84,7 +84,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
 	}
 	installed, before := s.host.exists(UnitPath), len(s.Changes)
-	if err := s.file(UnitPath, "the service", o.unit(s.sharing), 0o644); err != nil {
+	if err := s.file(UnitPath, "the service", o.unit(s.writesSource()), 0o644); err != nil {
 		return nil, err
 	}
 	var steps []string
@@ -137,7 +137,7 @@ func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan
 		return err
 	}
 	plan.Server = s.server
-	if err := s.settleSharing(o.shares(), o.Args); err != nil {
+	if err := s.settleSharing(o.shares()); err != nil {
 		return err
 	}
 	flags := slices.Concat(s.clusterFlags, s.shareFlags())
@@ -192,22 +192,22 @@ func clusterFlagsOf(server *staticpod.Manifest) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	store, err := etcdOf(server)
+	if err != nil {
+		return nil, err
+	}
 	flags := []string{"--apiserver-url=" + url}
 	add := func(name, value string) {
 		if value != "" {
 			flags = append(flags, "--"+name+"="+value)
 		}
 	}
-	for _, name := range []string{"etcd-servers", "etcd-servers-overrides", "etcd-prefix"} {
-		add(name, strings.Join(server.List(name), ","))
-	}
-	for _, name := range []string{"etcd-cafile", "etcd-certfile", "etcd-keyfile"} {
-		path, err := server.File(name)
-		if err != nil {
-			return nil, err
-		}
-		add(name, path)
-	}
+	add("etcd-servers", strings.Join(store.Servers, ","))
+	add("etcd-servers-overrides", strings.Join(store.Overrides, ","))
+	add("etcd-prefix", store.Prefix)
+	add("etcd-cafile", store.CAFile)
+	add("etcd-certfile", store.CertFile)
+	add("etcd-keyfile", store.KeyFile)
 	if gate, ok := server.FeatureGate("KMSv1"); ok {
 		add("feature-gates", "KMSv1="+gate)
 	}
@@ -229,13 +229,13 @@ func (o Systemd) serverStep() string {
 	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
 }
 
-func (o Systemd) unit(sharing bool) []byte {
+func (o Systemd) unit(writesSource bool) []byte {
 	var command []string
 	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, o.Args) {
 		command = append(command, unitWord(strings.ReplaceAll(arg, "$", "$$")))
 	}
 	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Published))
-	if sharing {
+	if writesSource {
 		writable += " " + unitWord(filepath.Dir(o.Source))
 	}
 	if o.StateDir == DefaultStateDir {

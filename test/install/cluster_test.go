@@ -135,7 +135,7 @@ func (c *cluster) render(dir string) {
 
 func (c *cluster) pod(component string) *corev1.Pod {
 	c.t.Helper()
-	m, err := staticpod.Load(filepath.Join(filepath.Dir(c.manifest), component+".yaml"), "")
+	m, err := staticpod.Read(filepath.Join(filepath.Dir(c.manifest), component+".yaml"))
 	fx.Must(c.t, err)
 	return m.Pod
 }

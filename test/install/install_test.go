@@ -34,6 +34,7 @@ func TestKubeadmMachine(t *testing.T) {
 	c := newCluster(t)
 	for _, step := range []func(){
 		c.refusesANewKeyOverCiphertext,
+		c.refusesANewKeyWhileItsPeersAreUnknown,
 		c.refusesARestartThatWouldLoseAKey,
 		c.waitsForTheControlPlane,
 		c.waitsForPods,
@@ -133,6 +134,13 @@ func (c *cluster) refusesANewKeyOverCiphertext() {
 	c.etcd.DeletePrefix(path)
 }
 
+func (c *cluster) refusesANewKeyWhileItsPeersAreUnknown() {
+	const ledger = "/keyturn/ledger/registry"
+	c.etcd.Put(ledger, []byte("damaged"))
+	c.keyturn(3, c.install("--apply", "--share"), "no key was made, because another machine may have made one")
+	c.etcd.DeletePrefix(ledger)
+}
+
 func (c *cluster) refusesARestartThatWouldLoseAKey() {
 	const path = "/registry/secrets/default/only-in-the-cache"
 	t := c.t
@@ -165,6 +173,9 @@ func (c *cluster) needsTheImage() {
 	c.keyturn(1, c.install("--apply"), "is not on this machine", "skopeo copy")
 	c.keyturn(1, c.install("--apply", "--image=registry.test/keyturn:1"), "cannot be pulled: no such registry")
 	c.keyturn(3, c.install("--apply", "--cri-socket="+c.dir+"/none.sock"), "cannot ask the container runtime")
+	c.keyturn(2, c.install("--apply", "--image-file="+c.dir+"/none.tar"), "--image-file", "no such file")
+	c.keyturn(2, c.install("--apply", "--image-file="+c.manifest, "--cri-socket="), "needs a container runtime")
+	c.keyturn(2, c.install("--apply", "--image-file="+c.manifest, "--image=registry.test/keyturn:1"), "not both")
 	c.runtime.imported.Store(true) // the next step checks that no file was written
 }
 
@@ -258,7 +269,7 @@ func unless(ok bool, complaint string) error {
 func (c *cluster) acceptsWhatKubeadmRenders() {
 	dir := c.t.TempDir()
 	c.render(dir)
-	rendered, err := staticpod.Load(dir+"/kube-apiserver.yaml", "")
+	rendered, err := staticpod.Read(dir + "/kube-apiserver.yaml")
 	fx.Must(c.t, err)
 	if c.mirror(rendered.Pod.DeepCopy()) != c.mirror(c.pod("kube-apiserver")) {
 		c.t.Error("kubeadm renders another Pod than the installed one")
@@ -335,7 +346,7 @@ func (c *cluster) aSecondMachineFetchesTheSource() {
 	install := testenv.Start(t, testenv.Keyturn(t), c.install("--apiserver-manifest="+manifest, "--patches="+dir+"/patches", "--dir="+dir+"/keyturn",
 		"--state-dir="+dir+"/state", "--listen="+testenv.Addr(t), "--kubeconfig=", "--share", "--apply", "--", "--member-name=cp2")...)
 	var own *staticpod.Manifest
-	testenv.Eventually(t, func() (err error) { own, err = staticpod.Load(pod, ""); return err })
+	testenv.Eventually(t, func() (err error) { own, err = staticpod.Read(pod); return err })
 	fx.Equal(t, "whether the manifest is unchanged before the first publish", read(t, manifest) == c.pristine, true)
 	daemon := testenv.Start(t, testenv.Keyturn(t), slices.Concat(own.Container.Command[1:], own.Container.Args)...)
 	if install.Wait() != 0 {
