@@ -80,7 +80,9 @@ func fillCache(t *testing.T) {
 		host(t, "git", "-C", clone, "checkout", "--quiet", released)
 		host(t, "go", "run", "-C", clone, "./internal/dist", "-arch", "amd64", "-out", path)
 	})
-	cached(t, "etcdutl", func(path string) { host(t, "cp", "--dereference", testenv.Tool(t, "etcdutl"), path) })
+	for _, tool := range []string{"etcdctl", "etcdutl"} {
+		cached(t, tool, func(path string) { host(t, "cp", "--dereference", testenv.Tool(t, tool), path) })
+	}
 	pause := cached(t, "pause", func(path string) { host(t, "gcc", "-static", "-o", path, "testdata/pause.c") })
 	programs := map[string]string{"pause:3.10": pause, "etcd:3.6.5-0": testenv.Tool(t, "etcd")}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {

@@ -22,6 +22,8 @@ const (
 	install = "keyturn install kubeadm --apply --wait --timeout=10m"
 	scan    = "keyturn scan -o json --config " + published + " --etcd-servers https://127.0.0.1:2379 --etcd-cafile /etc/kubernetes/pki/etcd/ca.crt " +
 		"--etcd-certfile /etc/kubernetes/pki/apiserver-etcd-client.crt --etcd-keyfile /etc/kubernetes/pki/apiserver-etcd-client.key"
+	etcdctl = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/apiserver-etcd-client.crt " +
+		"--key /etc/kubernetes/pki/apiserver-etcd-client.key"
 	// quick spares each step a minute. No request here takes that long.
 	quick = " -- --drain=5s"
 	// upgrade renders the Pods afresh, as any upgrade does. Its preflight would pull images.
@@ -148,6 +150,7 @@ func (m *machine) serverID() string { return m.must("pgrep --exact kube-apiserve
 
 // runbook returns the shell commands under a heading of the manual, a block at a time.
 func runbook(t *testing.T, page, heading string, count int) []string {
+	t.Helper()
 	_, section, _ := strings.Cut(string(readFile(t, project+"/docs/"+page)), "# "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n##")
 	var blocks []string

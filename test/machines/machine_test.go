@@ -102,7 +102,7 @@ func (n *network) machine(number int) *machine {
 
 	t.Cleanup(m.discard)
 	m.powerOn()
-	m.must(`ln -s /cache/` + kubeVersion + `/bin/kube{adm,ctl,let} /cache/etcdutl /usr/local/bin
+	m.must(`ln -s /cache/` + kubeVersion + `/bin/kube{adm,ctl,let} /cache/etcd{ctl,utl} /usr/local/bin
 		for image in /cache/images/*.tar; do ctr --namespace k8s.io images import $image; done
 		systemctl enable kubelet`)
 	return m

@@ -12,7 +12,7 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-// TestOwnPod follows a cluster with no config from the README's command through
+// TestOwnPod follows a cluster with no config from the installation through
 // its whole life, by the manual's runbooks.
 func TestOwnPod(t *testing.T) {
 	n, first := newCluster(t, plaintext)
@@ -31,10 +31,9 @@ func TestOwnPod(t *testing.T) {
 	fx.Equal(t, "the API server's process after keyturn's Pod has changed", first.serverID(), server)
 
 	second := n.machine(2)
-	second.getKeyturn("/dist")
+	second.must("dpkg --install /dist/keyturn_*_amd64.deb")
 	second.deliver(first, source)
-	second.join(first, runbook(t, "install.md", "Adding a machine", 2)[1])
-	second.must(install + quick)
+	second.join(first, strings.Replace(addMachine(t), "--join", "--join --share=false", 1))
 	first.must("keyturn wait --for=live")
 
 	first.snapshot(second)
@@ -67,22 +66,23 @@ func powerCycle(machines ...*machine) {
 
 // snapshot puts a backup of etcd in root's home on both machines.
 func (m *machine) snapshot(other *machine) {
-	m.must(`pki=/etc/kubernetes/pki/etcd
-		curl --silent --fail --cacert $pki/ca.crt --cert $pki/healthcheck-client.crt --key $pki/healthcheck-client.key \
-			--data {} https://127.0.0.1:2379/v3/maintenance/snapshot | jq -r .result.blob | base64 --decode >backup.db`)
+	m.must(etcdctl + " snapshot save backup.db")
 	other.deliver(m, "/root/backup.db")
+}
+
+// variables sets those that the manual's steps for a restore use.
+func (m *machine) variables(cluster []*machine) string {
+	var members []string
+	for _, member := range cluster {
+		members = append(members, member.name+"=https://"+member.address+":2380")
+	}
+	return "BACKUP=backup.db SOURCE=" + source + " ADDRESS=" + m.address + " MEMBERS=" + strings.Join(members, ",") + "; "
 }
 
 // restoreEtcd restores a backup whose key has been retired since.
 func restoreEtcd(t *testing.T, machines ...*machine) {
 	steps := runbook(t, "backups.md", "Restoring etcd", 5)
-	var members []string
-	for _, m := range machines {
-		members = append(members, m.name+"=https://"+m.address+":2380")
-	}
-	step := func(m *machine, number int) string {
-		return "BACKUP=backup.db SOURCE=" + source + " ADDRESS=" + m.address + " MEMBERS=" + strings.Join(members, ",") + "\n" + steps[number-1]
-	}
+	step := func(m *machine, number int) string { return m.variables(machines) + steps[number-1] }
 	first := machines[0]
 	restarting(func() {
 		for _, m := range machines {
@@ -129,9 +129,14 @@ func (m *machine) addKeys(path, from string) {
 	m.must("mv " + path + ".new " + path)
 }
 
+// addMachine returns the manual's commands for a machine that joins.
+func addMachine(t *testing.T) string {
+	return "cd /dist; FLAGS=--drain=5s; " + runbook(t, "ha.md", "Adding a machine", 1)[0]
+}
+
 // leave resets the machine, and takes it out of the other's cluster.
 func (m *machine) leave(other *machine) {
-	steps := runbook(m.t, "install.md", "Replacing a machine", 2)
+	steps := runbook(m.t, "ha.md", "Replacing a machine", 2)
 	m.reader.stop()
 	m.must(steps[0])
 	other.must("NAME=" + m.name + "\n" + steps[1])

@@ -8,39 +8,57 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-// TestSharing has two machines share a source that nobody copies: through a join,
-// rotations on a schedule, and a join after a reset.
+// TestSharing takes two machines from the README's commands through rotations on
+// a schedule, a join after a reset, a leak, and a join with nothing copied.
 func TestSharing(t *testing.T) {
 	n, first := newCluster(t, plaintext)
-	first.getKeyturn("/dist")
-	first.restartedBy(install+" --share"+quick+" --auto-rewrite", "update kube-system/kubeadm-config")
 	second := n.machine(2)
-	second.getKeyturn("/dist")
-	first.must("keyturn wait --for=rewritten")
-	first.storedUnder("secretbox/key1")
-	join := runbook(t, "install.md", "Adding a machine", 2)[0]
-	second.join(first, join)
-	fx.Equal(t, "whether the sources are the same", second.read(source) == first.read(source), true)
+	second.join(first, "kubeadm join $JOIN")
+	followTheREADME(t, first, second)
 
 	for _, m := range []*machine{second, first} {
 		m.must(install + quick + " --rotate-every=1m")
 	}
-	for _, disturb := range []func(){
-		func() {
-			first.must("pkill --signal KILL --exact keyturn")
-			second.must("pkill --signal KILL --exact keyturn")
-		},
-		func() { powerCycle(first, second) },
-		func() {},
-	} {
-		first.awaitRotation(disturb)
-	}
+	first.awaitRotation(func() {
+		first.must("pkill --signal KILL --exact keyturn")
+		second.must("pkill --signal KILL --exact keyturn")
+	})
+	first.awaitRotation(func() { powerCycle(first, second) })
+	first.awaitRotation(func() { second.leave(first) })
 
 	// The key turns while the second machine is away, so its old files would not do.
-	second.leave(first)
 	first.awaitRotation(func() { first.must(install + quick) })
-	second.join(first, join)
+	second.join(first, addMachine(t))
 	second.must("ls /etc/kubernetes/keyturn/backup", "published.", "source.")
+
+	afterALeak(t, first, second)
+
+	second.leave(first)
+	second.must("rm -r /etc/kubernetes/keyturn /etc/kubernetes/patches /var/lib/keyturn")
+	second.join(first, addMachine(t))
+	fx.Equal(t, "whether the sources are the same", second.read(source) == first.read(source), true)
+}
+
+// followTheREADME gives each machine the README's first commands and nothing else,
+// and checks that the cluster is then encrypted, shared and scheduled.
+func followTheREADME(t *testing.T, machines ...*machine) {
+	const stored = etcdctl + " get /registry/secrets/default/precious"
+	commands := runbook(t, "../README.md", "keyturn", 2)[0]
+	first := machines[0]
+	first.must(stored, "irreplaceable")
+	for _, m := range machines {
+		m.restartedBy("cd /dist; " + commands)
+	}
+	first.must("keyturn wait --for=rewritten")
+	first.must(stored, "k8s:enc:secretbox:v1:key1:")
+	first.storedUnder("secretbox/key1")
+	for _, m := range machines {
+		fx.Equal(t, "whether the sources are the same", m.read(source) == first.read(source), true)
+		m.eventually("keyturn status --check")
+		m.eventually(`keyturn status -o json | jq --exit-status '.warnings == null and .schedule.next != null and all(.members[]; .generation == 1)'`)
+	}
+	first.eventually("keyturn status --remote --check")
+	first.must("keyturn report --max-key-age 90d")
 }
 
 // awaitRotation waits for a new key, lets something happen, and waits until every

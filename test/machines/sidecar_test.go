@@ -31,7 +31,9 @@ func TestSidecar(t *testing.T) {
 	_, m := newCluster(t, plaintext)
 	before := m.read(manifest)
 	m.must("dpkg --install /dist/keyturn_*_amd64.deb")
-	m.fails(install, "is not on this machine", "ctr --namespace k8s.io images import")
+	m.fails(install, "is not on this machine", "--image-file", "--namespace k8s.io images import")
+	m.fails(install+" --image-file /dist/SHA256SUMS", "cannot import keyturn's image")
+	m.fails(install+" --image-file /cache/dist-"+released+"/keyturn_*_image.tar", "does not hold the image")
 	fx.Equal(t, "the manifest after a refusal", m.read(manifest), before)
 
 	m.getKeyturn("/dist")

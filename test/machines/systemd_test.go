@@ -14,7 +14,7 @@ import (
 // and installs keyturn from its unit.
 func TestSystemd(t *testing.T) {
 	_, m := newCluster(t, encrypting)
-	pod, err := staticpod.Load(m.path(manifest), "")
+	pod, err := staticpod.Read(m.path(manifest))
 	fx.Must(t, err)
 	m.write("/etc/default/kube-apiserver", `FLAGS="`+strings.Join(pod.Container.Command[1:], " \\\n  ")+"\"\n")
 	m.write("/etc/systemd/system/kube-apiserver.service", `[Service]
@@ -24,7 +24,7 @@ ExecStart=/cache/`+kubeVersion+`/bin/kube-apiserver $FLAGS $MORE
 	m.restartedBy("mv " + manifest + " .; while pgrep --exact kube-apiserver; do sleep 1; done; systemctl start kube-apiserver")
 
 	m.must("dpkg --install /dist/keyturn_*_amd64.deb")
-	steps := runbook(t, "install.md", "systemd", 1)
+	steps := runbook(t, "systemd.md", "Installing as a service", 1)
 	m.must("ADMIN_KUBECONFIG=/etc/kubernetes/admin.conf\n"+steps[0], `The RBAC for the user "keyturn" is applied`)
 	m.write("/etc/systemd/system/kube-apiserver.service.d/keyturn.conf", `[Service]
 Environment="MORE=--encryption-provider-config=`+published+` --encryption-provider-config-automatic-reload=true"
