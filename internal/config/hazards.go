@@ -114,7 +114,6 @@ func (h hazards) cutKey() *Error {
 	if last := h.text[len(h.text)-1]; last <= ' ' || last == '=' {
 		return nil
 	}
-	squeeze := func(s string) string { return strings.Join(strings.Fields(s), "") }
 	text := squeeze(h.text)
 	for at, e := range h.entries() {
 		if e.secret == nil {

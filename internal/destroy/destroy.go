@@ -200,7 +200,7 @@ func (p *Plan) keptElsewhere() keySet {
 // add reports whether a file has a key that the set lacked. One that does not parse might.
 func (s keySet) add(data []byte) bool {
 	if f, err := config.Parse(data); err == nil {
-		return s.addShape(f.Shape())
+		return s.addShape(f.Shape()) || f.HasUnusedSecret()
 	}
 	return data != nil
 }

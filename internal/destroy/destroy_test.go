@@ -49,7 +49,7 @@ func filesWith(t *testing.T, dir, key string) (n int) {
 	t.Helper()
 	fx.Must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		data, _ := os.ReadFile(path)
-		if strings.Contains(string(data), fx.Secret(key)[:40]) {
+		if strings.Contains(string(data), fx.Secret(key)[:30]) {
 			n++
 		}
 		return err
@@ -171,4 +171,19 @@ func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
 	fx.Must(t, os.WriteFile(m.opts.Published, []byte(both), 0o600))
 	fx.Contains(t, fmt.Sprint(plan.Apply(day(9))), "the published file has it")
 	fx.Equal(t, "files with the key", filesWith(t, m.opts.StateDir, "old"), 1)
+}
+
+func TestAKeyInACommentOutlivesItsFile(t *testing.T) {
+	secret := fx.Secret("leaked")
+	folded := strings.Replace(aescbc("new", "leaked"), secret, `"`+secret[:32]+`\n`+secret[32:]+`"`, 1)
+	m := published(t,
+		aescbc("leaked")+"# - {name: older, secret: "+fx.Secret("commented out")+"}\n# again: "+secret+"\n",
+		folded+"---\n"+aescbc("in a second document"),
+		aescbc("new")+"# "+secret+" "+fx.Secret("beside it")+"\n",
+		aescbc("new"))
+	fx.Equal(t, "files that were changed", len(m.destroy(t, "leaked").Files), 3)
+	fx.Equal(t, "files with the key", filesWith(t, m.opts.StateDir, "leaked"), 0)
+	for _, key := range []string{"commented out", "in a second document", "beside it"} {
+		fx.Equal(t, "files with the key "+key, filesWith(t, m.opts.StateDir, key), 1)
+	}
 }
