@@ -72,7 +72,7 @@ func (f *clusterFlags) inheritEtcd(stateDir string) (control.Report, error) {
 	const otherwise = "--apiserver-manifest or --etcd-servers"
 	daemon, err := control.NewClient(stateDir).Report(f.cmd.Context())
 	if err != nil {
-		return daemon, fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("run this as the daemon's user, with its --state-dir; or pass %s", otherwise))
+		return daemon, fault.Unknown(fault.Rehint(err).WithHint("run this as the daemon's user, with its --state-dir; or pass %s", otherwise))
 	}
 	if !daemon.Cluster.NamesEtcd() {
 		return daemon, usage(fault.Errorf("the daemon has no etcd flags").WithHint("pass %s", otherwise))

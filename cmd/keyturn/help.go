@@ -1,10 +1,13 @@
 package main
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
 // clusterFlag is the annotation of the flags that say how to reach etcd and the API server.
@@ -32,4 +35,23 @@ func splitFlags(cmd *cobra.Command) (own, cluster *pflag.FlagSet) {
 		}
 	})
 	return own, cluster
+}
+
+// hintAtUsage shows how to write a command that was given the wrong arguments, of
+// which cobra tells only the number.
+func hintAtUsage(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		hintAtUsage(sub)
+	}
+	validate := cmd.Args
+	if validate == nil || cmd.HasSubCommands() {
+		return
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		err := validate(cmd, args)
+		if err == nil || errors.As(err, new(*fault.Hinted)) {
+			return err
+		}
+		return fault.Wrap(err).WithHint("write it as: %s", cmd.UseLine())
+	}
 }

@@ -41,7 +41,7 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 	daemon, err := client.Report(cmd.Context())
 	if err != nil {
 		if _, missing := os.Stat(opts.Published); f.source == "" || missing != nil {
-			return fault.Unknown(fault.Errorf("%s", fault.Message(err)).WithHint("start it; or pass its --config and --publish"))
+			return fault.Unknown(fault.Rehint(err).WithHint("start it; or pass its --config and --publish"))
 		}
 	} else {
 		cluster, err := daemon.Cluster.Open()

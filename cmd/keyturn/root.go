@@ -62,6 +62,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	group("Audit and Recovery Commands", newReportCommand(), newScanCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
 	root.AddCommand(newVersionCommand())
 	arrangeHelp(root)
+	hintAtUsage(root)
 	defaultToNo(root)
 	return root
 }

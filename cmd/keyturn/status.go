@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -37,7 +38,9 @@ kube-system. For --check, a stale member's conditions are unknown.`,
 			return remote.run(cmd, *output, *verdict)
 		}
 		report, err := control.NewClient(stateDir()).Report(cmd.Context())
-		if err != nil {
+		if err != nil && remote.kubeconfig != "" {
+			return fault.Unknown(fault.Rehint(err).WithHint("to use the kubeconfig instead of a daemon, pass --remote"))
+		} else if err != nil {
 			return err
 		}
 		if err := printResult(cmd, *output, report.Status, printStatus); err != nil || !*verdict {

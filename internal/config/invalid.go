@@ -67,7 +67,7 @@ func explainResource(name string, earlier []string) (cause, hint string) {
 		switch {
 		case plural == otherPlural && group == otherGroup:
 			return "is in the list twice", "remove one"
-		case name == Everything || other == Everything || group == otherGroup && (plural == "*" || otherPlural == "*"):
+		case name == Everything || other == Everything || (group == otherGroup && (plural == "*" || otherPlural == "*")):
 			return "overlaps with an earlier item of the list", "keep only the wildcard, or move the narrower name to an earlier block"
 		}
 	}
@@ -123,7 +123,7 @@ func explainKey(provider Provider, k apiserver.Key) *Error {
 		return badSecret(`the secret is not standard base64: it has a "-" or "_" in it`, `if it is URL-safe base64, write "+" for "-" and "/" for "_"`)
 	case err != nil:
 		return badSecret("the secret is not valid base64", `check that it was copied whole, with any "=" at its end; `+newKeyHint)
-	case len(raw) == keySize || provider != Secretbox && (len(raw) == 16 || len(raw) == 24):
+	case len(raw) == keySize || (provider != Secretbox && (len(raw) == 16 || len(raw) == 24)):
 		return nil
 	}
 	sizes := "16, 24 or 32"

@@ -28,8 +28,11 @@ var (
 
 // CheckResource returns an error, with a hint, if name cannot be that of one resource.
 func CheckResource(name string) error {
+	if strings.Contains(name, "*") {
+		return fault.Errorf("there is no resource %q", name).WithHint("a wildcard works only in a config; name each resource")
+	}
 	if _, ok := resource.Dir(name); !ok || !canMatch(name) {
-		return fault.Errorf("there is no resource %q", name).WithHint("%s", suggestResource(name))
+		return fault.Errorf("there is no resource %q", name).WithHint("%s", suggestResource(strings.ToLower(name)))
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (f *File) planTurns(opts RotateOptions) (turns []turn, keys []Key) {
 			covered[r] = true
 		}
 		first := slices.IndexFunc(b.Entries, func(e Entry) bool { return e.Key != Plaintext })
-		if !writes || first < 0 || opts.Provider == "" && !b.Entries[0].Key.Provider.IsStatic() {
+		if !writes || first < 0 || (opts.Provider == "" && !b.Entries[0].Key.Provider.IsStatic()) {
 			continue
 		}
 		old := b.Entries[first].Key

@@ -50,7 +50,7 @@ func isText(n *yaml.Node) bool {
 	return n.Tag != "!!int" && n.Tag != "!!float" && n.Tag != "!!bool"
 }
 
-func isNull(n *yaml.Node) bool { return n == nil || n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+func isNull(n *yaml.Node) bool { return n == nil || (n.Kind == yaml.ScalarNode && n.Tag == "!!null") }
 
 // checkDocument returns the first way in which a tree is not a config.
 func checkDocument(root *yaml.Node) *Error {
@@ -74,7 +74,7 @@ func checkDocument(root *yaml.Node) *Error {
 	if isNull(gotKind) {
 		kindErr.Cause, kindErr.Hint = "the field is missing", `add "kind: `+kind+`"`
 	}
-	if isNull(gotKind) || gotKind.Value != kind && gotKind.Value != legacyKind {
+	if isNull(gotKind) || (gotKind.Value != kind && gotKind.Value != legacyKind) {
 		return kindErr
 	}
 	version, line := find(root, "apiVersion")

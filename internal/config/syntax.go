@@ -49,7 +49,7 @@ func firstFault(s string, plainJSON bool) *Error {
 	}
 	root, err := parseTree(s)
 	// Behind a byte order mark, JSON is read as YAML, which forgives more.
-	if plainJSON || isJSON(s) && err != nil {
+	if plainJSON || (isJSON(s) && err != nil) {
 		if err := explainJSON(s); err != nil {
 			return err
 		}

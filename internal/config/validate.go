@@ -44,7 +44,7 @@ func validate(doc *apiserver.EncryptionConfiguration) *Error {
 func lacksDefaults(doc *apiserver.EncryptionConfiguration) bool {
 	for _, b := range doc.Resources {
 		for _, p := range b.Providers {
-			if k := p.KMS; k != nil && (k.Timeout == nil || k.APIVersion == "v1" && k.CacheSize == nil) {
+			if k := p.KMS; k != nil && (k.Timeout == nil || (k.APIVersion == "v1" && k.CacheSize == nil)) {
 				return true
 			}
 		}

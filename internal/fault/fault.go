@@ -21,6 +21,9 @@ func Errorf(format string, args ...any) *Hinted { return Wrap(fmt.Errorf(format,
 // Wrap is Errorf for an error that exists already, and is not nil.
 func Wrap(err error) *Hinted { return &Hinted{err: err} }
 
+// Rehint is Wrap for an error whose own hints do not suit the caller. Only its text is kept.
+func Rehint(err error) *Hinted { return Wrap(errors.New(Message(err))) }
+
 // WithHint returns the error with a hint, which may be empty.
 func (e *Hinted) WithHint(format string, args ...any) error {
 	return &Hinted{e.err, fmt.Sprintf(format, args...)}

@@ -172,7 +172,7 @@ func (w *watcher) setWatches() {
 	}
 	for path := range wanted {
 		err := w.inotify.Add(path)
-		harmless := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && path != filepath.Dir(w.target())
+		harmless := errors.Is(err, fs.ErrNotExist) || (errors.Is(err, fs.ErrPermission) && path != filepath.Dir(w.target()))
 		if err != nil && !harmless && !w.warned {
 			w.warned = true
 			w.logger.Error(err, "Cannot watch a directory, so changes may be seen only at the next resync", "directory", path,
