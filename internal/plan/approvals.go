@@ -20,6 +20,7 @@ const (
 	OverwrittenKeys                    // the keys of an overwritten file are held
 	LostObjects                        // not even an object that no known key reads is left behind
 	KMSHealth                          // the next file's plugins work
+	FreeNames                          // no key of the source reuses a name, but for a repair. No approval waives it.
 )
 
 // waivers is all that each approval does.

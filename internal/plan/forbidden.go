@@ -18,7 +18,7 @@ func (p planner) forbidden() Decision {
 	if cause := p.tooLarge(); cause != nil {
 		return wait(cause)
 	}
-	if d := p.namesAreFree(); d.Blocked() {
+	if d := p.namesAreFree(); d.Blocked() && !p.Waives(FreeNames) {
 		return d
 	}
 	return wait(p.unapprovedPlaintext())

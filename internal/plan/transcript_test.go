@@ -180,8 +180,12 @@ func (s *scene) doOn(m *machine, command, arg string) {
 		}
 	case "admit":
 		s.sayCause(m, s.decide(m, plan.Admit).Wait, "admitted")
-	case "preview":
-		steps, obstacle := plan.Route(s.input(m))
+	case "preview", "preview-repair":
+		in := s.input(m)
+		if command == "preview-repair" {
+			in = in.Supposing(plan.FreeNames)
+		}
+		steps, obstacle := plan.Route(in)
 		for i, step := range steps {
 			s.say(m, "%d. %s: %s", i+1, step.Kind, step.Summary)
 		}
