@@ -6,6 +6,7 @@ package announce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"reflect"
 	"slices"
@@ -133,7 +134,7 @@ func (a *Announcer) round(ctx context.Context) error {
 	for _, event := range history {
 		a.queue(a.ofHistory(event))
 	}
-	statusErr := a.keepStatus(ctx)
+	statusErr := a.unlessStarting(ctx, a.keepStatus(ctx))
 	if statusErr != nil && !isRefusal(statusErr) {
 		return statusErr
 	}
@@ -163,7 +164,7 @@ func (a *Announcer) sendEvents(ctx context.Context) error {
 	for _, event := range events {
 		if refusal == nil {
 			event.InvolvedObject.UID = a.uid
-			if refusal = create(ctx, a.API, event); refusal != nil && !isRefusal(refusal) {
+			if refusal = a.unlessStarting(ctx, create(ctx, a.API, event)); refusal != nil && !isRefusal(refusal) {
 				return refusal
 			}
 		}
@@ -172,6 +173,20 @@ func (a *Announcer) sendEvents(ctx context.Context) error {
 		a.mu.Unlock()
 	}
 	return refusal
+}
+
+var errStarting = errors.New("the API server is not ready")
+
+// unlessStarting returns err, unless that is the denial which a server gives
+// everybody until it has read its RBAC rules.
+func (a *Announcer) unlessStarting(ctx context.Context, err error) error {
+	if apiserver.Code(err) != http.StatusForbidden {
+		return err
+	}
+	if _, err := a.API.Bytes(ctx, apiserver.Request{Path: "/readyz", Accept: "*/*"}); err != nil {
+		return errStarting
+	}
+	return err
 }
 
 // isRefusal reports whether asking again soon would get the same answer. A server

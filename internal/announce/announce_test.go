@@ -2,6 +2,7 @@ package announce
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -105,7 +106,26 @@ Normal InSync all is well`)
 		note(status.Waiting, status.Reason(fmt.Sprint(i)), "")
 	}
 	fx.Equal(t, "waiting Events", len(a.pending), maxPending)
-	err = a.round(t.Context())
+
+	// Without these, the server denies all that it does while it is starting.
+	const bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
+	server.MustDo(http.MethodDelete, bindings+"/system:public-info-viewer", "")
+	server.MustDo(http.MethodDelete, bindings+"/system:discovery", "")
+	testenv.Eventually(t, func() error {
+		if _, err := cfg.API.Bytes(t.Context(), apiserver.Request{Path: "/readyz", Accept: "*/*"}); err == nil {
+			return errors.New("the server still allows /readyz")
+		}
+		return nil
+	})
+	fx.Equal(t, "the error of a server that is starting", a.round(t.Context()), errStarting)
+	fx.Equal(t, "waiting Events", len(a.pending), maxPending)
+	server.MustDo(http.MethodPost, bindings, `{"metadata": {"name": "r"}, "roleRef": {"kind": "ClusterRole", "name": "system:discovery"}, "subjects": [{"kind": "User", "name": "nobody"}]}`)
+	testenv.Eventually(t, func() error {
+		if err = a.round(t.Context()); errors.Is(err, errStarting) {
+			return err
+		}
+		return nil
+	})
 	fx.Contains(t, fmt.Sprint(err), "RBAC rule")
 	fx.Equal(t, "waiting Events, with no rights", len(a.pending), 0)
 
