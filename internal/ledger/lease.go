@@ -65,11 +65,11 @@ var leaseDecoder = func() runtime.Decoder {
 // empty altogether. It reads etcd, so it works while the local server is down.
 // keys, which may be nil, decrypt the Leases of a cluster that encrypts them.
 func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (leases []Lease, empty bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout) // for a KMS too
 	defer cancel()
-	resp, err := s.etcd.For(LeaseResource).Get(ctx, s.etcd.Prefix()+"leases/kube-system/apiserver-", clientv3.WithPrefix())
+	resp, err := s.get(ctx, s.etcd.For(LeaseResource), s.etcd.Prefix()+"leases/kube-system/apiserver-", clientv3.WithPrefix())
 	if err != nil {
-		return nil, false, s.explain(err)
+		return nil, false, err
 	}
 	for _, kv := range resp.Kvs {
 		data := kv.Value
@@ -93,11 +93,8 @@ func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (le
 	if len(leases) > 0 {
 		return leases, false, nil
 	}
-	first, err := s.etcd.Main().Get(ctx, s.etcd.Prefix(), clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
-	if err != nil {
-		return nil, false, s.explain(err)
-	}
-	return nil, len(first.Kvs) == 0, nil
+	found, err := s.hasAny(ctx, s.etcd.Main(), s.etcd.Prefix())
+	return nil, !found && err == nil, err
 }
 
 // decrypt returns nil for a value that the transformer fails or panics on.

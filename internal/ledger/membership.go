@@ -64,7 +64,7 @@ func (l *Ledger) forget(name string) {
 func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, now time.Time) error {
 	m, isMember := l.Members[name]
 	i := slices.IndexFunc(leases, func(lease Lease) bool {
-		return isMember && lease.Name == m.Lease || !isMember && (lease.Name == name || lease.Host == name)
+		return (isMember && lease.Name == m.Lease) || (!isMember && (lease.Name == name || lease.Host == name))
 	})
 	if !isMember && i < 0 && !slices.Contains(l.Awaited, name) {
 		return fault.Errorf("no member or API server is named %q", name).WithHint(`"keyturn member list" shows them`)

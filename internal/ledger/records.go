@@ -36,11 +36,9 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Record, error) {
 }
 
 func (s *Store) read(ctx context.Context, name string, opts ...clientv3.OpOption) (records []Record, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	resp, err := s.etcd.Main().Get(ctx, s.recordKey(name), opts...)
+	resp, err := s.get(ctx, s.etcd.Main(), s.recordKey(name), opts...)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, err
 	}
 	for _, kv := range resp.Kvs {
 		records = append(records, Record{strings.TrimPrefix(string(kv.Key), s.recordKey("")), kv.Value, kv.ModRevision})
@@ -51,13 +49,7 @@ func (s *Store) read(ctx context.Context, name string, opts ...clientv3.OpOption
 // Put stores a record if it is still at revision, and returns the new one. After
 // an error other than ErrConflict, it may have been stored or not.
 func (s *Store) Put(ctx context.Context, name string, data []byte, revision int64) (int64, error) {
-	return s.swap(ctx, revision, clientv3.OpPut(s.recordKey(name), string(data)))
-}
-
-// Delete removes a record if it is still at revision.
-func (s *Store) Delete(ctx context.Context, name string, revision int64) error {
-	_, err := s.swap(ctx, revision, clientv3.OpDelete(s.recordKey(name)))
-	return err
+	return s.swap(ctx, revision, s.recordKey(name), data)
 }
 
 // WatchRecords is Watch for the records whose names start with prefix.

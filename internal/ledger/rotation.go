@@ -82,31 +82,24 @@ func (r Rotations) Since(provider, id string) time.Time {
 	return time.Time{}
 }
 
-// DecodeRotations parses the record. One that is damaged counts as none, as
-// nothing is lost with it but the knowledge of an unfinished rotation.
-func DecodeRotations(record Record) (Rotations, error) {
-	var head struct {
-		Version int `json:"version"`
-	}
-	if json.Unmarshal(record.Data, &head) == nil && head.Version > rotationsVersion {
-		return Rotations{}, fault.Errorf("the record of rotations in etcd has format %d, and this keyturn knows only up to %d", head.Version, rotationsVersion).
-			WithHint("upgrade keyturn on this machine")
-	}
-	var r Rotations
-	if json.Unmarshal(record.Data, &r) != nil {
-		r = Rotations{}
-	}
-	r.Revision = record.Revision
-	return r, nil
-}
-
-// LoadRotations reads the record.
+// LoadRotations reads the record. One that is damaged counts as none, as nothing
+// is lost with it but the knowledge of an unfinished rotation.
 func (s *Store) LoadRotations(ctx context.Context) (Rotations, error) {
 	record, err := s.Get(ctx, RotationRecord)
 	if err != nil {
 		return Rotations{}, fault.Unknown(err)
 	}
-	return DecodeRotations(record)
+	var r Rotations
+	err = json.Unmarshal(record.Data, &r) // which sets Version even if another field has changed its type
+	if r.Version > rotationsVersion {
+		return Rotations{}, fault.Errorf("the record of rotations in etcd has format %d, and this keyturn knows only up to %d", r.Version, rotationsVersion).
+			WithHint("upgrade keyturn on this machine")
+	}
+	if err != nil {
+		r = Rotations{}
+	}
+	r.Revision = record.Revision
+	return r, nil
 }
 
 // SwapRotations stores r if the record is still at r.Revision, and updates that.

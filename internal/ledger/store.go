@@ -10,7 +10,6 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/concurrency"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/etcd"
@@ -24,11 +23,7 @@ const (
 	lockPrefix   = root + "rewrite"
 )
 
-const (
-	requestTimeout = 3 * time.Second
-	// lockSeconds is how long a dead rewriter keeps the others waiting.
-	lockSeconds = 10
-)
+const requestTimeout = 3 * time.Second
 
 // ErrConflict means that the ledger has changed since it was loaded.
 var ErrConflict = errors.New("another member changed the ledger first")
@@ -54,13 +49,21 @@ func (s *Store) explain(err error) error {
 	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), cmp.Or(etcd.Explain(err, "/keyturn/"), err))
 }
 
-// Load reads the ledger, linearizably. If there is none, it returns a new one.
-func (s *Store) Load(ctx context.Context) (*Ledger, error) {
+func (s *Store) get(ctx context.Context, from clientv3.KV, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := s.etcd.Main().Get(ctx, s.key)
+	resp, err := from.Get(ctx, key, opts...)
 	if err != nil {
 		return nil, s.explain(err)
+	}
+	return resp, nil
+}
+
+// Load reads the ledger, linearizably. If there is none, it returns a new one.
+func (s *Store) Load(ctx context.Context) (*Ledger, error) {
+	resp, err := s.get(ctx, s.etcd.Main(), s.key)
+	if err != nil {
+		return nil, err
 	}
 	if len(resp.Kvs) == 0 {
 		return New(), nil
@@ -80,17 +83,18 @@ func (s *Store) Swap(ctx context.Context, l *Ledger) error {
 	if err != nil {
 		return err
 	}
-	revision, err := s.swap(ctx, l.Revision, clientv3.OpPut(s.key, string(data)))
+	revision, err := s.swap(ctx, l.Revision, s.key, data)
 	if err == nil {
 		l.Revision = revision
 	}
 	return err
 }
 
-func (s *Store) swap(ctx context.Context, revision int64, op clientv3.Op) (int64, error) {
+func (s *Store) swap(ctx context.Context, revision int64, key string, data []byte) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := s.etcd.Main().Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(string(op.KeyBytes())), "=", revision)).Then(op).Commit()
+	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+	resp, err := s.etcd.Main().Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(data))).Commit()
 	if err != nil {
 		return 0, s.explain(err)
 	}
@@ -102,13 +106,26 @@ func (s *Store) swap(ctx context.Context, revision int64, op clientv3.Op) (int64
 
 // Others reports whether this etcd has a ledger for any other prefix.
 func (s *Store) Others(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	resp, err := s.etcd.Main().Get(ctx, ledgerPrefix+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
+	resp, err := s.get(ctx, s.etcd.Main(), ledgerPrefix+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
 	if err != nil {
-		return false, s.explain(err)
+		return false, err
 	}
-	return len(resp.Kvs) > 1 || len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key, nil
+	return len(resp.Kvs) > 1 || (len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key), nil
+}
+
+// HoldsCluster reports whether this etcd has what only a cluster's main one has.
+func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
+	for _, resource := range []string{"namespaces", "secrets"} {
+		if found, err := s.hasAny(ctx, s.etcd.For(resource), s.etcd.Prefix()+resource+"/"); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
+}
+
+func (s *Store) hasAny(ctx context.Context, from clientv3.KV, prefix string) (bool, error) {
+	resp, err := s.get(ctx, from, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+	return err == nil && len(resp.Kvs) > 0, err
 }
 
 // Watch calls changed after each change of the ledger, until ctx ends. It is
@@ -127,56 +144,4 @@ func (s *Store) watch(ctx context.Context, key string, changed func(), opts ...c
 			}
 		}
 	}, time.Second)
-}
-
-// Exclusively calls rewrite once no other member is inside this call, and
-// cancels it if that stops being certain. Two rewrites at once would only waste work.
-func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) error) error {
-	client := s.etcd.Main()
-	grant, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	lease, err := client.Grant(grant, lockSeconds)
-	if err != nil {
-		return s.explain(err)
-	}
-	defer func() {
-		revoke, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_, _ = client.Revoke(revoke, lease.ID) // or else it runs out
-	}()
-	session, err := concurrency.NewSession(client, concurrency.WithLease(lease.ID), concurrency.WithContext(ctx))
-	if err != nil {
-		return s.explain(err)
-	}
-	defer session.Orphan()
-	held := session.Ctx()
-	// Mutex.Lock, once cancelled, tidies up with no deadline. TryLock does not.
-	mutex := concurrency.NewMutex(session, lockPrefix+strings.TrimPrefix(s.key, ledgerPrefix)+"#")
-	err = wait.PollUntilContextCancel(held, time.Second, true, func(held context.Context) (bool, error) {
-		err := mutex.TryLock(held)
-		if errors.Is(err, concurrency.ErrLocked) {
-			return false, nil
-		}
-		return true, err
-	})
-	if err != nil {
-		return s.explain(err)
-	}
-	return rewrite(held)
-}
-
-// HoldsCluster reports whether this etcd has what only a cluster's main one has.
-func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for _, resource := range []string{"namespaces", "secrets"} {
-		resp, err := s.etcd.For(resource).Get(ctx, s.etcd.Prefix()+resource+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
-		if err != nil {
-			return false, s.explain(err)
-		}
-		if len(resp.Kvs) > 0 {
-			return true, nil
-		}
-	}
-	return false, nil
 }
