@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -45,12 +43,13 @@ func (r Request) Take(ctx context.Context) *Survey {
 	}
 	if r.Flags != nil {
 		m.Setup = r.Flags.Setup()
+	} else if r.Etcd != nil {
+		m.Setup.Etcd = serversOf(r.Etcd)
 	}
 	if r.Etcd == nil {
 		m.Record.Seen = nil // the flags that this command lacks are its own affair
 		return Alone(ctx, m)
 	}
-	m.Setup.Etcd = strings.Join(slices.Sorted(slices.Values(r.Etcd.Main().Endpoints())), ",")
 	if m.Record.Etcd.Proved {
 		m.Record.Etcd = statedir.EtcdVerdict{} // a command may know that etcd by another address
 	}
@@ -93,25 +92,6 @@ func (r Request) Take(ctx context.Context) *Survey {
 	s := Take(ctx, m, etcd, l, nil, time.Now())
 	s.Archived = slices.Concat(s.Archived, s.Self.Running, s.Self.Draining)
 	return s
-}
-
-// awaitRenewal stands in for the daemon's memory. A command may be asking any of
-// the servers, so any Lease will do, and it takes one that is younger than two
-// renewals as having just advanced.
-func awaitRenewal(ctx context.Context, etcd Etcd, server Server) Renewals {
-	r, first := Renewals{missedSince: server.AskedAt}, map[string]int64{}
-	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, renewalPatience, true, func(ctx context.Context) (bool, error) {
-		leases, empty, err := etcd.Leases(ctx)
-		for _, lease := range leases {
-			first[lease.Name] = cmp.Or(first[lease.Name], lease.Revision)
-			recent := time.Since(lease.Renewed).Abs() < 2*renewalInterval && lease.Renewed.After(server.Started.Add(time.Second))
-			if recent || lease.Revision != first[lease.Name] {
-				r.renewed = time.Now()
-			}
-		}
-		return empty || !r.renewed.IsZero(), err
-	})
-	return r
 }
 
 func has(archive Archive, f *config.File) bool {

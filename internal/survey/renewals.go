@@ -1,7 +1,11 @@
 package survey
 
 import (
+	"cmp"
+	"context"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -42,10 +46,15 @@ func (r *Renewals) read(name string, lease *ledger.Lease, now time.Time) {
 	r.readAt, r.name, r.revision = now, name, revision
 }
 
-// judge says whether the server writes here. A renewal from before its start is
-// another process's, which may have had other flags. That start can be a second early.
+// couldHaveMade reports whether a renewal is from after the server's start, which can be
+// a second early. One from before is another process's, which may have had other flags.
+func (s Server) couldHaveMade(renewal time.Time) bool {
+	return renewal.After(s.Started.Add(time.Second))
+}
+
+// judge says whether the server writes here.
 func (r *Renewals) judge(server Server, now time.Time) status.PremiseState {
-	if r.renewed.After(server.Started.Add(time.Second)) && now.Sub(r.renewed) < renewalLife {
+	if server.couldHaveMade(r.renewed) && now.Sub(r.renewed) < renewalLife {
 		r.missedSince = time.Time{}
 		return status.Checked
 	}
@@ -56,4 +65,23 @@ func (r *Renewals) judge(server Server, now time.Time) status.PremiseState {
 		return status.Disproved
 	}
 	return status.Pending
+}
+
+// awaitRenewal stands in for the daemon's memory. A command may be asking any of
+// the servers, so any Lease will do, and it takes one that is younger than two
+// renewals as having just advanced.
+func awaitRenewal(ctx context.Context, etcd Etcd, server Server) Renewals {
+	r, first := Renewals{missedSince: server.AskedAt}, map[string]int64{}
+	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, renewalPatience, true, func(ctx context.Context) (bool, error) {
+		leases, empty, err := etcd.Leases(ctx)
+		for _, lease := range leases {
+			first[lease.Name] = cmp.Or(first[lease.Name], lease.Revision)
+			recent := time.Since(lease.Renewed).Abs() < 2*renewalInterval && server.couldHaveMade(lease.Renewed)
+			if recent || lease.Revision != first[lease.Name] {
+				r.renewed = time.Now()
+			}
+		}
+		return empty || !r.renewed.IsZero(), err
+	})
+	return r
 }

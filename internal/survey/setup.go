@@ -48,11 +48,11 @@ type Flags struct {
 // Setup reads the manifest again if it has changed. While it is away or cut
 // short, the last one stands.
 func (f *Flags) Setup() Setup {
-	own := f.Cluster.EtcdConfig
-	s := Setup{Etcd: strings.Join(slices.Sorted(slices.Values(own.Servers)), ",")}
+	var s Setup
 	if client := f.Cluster.Etcd; client != nil {
+		s.Etcd = serversOf(client)
 		sets := map[string]bool{}
-		for _, override := range own.Overrides {
+		for _, override := range f.Cluster.EtcdConfig.Overrides {
 			_, servers, _ := strings.Cut(override, "#")
 			sets[fmt.Sprint(slices.Sorted(strings.SplitSeq(servers, ";")))] = true
 		}
@@ -71,6 +71,10 @@ func (f *Flags) Setup() Setup {
 		s.OtherEtcd, s.OtherOverride = f.movedEtcd(m), f.lackedOverride(m)
 	}
 	return s
+}
+
+func serversOf(client *etcd.Client) string {
+	return strings.Join(slices.Sorted(slices.Values(client.Main().Endpoints())), ",")
 }
 
 func (f *Flags) reread() *staticpod.Manifest {
