@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -20,12 +19,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
 )
-
-// freshKeyID is how long a KMS key that no rotation has moved the objects to counts
-// as the work of an earlier attempt, and is not turned again.
-const freshKeyID = 24 * time.Hour
 
 // Options say how to rotate.
 type Options struct {
@@ -94,10 +88,14 @@ type KeyIDChange struct {
 // Prepare works out the rotation, and changes nothing. The daemon may be this process.
 func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotation, error) {
 	r := &Rotation{opts: opts, daemon: daemon, NewKeys: []string{}}
-	if _, err := daemon.Report(ctx); err != nil {
+	if _, err := daemon.Report(ctx); err != nil { // Follow would wait for a daemon that is away
 		return nil, err
 	}
-	if _, err := control.Follow(ctx, daemon, func(report control.Report) (error, error) { r.Daemon = report.ButForLeftovers(); return nil, nil }); err != nil {
+	take := func(report control.Report) (pending, failure error) {
+		r.Daemon = report.ButForLeftovers()
+		return nil, nil
+	}
+	if _, err := control.Follow(ctx, daemon, take); err != nil {
 		return nil, err
 	}
 	keys, err := daemon.Keys(ctx)
@@ -144,19 +142,6 @@ func (r *Rotation) leadTo(next *config.File) {
 		return slices.Compact(slices.Sorted(slices.Values(keys)))
 	}
 	r.next, r.SourceHash, r.KMS, r.LeftAlone = next, next.Hash(), writers(config.KMSv2), writers(config.KMSv1)
-}
-
-// turnKMS sorts the KMS providers into those that leave a key ID, and the rest.
-func (r *Rotation) turnKMS(from map[string]string, keys control.Keys) {
-	providers := r.KMS
-	r.KMS = nil
-	for _, provider := range providers {
-		if id, turns := from[provider]; turns {
-			r.KMS, r.KeyIDs = append(r.KMS, provider), append(r.KeyIDs, KeyIDChange{provider, id, keys.KeyIDs[provider]})
-		} else {
-			r.LeftAlone = append(r.LeftAlone, provider)
-		}
-	}
 }
 
 func (r *Rotation) readSource() (*config.File, error) {
@@ -209,71 +194,6 @@ func (r *Rotation) readOutput() (*config.File, error) {
 	}
 	f, _ := config.Open(r.opts.Output)
 	return f, fmt.Errorf("%s exists, and may hold keys; it was not overwritten", r.opts.Output)
-}
-
-func (r *Rotation) mint(keys control.Keys) error {
-	next, fresh, err := r.old.Rotate(config.RotateOptions{Provider: r.opts.Provider, Keep: r.opts.Keep})
-	if err == nil {
-		err = next.Hazards(r.old)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", r.opts.Source, err)
-	}
-	if r.opts.OnlyKMS {
-		next, fresh = r.old, nil
-	}
-	r.leadTo(next)
-	r.own = &ledger.Rotation{Member: r.Daemon.Status.Member, By: r.opts.By, Keys: fresh, From: map[string]string{}, Output: r.opts.Output != ""}
-	r.NewKeys = r.own.KeyNames()
-	v2 := r.KMS
-	for _, provider := range v2 {
-		now, settled := keys.KeyIDs[provider], r.Record.Settled[provider]
-		turned, since := settled != "" && settled != now, r.Record.Since(provider, now)
-		switch {
-		case now == "":
-		case turned && (r.opts.TurnKey == nil || since.IsZero() || time.Since(since) < freshKeyID):
-			r.own.From[provider] = settled
-		case r.opts.TurnKey != nil:
-			r.own.From[provider], r.toTurn = now, append(r.toTurn, provider)
-		}
-	}
-	r.turnKMS(r.own.From, keys)
-	switch {
-	case len(fresh) > 0:
-		return nil
-	case r.opts.Revoke:
-		return fault.Errorf("no static key writes, so there is none to replace and revoke").
-			WithHint("under a KMS, turn the key, run this without --revoke, and then disable the old key there")
-	case len(v2) == 0 && len(r.LeftAlone) > 0:
-		return fault.Errorf("values under %s carry no key ID, so keyturn cannot tell which to move", text.Safe(r.LeftAlone[0])).
-			WithHint(`turn the key in the KMS, then give the provider a new name in the source and run "keyturn rewrite"`)
-	case len(v2) == 0:
-		return fault.Errorf("the source encrypts nothing, so there is no key to turn").WithHint("put a key before identity, or give --provider")
-	case r.opts.Output != "":
-		return fault.Errorf("the key of %s turns in the KMS, so the source stays as it is, and there is no file to write", text.Safe(v2[0])).
-			WithHint("turn the key there, and run this without --output")
-	case !r.Daemon.HasEtcd:
-		return fault.Errorf("the write key turns in the KMS, and all that keyturn could do is rewrite").WithHint("give the daemon the etcd flags")
-	case len(r.KMS) > 0:
-		return nil
-	case keys.KeyIDs[v2[0]] == "":
-		return fault.Unknown(fault.Errorf("%s does not give its key ID", text.Safe(v2[0])).WithHint(`"keyturn status" shows what is wrong with the plugin`))
-	}
-	return fault.Errorf("%s still has the key ID %q, so no key has been turned, and nothing was changed", text.Safe(v2[0]), keys.KeyIDs[v2[0]]).
-		WithHint("%s", wayToTurn(keys.KeyIDs[v2[0]]))
-}
-
-// wayToTurn goes by the form of a key ID, which is all that a plugin shows of itself.
-func wayToTurn(keyID string) string {
-	const secondSocket = "run a second plugin with the new key on another socket, and put that first in the source under a new provider name"
-	switch {
-	case strings.HasPrefix(keyID, "arn:"):
-		return "AWS's plugin keeps its key ID through a rotation: " + secondSocket
-	case strings.HasPrefix(keyID, "projects/"):
-		return `run "gcloud kms keys versions create --primary" for that key, and then this again`
-	}
-	return `turn the key in the KMS (Vault and OpenBao: "write -f transit/keys/NAME/rotate"), and run this again; ` +
-		"if the plugin keeps one key ID, as AWS's and Azure's do, " + secondSocket
 }
 
 func (r *Rotation) preview(ctx context.Context) (err error) {
