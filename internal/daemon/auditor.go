@@ -33,6 +33,20 @@ type auditor struct {
 	wake   signal
 	again  atomic.Bool
 	latest atomic.Pointer[report.Audit]
+	// failing means that an audit has failed since latest.
+	failing atomic.Bool
+}
+
+func (d *daemon) wireAuditor() {
+	d.auditor = auditor{
+		clock: d.clock, wake: newSignal(), interval: d.ScanInterval, snapshot: d.gate.Snapshot,
+		onDue: func() { d.rewriter.again.Store(true) },
+		scan: func(ctx context.Context, published *config.File) (*scan.Result, error) {
+			result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files(), ListCRDs: true})
+			d.kms.Audited(result)
+			return result, err
+		},
+	}
 }
 
 // run audits at the start, after each publish or restore, on request, and when the interval has passed.
@@ -57,7 +71,9 @@ func (a *auditor) run(ctx context.Context) {
 			continue
 		}
 		next := a.interval
-		if err := a.audit(ctx, s.Published); err != nil && ctx.Err() == nil {
+		err := a.audit(ctx, s.Published)
+		a.failing.Store(err != nil)
+		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "The periodic scan failed")
 			if !kmsclient.IsFragile(err) {
 				next = min(next, auditRetry)

@@ -12,6 +12,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
+	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/scan"
@@ -141,4 +143,39 @@ func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 		stale.Cause = status.Converging.Because(status.Rewriting, "the rotation that %s started is not complete", rotations.Current.Member)
 	}
 	return stale, nil
+}
+
+func (d *daemon) Keys(ctx context.Context) (keys control.Keys, err error) {
+	if before := d.finisher.latest.Load(); d.store != nil {
+		if keys.Rotations, err = d.store.LoadRotations(ctx); err != nil {
+			return keys, err
+		}
+		d.finisher.keep(before, keys.Rotations)
+	}
+	published := d.gate.Snapshot().Published
+	if published == nil {
+		return keys, nil
+	}
+	keys.Since, keys.KeyIDs = d.keysSince(keys.Rotations, published), map[string]string{}
+	for _, r := range kmsclient.Probe(ctx, published.KMSEntries()...) { // the last probe may be from before the key was turned
+		if r.Err == nil {
+			keys.KeyIDs[r.Key.String()] = r.KeyID
+		}
+	}
+	return keys, nil
+}
+
+func (d *daemon) SwapRotations(ctx context.Context, r ledger.Rotations) error {
+	if d.store == nil {
+		return errors.New("this daemon has no etcd flags, and so no record of rotations")
+	}
+	switch err := d.store.SwapRotations(ctx, &r); {
+	case errors.Is(err, ledger.ErrConflict):
+		return fault.Errorf("the cluster's record of rotations has just changed, so nothing was done").WithHint(`see "keyturn status", and run this again if need be`)
+	case err != nil:
+		return fault.Unknown(err)
+	}
+	d.finisher.latest.Store(&r)
+	d.finisher.wake.send()
+	return nil
 }

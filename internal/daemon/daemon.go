@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
@@ -22,6 +21,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kmswatch"
 	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/revoke"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/watch"
@@ -49,20 +49,18 @@ type daemon struct {
 	// announcer is nil without an API server.
 	announcer *announce.Announcer
 
-	keyAges      keyAges
-	auditFailing atomic.Bool
+	writeKeys writeKeyHistory
 	// fileWarnings are about the published file.
 	fileWarnings atomic.Pointer[[]string]
-	// rewriteBegan belongs to the rewriter, and the last snapshot and status to the passes.
-	rewriteBegan time.Time
-	previous     *gate.Snapshot
-	logged       status.Status
+	// previous is the gate's last snapshot, and headline what was made of it. They belong to the passes.
+	previous *gate.Snapshot
+	headline status.Cause
 }
 
 // Run runs the daemon until ctx ends. Only a failure to start is an error. The
 // Config must have passed Validate.
 func Run(ctx context.Context, cfg Config) (err error) {
-	d := &daemon{Config: cfg, clock: clock.RealClock{}, registry: prometheus.NewRegistry()}
+	d := &daemon{Config: cfg, clock: clock.RealClock{}, registry: prometheus.NewRegistry(), previous: &gate.Snapshot{}}
 	if d.Source, err = filepath.Abs(d.Source); err != nil {
 		return err
 	}
@@ -111,15 +109,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		wg.Go(func() { d.kms.Run(ctx) })
 		wg.Go(func() { d.finisher.run(ctx) })
 		wg.Go(func() { d.watchRewrites(ctx) })
-		wg.Go(func() {
-			d.store.WatchRecords(ctx, ledger.RotationRecord, func() {
-				d.finisher.changed.Store(true)
-				d.finisher.wake.send()
-			})
-		})
+		wg.Go(func() { d.store.WatchRecords(ctx, ledger.RotationRecord, d.finisher.reload) })
 	}
 	if d.sharer.member != nil {
-		wg.Go(func() { d.store.WatchRecords(ctx, shareRecords, d.sharer.wake.send) })
+		wg.Go(func() { d.store.WatchRecords(ctx, share.Records, d.sharer.wake.send) })
 		wg.Go(func() { d.runSharing(ctx) })
 	}
 	if d.Schedule.Every > 0 {
@@ -162,35 +155,4 @@ func (d *daemon) rescan() {
 	d.auditor.again.Store(true)
 	d.upkeeper.again.Store(true)
 	d.reloader.Reload()
-}
-
-// signal wakes one goroutine, and never blocks the sender.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// await reports false once ctx has ended.
-func (s signal) await(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-	case <-s:
-	}
-	return ctx.Err() == nil
-}
-
-// awaitFor is await that also ends after an interval.
-func (s signal) awaitFor(ctx context.Context, c clock.Clock, interval time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-s:
-	case <-c.After(interval):
-	}
-	return ctx.Err() == nil
 }

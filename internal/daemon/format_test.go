@@ -8,10 +8,8 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -38,12 +36,4 @@ func TestSampleOfTheAges(t *testing.T) {
 
 	fx.Must(t, os.WriteFile(path, []byte(`{"version": 2, "ages": []}`), 0o600))
 	fx.Contains(t, fmt.Sprint(d.wireSchedule()), "ages.json has format 2")
-}
-
-func TestThePlaceOfSharedRecords(t *testing.T) {
-	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
-	store, err := ledger.NewStore(e.Dial())
-	fx.Must(t, err)
-	fx.Must(t, shareStore{store}.Put(t.Context(), "member/cp1", []byte("record"), 0))
-	fx.Equal(t, "record", string(e.Get("/keyturn/records/registry#share/member/cp1")), "record")
 }

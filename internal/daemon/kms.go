@@ -1,11 +1,11 @@
 package daemon
 
 import (
+	"slices"
+
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/kmswatch"
-	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/kms"
 )
@@ -31,17 +31,17 @@ func (d *daemon) newKMSWatcher() *kmswatch.Watcher {
 	})
 }
 
-// rewriteOrder is the gate's, unless that would stand in the way of a rescue.
-// While a key is lost nothing is published, so waiting for the source's write
-// keys would be for ever. The objects go to those of the published file.
-func (d *daemon) rewriteOrder() gate.RewriteOrder {
-	s := d.gate.Snapshot()
-	if len(d.kms.Lost()) == 0 || s.Rewrite.Blocked == nil || s.Survey == nil || s.Survey.Published == nil {
-		return s.Rewrite
+// keyIDs are those of the published file's KMS v2 providers, at their last probe.
+func (d *daemon) keyIDs() map[string]string {
+	ids := map[string]string{}
+	for _, h := range d.reloader.Health() {
+		if h.KeyID != "" {
+			ids[h.Provider] = h.KeyID
+		}
 	}
-	in := s.Survey.Input
-	in.Source = in.Published
-	rescue := gate.RewriteOrder{Wanted: s.Rewrite.Wanted || d.AutoRewrite, Config: in.Published, SourceHash: in.Published.Hash()}
-	rescue.Blocked, _ = plan.Rewritable(in)
-	return rescue
+	return ids
+}
+
+func (d *daemon) kmsOut(key config.Key) bool {
+	return slices.ContainsFunc(d.reloader.Health(), func(h kms.Health) bool { return h.Provider == key.String() && h.Err != nil })
 }

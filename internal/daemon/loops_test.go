@@ -62,9 +62,11 @@ func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 		snapshot, outage = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "b", "a")}}, errors.New("etcd is away")
 		after("another publish", 0, 3)
 		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, parse(t, "a").Hash())
+		fx.Equal(t, "failing", a.failing.Load(), true)
 		outage = nil
 		after("the pause that follows a failure", auditRetry, 4)
 		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, snapshot.Published.Hash())
+		fx.Equal(t, "failing", a.failing.Load(), false)
 	})
 }
 
@@ -73,7 +75,7 @@ func TestAFailingRewriteBacksOff(t *testing.T) {
 		now, order := testingclock.NewFakeClock(time.Now()), gate.RewriteOrder{Wanted: true, SourceHash: "one"}
 		var runs int
 		r := &rewriter{
-			clock: now, wake: newSignal(), keyIDs: func() string { return "" }, onEnd: func(gate.RewriteOrder, *rewrite.Result) {},
+			clock: now, wake: newSignal(), keyIDs: func() string { return "" }, onEnd: func(gate.RewriteOrder, time.Time, *rewrite.Result) {},
 			order: func() gate.RewriteOrder { return order },
 			rewrite: func(context.Context, rewrite.Options) (*rewrite.Result, error) {
 				runs++
@@ -105,7 +107,7 @@ func TestARewriteEndsWithItsOrder(t *testing.T) {
 		r := &rewriter{
 			clock: testingclock.NewFakeClock(time.Now()), wake: newSignal(), keyIDs: func() string { return "" },
 			order: func() gate.RewriteOrder { return order },
-			onEnd: func(gate.RewriteOrder, *rewrite.Result) { ended = true },
+			onEnd: func(gate.RewriteOrder, time.Time, *rewrite.Result) { ended = true },
 			rewrite: func(ctx context.Context, _ rewrite.Options) (*rewrite.Result, error) {
 				<-ctx.Done()
 				return nil, ctx.Err()

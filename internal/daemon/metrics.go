@@ -5,6 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/keyturn-project/keyturn/internal/report"
+	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -84,7 +85,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
 	}
 	if view.Published != nil {
-		for pattern, since := range c.d.writeKeyTimes(view.Published) {
+		for pattern, since := range c.d.writeKeys.since(c.d.dir.Archive, view.Published) {
 			out.gauge("write_key_since_timestamp_seconds", "When a static key became the write key, or keyturn first found it so.",
 				float64(since.Unix()), "resource", pattern, "key", view.Published.Shape().WriteKey(pattern).String())
 		}
@@ -117,5 +118,12 @@ func collectAudit(out sink, latest *report.Audit) {
 	for s, n := range objects {
 		out.gauge("stored_objects", "Objects in etcd at the last periodic scan.", float64(n), "resource", s.resource, "key", s.key)
 		out.gauge("unreadable_objects", "Objects that the published config could not read at the last periodic scan.", float64(unreadable[s]), "resource", s.resource, "key", s.key)
+	}
+}
+
+func collectSharing(out sink, v *share.View) {
+	out.gauge("share_generation", "The generation that the source is, or is an edit of.", float64(v.Generation(v.Source)))
+	for _, flaw := range share.Flaws {
+		out.send(prometheus.CounterValue, "share_ignored_records_total", "Shared records in etcd that were not acted on.", float64(v.Counts[flaw]), "flaw", string(flaw))
 	}
 }

@@ -13,10 +13,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/revoke"
 )
 
-func (d *daemon) openRevocations() (*revoke.List, error) {
-	return revoke.Open(revoke.Config{StateDir: d.StateDir, Member: d.MemberName, Store: d.store})
-}
-
 func (d *daemon) Revoke(ctx context.Context, next config.Shape) ([]string, error) {
 	defer d.reloader.Reload()
 	keys, err := d.revoked.Revoke(ctx, d.dir.Shapes(), next, d.clock.Now())

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
@@ -32,7 +33,7 @@ type rewriter struct {
 	// rewrite completes the options, and waits for its turn among the members.
 	rewrite func(context.Context, rewrite.Options) (*rewrite.Result, error)
 	// onEnd is told of each rewrite. Its result may be nil.
-	onEnd func(gate.RewriteOrder, *rewrite.Result)
+	onEnd func(order gate.RewriteOrder, began time.Time, result *rewrite.Result)
 
 	wake signal
 	// again is set when objects may have become stale with no new order.
@@ -44,6 +45,10 @@ type rewriter struct {
 	// leftovers are what the last rewrite could not move, and no other will.
 	leftovers atomic.Pointer[status.Cause]
 	moved     atomic.Int64
+}
+
+func (r *rewriter) report() report.Rewriter {
+	return report.Rewriter{Progress: r.progress.Load(), Failure: r.failure.Load(), Pause: r.pause.Load(), Leftovers: r.leftovers.Load()}
 }
 
 func (r *rewriter) run(ctx context.Context) {
@@ -67,13 +72,14 @@ func (r *rewriter) run(ctx context.Context) {
 			continue
 		}
 		last, lastKeyIDs = order, keyIDs
+		began := r.clock.Now()
 		result, cause := r.carryOut(ctx, order)
 		if old := r.failure.Swap(cause); cause != nil && (old == nil || old.Message != cause.Message) {
 			klog.FromContext(ctx).Error(nil, "The rewrite is not complete", "cause", text.SafeLines(cause.Message))
 		}
 		r.leftovers.Store(leftoversOf(result))
 		retryAt = r.clock.Now().Add(pause)
-		r.onEnd(order, result)
+		r.onEnd(order, began, result)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -69,6 +70,21 @@ type finisher struct {
 	since        time.Time
 }
 
+func (d *daemon) wireFinisher(ctx context.Context) {
+	d.finisher = finisher{
+		clock: d.clock, wake: newSignal(), store: d.store, snapshot: d.gate.Snapshot, keyIDs: d.keyIDs, rewriteFor: d.gate.RewriteFor,
+		wasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
+		onChange:     func(r ledger.Rotations) { d.log(ctx, statedir.Unrecorded(d.dir.History(), r)...) },
+		askRewrite:   func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
+	}
+}
+
+// reload has the loop read the record again.
+func (f *finisher) reload() {
+	f.changed.Store(true)
+	f.wake.send()
+}
+
 func (f *finisher) run(ctx context.Context) {
 	var told int64
 	for f.wake.await(ctx) {
@@ -90,8 +106,7 @@ func (f *finisher) record() ledger.Rotations { return *cmp.Or(f.latest.Load(), &
 // come since before, which is what was known when that began.
 func (f *finisher) keep(before *ledger.Rotations, r ledger.Rotations) {
 	if !f.latest.CompareAndSwap(before, &r) {
-		f.changed.Store(true)
-		f.wake.send()
+		f.reload()
 	}
 }
 
@@ -104,6 +119,9 @@ func (f *finisher) look(ctx context.Context) error {
 		f.keep(before, r)
 	}
 	s, before := f.snapshot(), f.latest.Load()
+	if before.Current == nil {
+		f.watched = nil // a restore of etcd may bring the rotation back, and the objects that it moved
+	}
 	if s.Source == nil || s.Survey == nil || s.Survey.Unsure != nil {
 		return nil //nolint:nilerr // the gate reports why it cannot see the cluster
 	}
@@ -143,23 +161,7 @@ func (f *finisher) advance(ctx context.Context, r *ledger.Rotations, s *gate.Sna
 		f.watched, f.ready, f.asked, f.since = current, ready, false, now
 	}
 	if !f.ready {
-		// Only the machine that started it can tell a source that is on its way from one that is not.
-		_, starterIsMember := s.Ledger.Members[current.Member]
-		lapsed := now.Sub(f.since) > keyIDLapse
-		if !delivered {
-			lapsed = now.Sub(f.since) > sourceLapse && ((!current.Output && current.Member == s.Member) || f.wasPublished(current))
-		}
-		if lapsed && (current.Member == s.Member || !starterIsMember) {
-			if delivered && len(current.Keys) > 0 {
-				klog.FromContext(ctx).Info("Going on with a rotation's static keys alone, as its KMS key has not turned", "started", current.Started)
-				static := *current
-				static.From, r.Current = nil, &static
-				return true
-			}
-			klog.FromContext(ctx).Info("Giving up a rotation whose new key is not in use", "started", current.Started)
-			r.Current = nil
-		}
-		return r.Current == nil
+		return f.lapse(ctx, r, s, delivered)
 	}
 
 	// A rewrite shows which key ID one server has picked up, and nothing shows the
@@ -186,5 +188,31 @@ func (f *finisher) advance(ctx context.Context, r *ledger.Rotations, s *gate.Sna
 	}
 	r.Current, r.Last = nil, &done
 	klog.FromContext(ctx).Info("The rotation is complete", "newKeys", done.KeyNames(), "revision", p.revision)
+	return true
+}
+
+// lapse gives up what of the current rotation has not come about in time, and reports whether it has changed r.
+func (f *finisher) lapse(ctx context.Context, r *ledger.Rotations, s *gate.Snapshot, delivered bool) (changed bool) {
+	current, waited := r.Current, f.clock.Since(f.since)
+	// Only the machine that started it can tell a source that is on its way from one that is not.
+	own := current.Member == s.Member
+	if _, starterIsMember := s.Ledger.Members[current.Member]; starterIsMember && !own {
+		return false
+	}
+	lapsed := waited > keyIDLapse
+	if !delivered {
+		lapsed = waited > sourceLapse && ((own && !current.Output) || f.wasPublished(current))
+	}
+	switch {
+	case !lapsed:
+		return false
+	case delivered && len(current.Keys) > 0:
+		klog.FromContext(ctx).Info("Going on with a rotation's static keys alone, as its KMS key has not turned", "started", current.Started)
+		static := *current
+		static.From, r.Current = nil, &static
+	default:
+		klog.FromContext(ctx).Info("Giving up a rotation whose new key is not in use", "started", current.Started)
+		r.Current = nil
+	}
 	return true
 }

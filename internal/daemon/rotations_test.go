@@ -101,3 +101,19 @@ func TestOnlyItsOwnMachineGivesUpARotation(t *testing.T) {
 		fx.Equal(t, "last rotation", b.stored.Last, nil)
 	}
 }
+
+func TestARotationThatARestoreBringsBackNeedsANewRewrite(t *testing.T) {
+	b := newBench(t, ledger.Rotation{Member: "cp1", Keys: parse(t, "a").Shape().Keys("secrets")})
+	b.after(0)
+	backup := b.stored
+	b.rewrite()
+	fx.Equal(t, "unfinished after the rewrite", b.after(0), false)
+	b.after(0)
+
+	b.stored = backup
+	b.reload()
+	fx.Equal(t, "unfinished after the restore", b.after(time.Minute), true)
+	fx.Equal(t, "rewrites asked for", b.asks, 2)
+	b.rewrite()
+	fx.Equal(t, "unfinished after another rewrite", b.after(0), false)
+}

@@ -4,25 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
-)
-
-const (
-	// shareRecords starts the names of sharing's records.
-	shareRecords = "share/"
-	// shareInterval is for what sends no event: heartbeats, and etcd coming back.
-	shareInterval = 5 * time.Second
 )
 
 // sharer is the loop that shares the source. member is nil without --share-secret.
@@ -42,7 +30,7 @@ func (d *daemon) wireSharing(ctx context.Context, cfg *gate.Config) (err error) 
 	cfg.Holds = append(cfg.Holds, d.sharer.hold)
 	d.sharer.member, err = share.New(ctx, share.Config{
 		Name: d.MemberName, Signer: share.Signer{Prefix: d.Cluster.Etcd.Prefix(), Secrets: d.ShareSecrets},
-		Store: shareStore{d.store}, Disk: d.sharer.dir, Now: d.clock.Now, Ages: d.scheduler.ages,
+		Store: share.Etcd{Store: d.store}, Disk: d.sharer.dir, Now: d.clock.Now, Ages: d.scheduler.ages,
 	})
 	return err
 }
@@ -116,7 +104,7 @@ func verdictOf(s *gate.Snapshot) share.Gate {
 }
 
 func (d *daemon) runSharing(ctx context.Context) {
-	for d.sharer.wake.awaitFor(ctx, d.clock, shareInterval) {
+	for d.sharer.wake.awaitFor(ctx, d.clock, d.sharer.view().Rest()) {
 		d.sharePass(ctx)
 	}
 }
@@ -144,36 +132,4 @@ func (d *daemon) Share(ctx context.Context, take share.Side) (share.Summary, err
 	}
 	d.sharePass(ctx)
 	return d.sharer.dir.Summarize(d.sharer.view()), nil
-}
-
-// shareStore is a share.Store.
-type shareStore struct{ store *ledger.Store }
-
-func (s shareStore) List(ctx context.Context) (map[string]share.Stored, error) {
-	records, err := s.store.List(ctx, shareRecords)
-	stored := map[string]share.Stored{}
-	for _, r := range records {
-		stored[strings.TrimPrefix(r.Name, shareRecords)] = share.Stored{Data: r.Data, Revision: r.Revision}
-	}
-	return stored, err
-}
-
-func (s shareStore) Put(ctx context.Context, key string, data []byte, revision int64) error {
-	_, err := s.store.Put(ctx, shareRecords+key, data, revision)
-	return err
-}
-
-func (s shareStore) Members(ctx context.Context) ([]string, error) {
-	l, err := s.store.Load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return l.Names(), nil
-}
-
-func collectSharing(out sink, v *share.View) {
-	out.gauge("share_generation", "The generation that the source is, or is an edit of.", float64(v.Generation(v.Source)))
-	for _, flaw := range share.Flaws {
-		out.send(prometheus.CounterValue, "share_ignored_records_total", "Shared records in etcd that were not acted on.", float64(v.Counts[flaw]), "flaw", string(flaw))
-	}
 }

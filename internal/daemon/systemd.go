@@ -26,7 +26,7 @@ func (d *daemon) tellSystemd(ctx context.Context) {
 		interval = min(interval, watchdog/3)
 	}
 	for ready := false; ctx.Err() == nil; {
-		s, pause := d.status(), interval
+		s, pause := d.snapshot().Headline(), interval
 		switch {
 		case ready:
 		case d.reloader.Current() != nil || s.Phase == status.Waiting || s.Phase == status.Refused:

@@ -6,21 +6,30 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
-// ForCluster is Status for a ConfigMap or an Event. A hook's output could hold
-// anything, and must stay out of etcd and its backups.
-func ForCluster(s Snapshot) status.Status {
-	failed := status.Waiting.Because(status.HookFailed, `a hook has failed; "keyturn status" on %s says how`, s.Member)
-	if s.Failure != nil && s.Failure.Reason == status.HookFailed {
-		s.Snapshot = new(*s.Snapshot)
-		s.Failure = failed
+// Conceal returns a cause, which may be nil, as a ConfigMap or an Event may have
+// it. A hook's output could hold anything, and must stay out of etcd and its backups.
+func (s Snapshot) Conceal(cause *status.Cause) *status.Cause {
+	if cause != nil && cause.Reason == status.HookFailed {
+		return s.hookFailed()
 	}
+	return cause
+}
+
+func (s Snapshot) hookFailed() *status.Cause {
+	return status.Waiting.Because(status.HookFailed, `a hook has failed; "keyturn status" on %s says how`, s.Member)
+}
+
+// ForCluster is Status with every hook's output concealed.
+func ForCluster(s Snapshot) status.Status {
+	s.Snapshot = new(*s.Snapshot)
+	s.Failure = s.Conceal(s.Failure)
 	if s.PostSwap != nil {
-		s.PostSwap = &failed.Message
+		s.PostSwap = &s.hookFailed().Message
 	}
 	if s.Schedule != nil {
 		if cause, ok := errors.AsType[*status.Cause](s.Schedule.Failure); ok && cause.Reason == status.HookFailed {
 			s.Schedule = new(*s.Schedule)
-			s.Schedule.Failure = failed
+			s.Schedule.Failure = s.hookFailed()
 		}
 	}
 	return Status(s)

@@ -24,6 +24,7 @@ func TestAHooksOutputStaysOnItsMachine(t *testing.T) {
 	public, err := json.Marshal(ForCluster(s))
 	fx.Must(t, err)
 	fx.Equal(t, "output in "+string(public), strings.Contains(string(public), "output of"), false)
+	fx.Contains(t, s.Conceal(s.Headline()).Message, "a hook has failed")
 	local, err := json.Marshal(Status(s))
 	fx.Must(t, err)
 	fx.Contains(t, string(local), "output of preSwap", "output of postSwap", "output of turnKey")

@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/plan"
@@ -10,8 +9,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// headline picks what most needs saying.
-func (s Snapshot) headline() *status.Cause {
+// Headline picks what most needs saying.
+func (s Snapshot) Headline() *status.Cause {
+	if s.At.IsZero() {
+		return status.Starting.Because("", "the first pass has not ended")
+	}
 	cause := s.ofSteps()
 	if cause.Reason == status.KeyInUse && s.Rewriter.Leftovers != nil && s.Rewrite.Blocked == nil && !s.Rewrite.Awaited {
 		cause = s.Rewriter.Leftovers
@@ -81,22 +83,4 @@ func (s Snapshot) ofSteps() *status.Cause {
 		return status.InSync.Because("", "the source is published, and the API server ran it when it last answered")
 	}
 	return status.InSync.Because("", "the source is published, and the API server runs it")
-}
-
-// ownTrouble says, with no names that a source chose, what keeps this machine from moving.
-func (s Snapshot) ownTrouble(headline *status.Cause) string {
-	if trouble := s.Tracker.Trouble(s.At); trouble != nil {
-		return trouble.Message
-	}
-	if s.PluginOut {
-		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
-	}
-	switch headline.Reason {
-	case status.SourceInvalid, status.SourceConflict, status.KeyNameReused, status.KeyRevoked, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
-		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence,
-		status.EtcdElsewhere, status.EtcdOverrideMissing:
-		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)
-	default:
-		return ""
-	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
-// rows describes the members as the ledger last had them.
-func (s Snapshot) rows(headline *status.Cause) []status.Member {
+// Members describes the members as the ledger last had them.
+func (s Snapshot) Members(headline *status.Cause) []status.Member {
 	l := s.Ledger
 	if l == nil || (s.cutOff() && len(l.Members) > 1) {
 		return nil // old news of the others would pass for their state, or for their silence
@@ -101,3 +101,29 @@ func (s Snapshot) peerWarnings(headline *status.Cause) (warnings []string) {
 	}
 	return warnings
 }
+
+// Summary is what the other members are told.
+func (s Snapshot) Summary(headline *status.Cause) ledger.Summary {
+	return ledger.Summary{Phase: headline.Phase, Reason: headline.Reason, WaitingFor: headline.WaitingFor, Trouble: s.ownTrouble(headline)}
+}
+
+// ownTrouble says, with no names that a source chose, what keeps this machine from moving.
+func (s Snapshot) ownTrouble(headline *status.Cause) string {
+	if trouble := s.Tracker.Trouble(s.At); trouble != nil {
+		return trouble.Message
+	}
+	if s.PluginOut {
+		return "a KMS plugin of its published file does not answer (if the socket has moved, link the old path to the new one)"
+	}
+	switch headline.Reason {
+	case status.SourceInvalid, status.SourceConflict, status.KeyNameReused, status.KeyRevoked, status.KeyMissing, status.NoSafeStep, status.UnsafeStep, status.ApprovalNeeded,
+		status.KMSUnhealthy, status.HookFailed, status.PublishFailed, status.NoEvidence,
+		status.EtcdElsewhere, status.EtcdOverrideMissing:
+		return fmt.Sprintf("its status is %s (%s)", headline.Phase, headline.Reason)
+	default:
+		return ""
+	}
+}
+
+// Summary is Snapshot.Summary for a caller that has no headline yet.
+func Summary(s Snapshot) ledger.Summary { return s.Summary(s.Headline()) }

@@ -3,26 +3,15 @@
 package report
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
-
-// tamperingShown is how long status warns of a change to the published file.
-const tamperingShown = 24 * time.Hour
 
 // Snapshot is all that the daemon knows at one moment: what the gate concluded,
 // and what each of the other loops found last.
@@ -59,13 +48,14 @@ type Rewriter struct {
 
 // Status puts a snapshot into words.
 func Status(s Snapshot) status.Status {
-	if s.At.IsZero() {
-		return status.Status{Cause: status.Cause{Phase: status.Starting, Message: "the first pass has not ended"}, Member: s.Member}
+	cause := s.Headline()
+	if cause.Phase == status.Starting {
+		return status.Status{Cause: *cause, Member: s.Member}
 	}
-	cause, conditions := s.headline(), s.conditions()
+	conditions := s.conditions()
 	out := status.Status{
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
-		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.rows(cause),
+		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.Members(cause),
 		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
 	}
 	if s.Survey != nil {
@@ -75,12 +65,6 @@ func Status(s Snapshot) status.Status {
 		out.PublishedHash, out.WriteKeys = s.Published.Hash(), writeKeys(s.Published.Shape())
 	}
 	return out
-}
-
-// Summary is what the other members are told.
-func Summary(s Snapshot) ledger.Summary {
-	cause := s.headline()
-	return ledger.Summary{Phase: cause.Phase, Reason: cause.Reason, WaitingFor: cause.WaitingFor, Trouble: s.ownTrouble(cause)}
 }
 
 func (s Snapshot) steps() []status.Step {
@@ -93,61 +77,6 @@ func (s Snapshot) steps() []status.Step {
 		steps = slices.Concat(steps[:i+1], slices.DeleteFunc(slices.Clone(steps[i+1:]), isRewrite))
 	}
 	return steps
-}
-
-func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition) []string {
-	var warnings []string
-	add := func(c *status.Cause) {
-		if c != nil && c.Reason != headline.Reason {
-			warnings = append(warnings, c.Message)
-		}
-	}
-	add(s.Tracker.Trouble(s.At))
-	switch {
-	case !s.HasEtcd:
-		warnings = append(warnings, "with no etcd flags keyturn assumes one API server, which is not safe for several")
-	case s.LedgerErr != nil && !errors.Is(s.LedgerErr, context.Canceled):
-		add(ledger.CauseOf(s.LedgerErr))
-	case s.Survey == nil || s.Survey.Unsure != nil: // the Leases were not read
-	case len(s.Survey.Strangers) > 0 && headline.Reason != status.UnknownAPIServer:
-		warnings = append(warnings, "no keyturn runs beside the API server on "+strings.Join(s.Survey.Strangers, ", "))
-	case s.Tracker.Evidence != "" && s.Survey.Lease == nil:
-		warnings = append(warnings, "etcd has no identity Lease for this API server, so other servers may be going unnoticed too")
-	}
-	warnings = append(warnings, s.peerWarnings(headline)...)
-	if s.Tampering != "" && s.At.Sub(s.TamperedAt) < tamperingShown {
-		warnings = append(warnings, fmt.Sprintf("at %s %s", s.TamperedAt.UTC().Format(time.RFC3339), s.Tampering))
-	}
-	if s.SaveErr != nil {
-		warnings = append(warnings, "cannot write the state: "+fault.Message(s.SaveErr))
-	}
-	if s.Rewrite.Wanted {
-		add(s.Rewriter.Failure)
-		add(s.Rewriter.Leftovers)
-	}
-	for _, c := range conditions {
-		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words
-		if c.Status == status.False && !said {
-			warnings = append(warnings, c.Message)
-		}
-	}
-	if r := s.Rotation; r != nil && !r.Delivered {
-		warnings = append(warnings, fmt.Sprintf("the rotation that %s started is waiting for its source to be delivered here", r.Member))
-	}
-	if a := s.currentAudit(); a != nil {
-		for _, pattern := range a.Unmatched(s.Published.Shape()) {
-			warnings = append(warnings, fmt.Sprintf("the published file lists %q, which matches no resource; if it is misspelt, what you meant is not encrypted", pattern))
-		}
-	}
-	for _, h := range s.KMS {
-		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
-			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
-		}
-	}
-	if s.PostSwap != nil {
-		warnings = append(warnings, *s.PostSwap)
-	}
-	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.Faults)
 }
 
 func writeKeys(shape config.Shape) map[string]string {

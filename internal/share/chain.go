@@ -67,8 +67,7 @@ func (c Chain) digest() string {
 
 var sourceHash = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
-// WellFormed is for Verify.
-func (c Chain) WellFormed() bool {
+func (c Chain) wellFormed() bool {
 	if len(c) == 0 || len(c) > maxChain || c[0].Number < 1 || c[0].Number > 1<<53 {
 		return false
 	}

@@ -18,8 +18,7 @@ type State struct {
 	PutBack string `json:"putBack,omitempty"`
 }
 
-// WellFormed is for Verify.
-func (s State) WellFormed() bool { return len(s.Chain) == 0 || s.Chain.WellFormed() }
+func (s State) wellFormed() bool { return len(s.Chain) == 0 || s.Chain.wellFormed() }
 
 // Side is one of the two sources in a conflict.
 type Side string

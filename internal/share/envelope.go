@@ -43,7 +43,7 @@ type envelope struct {
 	Sealed  []byte  `json:"sealed"`
 }
 
-func (e envelope) WellFormed() bool { return len(e.Sealed) > 0 }
+func (e envelope) wellFormed() bool { return len(e.Sealed) > 0 }
 
 func (r request) seal(prefix, sender, recipient string, source []byte) (envelope, error) {
 	key, err := kem.NewPublicKey(r.PublicKey)

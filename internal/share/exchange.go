@@ -30,8 +30,7 @@ type Announcement struct {
 	Request    *request      `json:"request,omitempty"`
 }
 
-// WellFormed is for Verify.
-func (a Announcement) WellFormed() bool { return !a.Time.IsZero() && a.Standing != "" }
+func (a Announcement) wellFormed() bool { return !a.Time.IsZero() && a.Standing != "" }
 
 // receive keeps the generation in this member's envelope, if it has asked for it.
 func (m *Member) receive(ctx context.Context, found *records) error {
@@ -41,7 +40,7 @@ func (m *Member) receive(ctx context.Context, found *records) error {
 		return nil
 	}
 	var source []byte
-	e, _, err := Verify[envelope](m.cfg.Signer, envelopeKind, m.cfg.Name, data)
+	e, _, err := verify[envelope](m.cfg.Signer, envelopeKind, m.cfg.Name, data)
 	if err == nil {
 		source, err = m.asking.open(m.cfg.Signer.Prefix, m.cfg.Name, e)
 		if errors.Is(err, Damaged) {
@@ -127,7 +126,7 @@ func (m *Member) serve(ctx context.Context, found *records) error {
 		}
 		// The answer has the request's secret, which its recipient is sure to accept.
 		signer := Signer{m.cfg.Signer.Prefix, m.cfg.Signer.Secrets[peer.secret : peer.secret+1]}
-		waiting, _, err := Verify[envelope](signer, envelopeKind, name, found.stored[keyOf(envelopeKind, name)].Data)
+		waiting, _, err := verify[envelope](signer, envelopeKind, name, found.stored[keyOf(envelopeKind, name)].Data)
 		if err == nil && waiting.Request.equal(*peer.Request) {
 			continue
 		}

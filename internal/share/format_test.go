@@ -9,7 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -43,16 +45,16 @@ func sampleAsking(t *testing.T) *asking {
 	return a
 }
 
-func opensWhole[T interface{ WellFormed() bool }](t *testing.T, kind Kind, name string, want T) {
+func opensWhole[T interface{ wellFormed() bool }](t *testing.T, kind recordKind, name string, want T) {
 	t.Helper()
 	signer := sampleSigner(t)
-	written, err := Sign(signer, kind, name, want)
+	written, err := sign(signer, kind, name, want)
 	fx.Must(t, err)
 	stored := fx.JSONSample(t, "format1/"+keyOf(kind, name)+".json", written)
-	got, _, err := Verify[T](signer, kind, name, stored)
+	got, _, err := verify[T](signer, kind, name, stored)
 	fx.Must(t, err)
 	fx.Same(t, string(kind), got, want)
-	_, _, err = Verify[T](signer, kind, name, newerThan(stored))
+	_, _, err = verify[T](signer, kind, name, newerThan(stored))
 	fx.Equal[error](t, "a newer "+string(kind), err, Newer)
 }
 
@@ -69,17 +71,17 @@ func TestSampleOfAnEnvelope(t *testing.T) {
 	signer, asked := sampleSigner(t), sampleAsking(t)
 	sealed, err := asked.seal(signer.Prefix, "cp1", "cp2", []byte(sampleSource))
 	fx.Must(t, err)
-	written, err := Sign(signer, envelopeKind, "cp2", sealed)
+	written, err := sign(signer, envelopeKind, "cp2", sealed)
 	fx.Must(t, err)
 	stored := fx.Sample(t, "format1/"+keyOf(envelopeKind, "cp2")+".json", written) // no two are sealed alike
 
-	e, _, err := Verify[envelope](signer, envelopeKind, "cp2", stored)
+	e, _, err := verify[envelope](signer, envelopeKind, "cp2", stored)
 	fx.Must(t, err)
 	fx.Equal(t, "sender", e.From, "cp1")
 	source, err := asked.open(signer.Prefix, "cp2", e)
 	fx.Must(t, err)
 	fx.Equal(t, "source", string(source), sampleSource)
-	_, _, err = Verify[envelope](signer, envelopeKind, "cp2", newerThan(stored))
+	_, _, err = verify[envelope](signer, envelopeKind, "cp2", newerThan(stored))
 	fx.Equal[error](t, "a newer envelope", err, Newer)
 }
 
@@ -111,4 +113,12 @@ func TestSamplesInTheStateDirectory(t *testing.T) {
 	fx.Must(t, os.WriteFile(path, newerThan(stored), 0o600))
 	_, err = New(t.Context(), cfg)
 	fx.Contains(t, fmt.Sprint(err), "share.json in the state directory has a format that only a newer keyturn knows")
+}
+
+func TestThePlaceOfTheRecords(t *testing.T) {
+	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	store, err := ledger.NewStore(e.Dial())
+	fx.Must(t, err)
+	fx.Must(t, Etcd{store}.Put(t.Context(), "member/cp1", []byte("record"), 0))
+	fx.Equal(t, "record", string(e.Get("/keyturn/records/registry#share/member/cp1")), "record")
 }

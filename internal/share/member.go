@@ -14,7 +14,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
@@ -66,7 +65,7 @@ func (m *Member) load(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	state, secret, err := Verify[State](m.cfg.Signer, stateKind, "", data)
+	state, secret, err := verify[State](m.cfg.Signer, stateKind, "", data)
 	switch {
 	case errors.Is(err, Newer):
 		return fault.Errorf("%s in the state directory %w", stateFile, err).WithHint("run the newer keyturn that wrote it")
@@ -81,7 +80,7 @@ func (m *Member) load(ctx context.Context) error {
 }
 
 func (m *Member) save(s State) error {
-	data, err := Sign(m.cfg.Signer, stateKind, "", s)
+	data, err := sign(m.cfg.Signer, stateKind, "", s)
 	if err == nil {
 		err = m.cfg.Disk.WriteState(data)
 	}
@@ -101,7 +100,7 @@ func (m *Member) adopt(s State) {
 }
 
 // Pass does whatever is to be done now. Call it when a record, the source or the
-// gate's verdict has changed, and every few seconds. Its outcome is in the View.
+// gate's verdict has changed, and after View.Rest. Its outcome is in the View.
 func (m *Member) Pass(ctx context.Context, gate Gate) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -293,19 +292,4 @@ func (m *Member) Take(side Side) error {
 	next := m.state
 	next.Choice = Choice{side, hash, m.state.Chain.Newest().Hash}
 	return m.save(next)
-}
-
-// put signs a record, and stores it if its key is still as it was found. To lose
-// that race is no error: the winner's write brings on another pass.
-func put[T any](ctx context.Context, store Store, signer Signer, kind Kind, name string, record T, found *records) (won bool, err error) {
-	data, err := Sign(signer, kind, name, record)
-	if err != nil {
-		return false, err
-	}
-	key := keyOf(kind, name)
-	err = store.Put(ctx, key, data, found.stored[key].Revision)
-	if errors.Is(err, ledger.ErrConflict) {
-		return false, nil
-	}
-	return err == nil, err
 }

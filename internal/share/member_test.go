@@ -134,7 +134,7 @@ func TestAGenerationOnALostMachineIsNoDeadEnd(t *testing.T) {
 }
 
 func TestBadRecordsChangeNoFile(t *testing.T) {
-	keys := map[string]Kind{"chain": chainKind, "member/cp1": memberKind, "envelope/cp2": envelopeKind}
+	keys := map[string]recordKind{"chain": chainKind, "member/cp1": memberKind, "envelope/cp2": envelopeKind}
 	for key, kind := range keys {
 		for name, c := range map[string]struct {
 			flaw  Flaw
@@ -205,7 +205,7 @@ func TestAnEnvelopeMustHoldTheGeneration(t *testing.T) {
 		cp2.pass()
 		e, err := cp2.member.asking.seal("/registry/", "cp1", "cp2", []byte("planted"))
 		fx.Must(t, err)
-		data, err := Sign(Signer{"/registry/", []Secret{testSecret(t, secret)}}, envelopeKind, "cp2", e)
+		data, err := sign(Signer{"/registry/", []Secret{testSecret(t, secret)}}, envelopeKind, "cp2", e)
 		fx.Must(t, err)
 		w.store("envelope/cp2", data)
 		cp2.pass()
@@ -293,9 +293,9 @@ func TestTheLongestChainFits(t *testing.T) {
 		s.Chain = s.Chain.extend(hashOf(fmt.Sprint(i)), strings.Repeat("n", 253), time.Now())
 	}
 	signer := Signer{"/registry/", []Secret{testSecret(t, "ours")}}
-	data, err := Sign(signer, stateKind, "", s)
+	data, err := sign(signer, stateKind, "", s)
 	fx.Must(t, err)
-	s, _, err = Verify[State](signer, stateKind, "", data)
+	s, _, err = verify[State](signer, stateKind, "", data)
 	fx.Must(t, err)
 	fx.Equal(t, "oldest", s.Chain[0].Number, 11)
 }

@@ -11,29 +11,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 )
 
-// Store is the place of one cluster's records in etcd.
-type Store interface {
-	// List returns them all by key, as they were at one moment.
-	List(context.Context) (map[string]Stored, error)
-	// Put returns ledger.ErrConflict unless the key is at revision, which is 0 for none.
-	Put(ctx context.Context, key string, data []byte, revision int64) error
-	// Members returns the names in the ledger.
-	Members(context.Context) ([]string, error)
-}
-
-// Stored is a record that nobody has checked yet.
-type Stored struct {
-	Data     []byte
-	Revision int64
-}
-
-func keyOf(kind Kind, name string) string {
-	if name == "" {
-		return string(kind)
-	}
-	return string(kind) + "/" + name
-}
-
 // records is what one pass has found in etcd.
 type records struct {
 	stored  map[string]Stored
@@ -106,7 +83,7 @@ func (m *Member) read(ctx context.Context) (*records, error) {
 // hear checks an announcement. One that is older than the last is stale until the
 // next comes, so a clock that has been set back costs one heartbeat.
 func (m *Member) hear(name string, data []byte) (peer, error) {
-	a, secret, err := Verify[Announcement](m.cfg.Signer, memberKind, name, data)
+	a, secret, err := verify[Announcement](m.cfg.Signer, memberKind, name, data)
 	if err != nil {
 		return peer{}, err
 	}
@@ -127,7 +104,7 @@ func (m *Member) readChain(ctx context.Context, found *records, strangers []stri
 	if !exists {
 		return
 	}
-	chain, secret, err := Verify[Chain](m.cfg.Signer, chainKind, "", stored.Data)
+	chain, secret, err := verify[Chain](m.cfg.Signer, chainKind, "", stored.Data)
 	found.chain, found.resign = chain, secret > 0 && unanimous
 	if err == nil && chain.compare(m.state.Chain) < 0 {
 		err = Stale

@@ -9,17 +9,17 @@ import (
 // version is the format of every record that this release reads and writes.
 const version = 1
 
-// Kind is a type of record. Each has a MAC key of its own.
-type Kind string
+// recordKind is a type of record. Each has a MAC key of its own.
+type recordKind string
 
 const (
-	chainKind    Kind = "chain"
-	memberKind   Kind = "member"
-	envelopeKind Kind = "envelope"
-	stateKind    Kind = "state" // on disk only
+	chainKind    recordKind = "chain"
+	memberKind   recordKind = "member"
+	envelopeKind recordKind = "envelope"
+	stateKind    recordKind = "state" // on disk only
 )
 
-func (k Kind) maxSize() int {
+func (k recordKind) maxSize() int {
 	if k == envelopeKind {
 		return 3 << 19 // a source of 1 MiB in base64, and etcd's own limit
 	}
@@ -72,9 +72,9 @@ type Signer struct {
 	Secrets []Secret
 }
 
-// Sign returns the stored form of a record. name is the member that it is from
+// sign returns the stored form of a record. name is the member that it is from
 // or for, if any.
-func Sign[T any](s Signer, kind Kind, name string, record T) ([]byte, error) {
+func sign[T any](s Signer, kind recordKind, name string, record T) ([]byte, error) {
 	body, err := json.Marshal(record)
 	if err != nil {
 		return nil, err
@@ -86,9 +86,9 @@ func Sign[T any](s Signer, kind Kind, name string, record T) ([]byte, error) {
 	return data, err
 }
 
-// Verify returns a record, and the index of the secret that signed it. Its error
+// verify returns a record, and the index of the secret that signed it. Its error
 // is a Flaw. The body is not decoded until its MAC has been checked.
-func Verify[T interface{ WellFormed() bool }](s Signer, kind Kind, name string, data []byte) (record T, secret int, err error) {
+func verify[T interface{ wellFormed() bool }](s Signer, kind recordKind, name string, data []byte) (record T, secret int, err error) {
 	var none T
 	if len(data) > kind.maxSize() {
 		return none, 0, Oversized
@@ -105,7 +105,7 @@ func Verify[T interface{ WellFormed() bool }](s Signer, kind Kind, name string, 
 		if !hmac.Equal(outer.MAC, secret.mac(kind, s.Prefix, name, outer.Body)) {
 			continue
 		}
-		if json.Unmarshal(outer.Body, &record) != nil || !record.WellFormed() {
+		if json.Unmarshal(outer.Body, &record) != nil || !record.wellFormed() {
 			return none, 0, Damaged
 		}
 		return record, i, nil

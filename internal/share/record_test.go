@@ -17,19 +17,19 @@ import (
 
 // The MAC was worked out apart from this code, with Python's hmac and hashlib.
 func TestFormat1(t *testing.T) {
-	secret, err := NewSecret([]byte(strings.Repeat("s", 32)))
+	secret, err := newSecret([]byte(strings.Repeat("s", 32)))
 	fx.Must(t, err)
-	data, err := Sign(Signer{"/registry/", []Secret{secret}}, memberKind, "cp1", map[string]int{"generation": 1})
+	data, err := sign(Signer{"/registry/", []Secret{secret}}, memberKind, "cp1", map[string]int{"generation": 1})
 	fx.Must(t, err)
 	fx.Equal(t, "record", string(data), `{"version":1,"body":{"generation":1},"mac":"YwxfiBjj22rEMT5dX/RI7MToxC229PR43eQryXp6ylU="}`)
 }
 
 func TestARecordIsGoodInOnePlaceOnly(t *testing.T) {
 	ours := Signer{"/a/", []Secret{testSecret(t, "ours")}}
-	data, err := Sign(ours, memberKind, "cp1", Announcement{Time: time.Now(), Standing: Current})
+	data, err := sign(ours, memberKind, "cp1", Announcement{Time: time.Now(), Standing: Current})
 	fx.Must(t, err)
-	verify := func(prefix string, kind Kind, name string) error {
-		_, _, err := Verify[Announcement](Signer{prefix, ours.Secrets}, kind, name, data)
+	verify := func(prefix string, kind recordKind, name string) error {
+		_, _, err := verify[Announcement](Signer{prefix, ours.Secrets}, kind, name, data)
 		return err
 	}
 	fx.Must(t, verify("/a/", memberKind, "cp1"))
@@ -133,14 +133,14 @@ func FuzzBody(f *testing.F) {
 		f.Add([]byte(outer.Body))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		data, err := Sign(signer, chainKind, "", json.RawMessage(body))
+		data, err := sign(signer, chainKind, "", json.RawMessage(body))
 		if err != nil {
 			return // not JSON, or too large
 		}
-		chain, _, chainErr := Verify[Chain](signer, chainKind, "", data)
-		state, _, stateErr := Verify[State](signer, chainKind, "", data)
-		a, _, memberErr := Verify[Announcement](signer, chainKind, "", data)
-		e, _, envelopeErr := Verify[envelope](signer, chainKind, "", data)
+		chain, _, chainErr := verify[Chain](signer, chainKind, "", data)
+		state, _, stateErr := verify[State](signer, chainKind, "", data)
+		a, _, memberErr := verify[Announcement](signer, chainKind, "", data)
+		e, _, envelopeErr := verify[envelope](signer, chainKind, "", data)
 		for _, err := range []error{chainErr, stateErr, memberErr, envelopeErr} {
 			if err != nil && !errors.Is(err, Damaged) {
 				t.Fatalf("an authentic record %v", err)

@@ -22,7 +22,7 @@ const (
 
 // Secret is what the members have in common. It is a closure, so that no fmt
 // verb, logger or encoder can reach the bytes.
-type Secret struct{ macKey func(Kind) []byte }
+type Secret struct{ macKey func(recordKind) []byte }
 
 // ReadSecret reads a file that was named by --share-secret.
 func ReadSecret(path string) (Secret, error) {
@@ -38,16 +38,16 @@ func ReadSecret(path string) (Secret, error) {
 	if err != nil {
 		return Secret{}, err
 	}
-	secret, err := NewSecret(data)
+	secret, err := newSecret(data)
 	if err != nil {
 		return Secret{}, fault.Errorf("%s: %w", text.Safe(path), err).WithHint(hint)
 	}
 	return secret, nil
 }
 
-// NewSecret makes a secret of a file's content. Text is the same secret however
+// newSecret makes a secret of a file's content. Text is the same secret however
 // an editor or a template has ended its lines.
-func NewSecret(data []byte) (Secret, error) {
+func newSecret(data []byte) (Secret, error) {
 	if utf8.Valid(data) {
 		data = bytes.TrimPrefix(data, []byte("\ufeff"))
 		data = bytes.TrimSpace(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))
@@ -59,7 +59,7 @@ func NewSecret(data []byte) (Secret, error) {
 	if err != nil {
 		return Secret{}, err
 	}
-	return Secret{func(kind Kind) []byte {
+	return Secret{func(kind recordKind) []byte {
 		key, err := hkdf.Expand(sha256.New, root, string(kind), sha256.Size)
 		if err != nil {
 			panic(err) // only a wrong length fails, and no MAC may be made without a key
@@ -69,7 +69,7 @@ func NewSecret(data []byte) (Secret, error) {
 }
 
 // mac binds a body to the format, the cluster, and the place where it is stored.
-func (s Secret) mac(kind Kind, prefix, name string, body []byte) []byte {
+func (s Secret) mac(kind recordKind, prefix, name string, body []byte) []byte {
 	mac := hmac.New(sha256.New, s.macKey(kind))
 	mac.Write(frame(strconv.Itoa(version), prefix, name, string(body)))
 	return mac.Sum(nil)

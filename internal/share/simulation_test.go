@@ -223,7 +223,7 @@ func (s *simulation) tamper(m *machine) {
 	case 1:
 		var err error
 		key = "chain"
-		data, err = Sign(Signer{"/registry/", []Secret{testSecret(s.t, "guess")}}, chainKind, "", s.chain().extend(hashOf("planted"), m.name, s.now))
+		data, err = sign(Signer{"/registry/", []Secret{testSecret(s.t, "guess")}}, chainKind, "", s.chain().extend(hashOf("planted"), m.name, s.now))
 		fx.Must(s.t, err)
 	}
 	s.oracle.rewound = s.oracle.rewound || key == "chain"

@@ -3,6 +3,7 @@ package share
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/schedule"
@@ -33,6 +34,15 @@ func (s State) Generation(hash string) int64 {
 		return number
 	}
 	return s.Base.Number
+}
+
+// Rest returns how long the next pass can wait if nothing sends an event. Only a
+// heartbeat is due, unless something has failed or has yet to arrive.
+func (v *View) Rest() time.Duration {
+	if v.Members == nil || v.Trouble != nil || v.Asking {
+		return 5 * time.Second
+	}
+	return heartbeat / 2
 }
 
 // ForSchedule returns what a member's announcement says, which may be nothing.

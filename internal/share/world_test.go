@@ -78,7 +78,7 @@ type machine struct {
 }
 
 func testSecret(t testing.TB, name string) Secret {
-	secret, err := NewSecret([]byte(fx.Secret(name)))
+	secret, err := newSecret([]byte(fx.Secret(name)))
 	fx.Must(t, err)
 	return secret
 }

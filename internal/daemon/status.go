@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/announce"
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/report"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/text"
+)
+
+// snapshot gathers what the gate and the loops know.
+func (d *daemon) snapshot() report.Snapshot {
+	s := report.Snapshot{
+		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
+		AuditFailing: d.auditor.failing.Load(), Rewriter: d.rewriter.report(),
+		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(), PostSwap: d.notifier.failure.Load(),
+	}
+	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
+	if warnings := d.fileWarnings.Load(); warnings != nil {
+		s.Faults = append(s.Faults, *warnings...)
+	}
+	s.Faults = append(s.Faults, d.upkeeper.warnings()...)
+	rotations, keyIDs := d.finisher.record(), d.keyIDs()
+	if r := rotations.Current; r != nil {
+		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}
+	}
+	for _, provider := range slices.Sorted(maps.Keys(keyIDs)) {
+		s.KeyIDs = append(s.KeyIDs, status.KeyID{Provider: provider, ID: keyIDs[provider], Since: rotations.Since(provider, keyIDs[provider])})
+	}
+	return s
+}
+
+func (d *daemon) status() status.Status { return report.Status(d.snapshot()) }
+
+// onSnapshot wakes the loops, and tells the log, kubectl and the other members of the headline.
+func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summary {
+	before := d.previous
+	if now.Rewrite.Drained && !before.Rewrite.Drained {
+		d.auditor.again.Store(true) // writes under other keys have ended, or the etcd has been verified
+	}
+	if now.Published != before.Published && now.Published != nil {
+		d.fileWarnings.Store(new(now.Published.Warnings()))
+	}
+	d.sharer.onSnapshot(now)
+	for _, loop := range []signal{d.scheduler.wake, d.finisher.wake, d.rewriter.wake, d.auditor.wake, d.upkeeper.wake} {
+		loop.send()
+	}
+
+	snapshot := d.snapshot()
+	headline := snapshot.Headline()
+	changed := d.headline.Phase != headline.Phase || d.headline.Reason != headline.Reason || before.SourceHash != now.SourceHash
+	if changed && headline.Reason != status.SourceInvalid && headline.Reason != status.Publishing { // which are logged where they happen
+		klog.FromContext(ctx).Info(string(headline.Phase), "reason", headline.Reason, "message", text.SafeLines(headline.Error()))
+	}
+	d.previous, d.headline = now, *headline
+	if d.announcer != nil {
+		d.announcer.Note(status.Status{Cause: *snapshot.Conceal(headline), SourceHash: now.SourceHash})
+	}
+	return snapshot.Summary(headline)
+}
+
+// newAnnouncer returns nil for a daemon that has no API server.
+func (d *daemon) newAnnouncer() *announce.Announcer {
+	if d.Cluster.API == nil {
+		return nil
+	}
+	return announce.New(announce.Config{
+		API: d.Cluster.API, Member: d.MemberName, Version: d.Version, Archive: d.dir.Archive, Clock: d.clock,
+		Status: func() status.Status { return report.ForCluster(d.snapshot()) },
+	})
+}
+
+// log adds to the history, on which nothing depends.
+func (d *daemon) log(ctx context.Context, events ...statedir.Event) {
+	for _, event := range events {
+		if err := d.dir.Log(event); err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot add to the history", "event", event.Kind)
+		}
+	}
+}
