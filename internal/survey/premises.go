@@ -58,6 +58,10 @@ func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 		if holding = append(holding, etcd, s.knowsOverrides(m)); m.Published == nil && etcd.State == status.Disproved {
 			s.Unsure = cmp.Or(s.Unsure, etcd.Cause) // a scan of another etcd proves no first publish
 		}
+		if etcd.State == status.Disproved && s.Unsure != nil && s.Unsure.Reason == status.LedgerRestored {
+			// No peer will ever register there, and the usual hint would be to remove them.
+			s.Unsure = status.Waiting.Because(status.LedgerRestored, "the ledger has gone backwards, and may not be this cluster's: %w", etcd.Cause)
+		}
 	}
 	for _, p := range holding {
 		if p.Cause != nil && (s.Unverified == nil || (s.Unverified.Phase == status.Converging && p.State == status.Disproved)) {

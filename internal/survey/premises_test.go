@@ -87,3 +87,14 @@ func TestAnotherEtcdProvesNoFirstPublish(t *testing.T) {
 	s := Take(t.Context(), *m, leased{renewed: start}, ledger.New(), nil, start)
 	fx.Equal(t, "reason", plan.Next(s.Input).Wait.Reason, status.EtcdElsewhere)
 }
+
+func TestAnotherEtcdIsNotTakenForARestoredOne(t *testing.T) {
+	m := machine(t)
+	m.Record.Seen = ledger.Serials{"cp1": 1, "cp2": 1}
+	held(t, m, 100, 99)
+	fx.Equal(t, "with a Lease that stands still", held(t, m, 130, 99), status.EtcdElsewhere)
+	s := Take(t.Context(), *m, leased{renewed: start.Add(99 * time.Second)}, ledger.New(), nil, m.Server.AskedAt)
+	fx.Equal(t, "the doubt of the ledger", s.Unsure.Reason, status.LedgerRestored)
+	fx.Equal(t, "its hint", s.Unsure.Hint, etcdHint)
+	fx.Equal(t, "with a Lease that advances, as after a restore", held(t, m, 140, 139), "")
+}

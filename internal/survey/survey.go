@@ -122,6 +122,8 @@ func (s *Survey) readMembers(ctx context.Context, m Machine, l *ledger.Ledger, n
 			s.Peers = append(s.Peers, plan.Member{Name: name, Server: peer.Server, SourceHash: peer.SourceHash, Trouble: peer.TroubleAt(now)})
 		}
 	}
+	// Another etcd's ledger looks like a restored one, and only the Leases tell them apart.
+	doubt := s.readLeases(ctx, m, now)
 	if awaited := l.Awaiting(m.Record.Seen); len(awaited) > 0 {
 		cause := status.Waiting.Because(status.LedgerRestored,
 			"the ledger has gone backwards, as after a restore of etcd, and %s has not registered since", strings.Join(awaited, ", ")).
@@ -129,7 +131,7 @@ func (s *Survey) readMembers(ctx context.Context, m Machine, l *ledger.Ledger, n
 		cause.WaitingFor = awaited
 		return cause
 	}
-	return s.readLeases(ctx, m, now)
+	return doubt
 }
 
 var errEmpty = fault.Errorf("etcd holds nothing under the API server's prefix, which proves nothing about a cluster that has run").
