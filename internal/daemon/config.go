@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/hooks"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/schedule"
 	"github.com/keyturn-project/keyturn/internal/share"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -59,8 +60,8 @@ func (c Config) Validate() error {
 		return errors.New("--rotate-every must be at least a minute")
 	case c.Schedule.Keep < 0:
 		return errors.New("--rotate-keep must not be negative")
-	case c.RewriteConcurrency < 1 || c.RewriteConcurrency > 256 || !(c.RewriteQPS >= 0):
-		return errors.New("--rewrite-concurrency must be from 1 to 256, and --rewrite-qps must not be negative")
+	case c.RewriteConcurrency < 0 || c.RewriteConcurrency > rewrite.MaxConcurrency || !(c.RewriteQPS >= 0):
+		return fmt.Errorf("--rewrite-concurrency must be from 0 to %d, and --rewrite-qps must not be negative", rewrite.MaxConcurrency)
 	}
 	if _, _, err := net.SplitHostPort(c.Listen); err != nil {
 		return fmt.Errorf("--listen: %w", err)

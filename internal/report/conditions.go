@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -120,7 +119,7 @@ func (s Snapshot) staleRows(a *Audit) (plaintext, stale []plan.Usage) {
 		if u.Resource == "" {
 			continue
 		}
-		if u.Plaintext() > 0 && !slices.Equal(keys, []config.Key{config.Plaintext}) {
+		if u.Plaintext() > 0 && shape.Encrypts(u.Resource) {
 			plaintext = append(plaintext, plan.Usage{Resource: u.Resource, Key: u.Key, Objects: u.Plaintext()})
 		}
 		i := slices.IndexFunc(s.KeyIDs, func(id status.KeyID) bool { return id.Provider == u.Key.String() })

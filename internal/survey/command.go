@@ -78,7 +78,7 @@ func (r Request) Take(ctx context.Context) *Survey {
 	m.Record.Tracked.Server = l.Members[m.Name].Server
 	m.OwnLease = func(leases []ledger.Lease) string { return r.ownLease(l, m.Name, leases) }
 	var keys value.ResourceTransformers
-	if f := cmp.Or(r.Published, r.Source); !slices.Equal(f.Shape().Keys(ledger.LeaseResource), []config.Key{config.Plaintext}) {
+	if f := cmp.Or(r.Published, r.Source); f.Shape().Encrypts(ledger.LeaseResource) {
 		if set, err := kms.Load(ctx, (*kms.Config)(f)); err == nil { // or else the Leases count as alive
 			defer set.Close()
 			keys = set

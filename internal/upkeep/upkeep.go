@@ -76,8 +76,8 @@ func (i Installation) certificate(now time.Time) []string {
 func (i Installation) rights(ctx context.Context) ([]string, error) {
 	encrypted := map[string]bool{}
 	for _, file := range i.Configs {
-		for pattern, keys := range file.Shape().Rules {
-			if slices.ContainsFunc(keys, func(key config.Key) bool { return key != config.Plaintext }) {
+		for pattern := range file.Shape().Rules {
+			if file.Shape().Encrypts(pattern) {
 				encrypted[pattern] = true
 			}
 		}
