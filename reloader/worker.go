@@ -116,7 +116,7 @@ func (w *worker) untilSourceChanges(ctx context.Context) (_ context.Context, end
 // take carries out a step. ctx bounds the work, and runCtx the life of a set
 // that goes live.
 func (w *worker) take(runCtx, ctx context.Context, step Step) (swapped bool, err error) {
-	if current := w.Current(); step.Config == nil || current != nil && current.Hash() == step.Config.Hash() {
+	if current := w.Current(); step.Config == nil || (current != nil && current.Hash() == step.Config.Hash()) {
 		return false, commit(ctx, step)
 	}
 	if w.unloadable.err != nil && w.unloadable.hash == step.Config.Hash() {

@@ -149,7 +149,7 @@ func (c *client) do(ctx context.Context, method, name, value string) error {
 	defer func() { _ = resp.Body.Close() }()
 	c.requests.Add(1)
 	body, err := io.ReadAll(resp.Body)
-	if err == nil && (resp.StatusCode != http.StatusOK || method == http.MethodGet && string(body) != value) {
+	if err == nil && (resp.StatusCode != http.StatusOK || (method == http.MethodGet && string(body) != value)) {
 		err = fmt.Errorf("%s %s: %s: %q", method, name, resp.Status, body)
 	}
 	return err

@@ -13,9 +13,21 @@ import (
 // explainDecoding says why upstream's decoder refused data.
 func explainDecoding(data []byte) *Error {
 	s, _ := decode(data)
-	e := firstFault(s, isPlainJSON(data))
-	// Such a character derails the parser on its own line or the next, and the
-	// parser's view of that would send the user looking for something else.
+	return blameStrayCharacter(s, firstFault(s, isPlainJSON(data)))
+}
+
+// ExplainSyntax says why any file is not valid YAML, without quoting it. It is nil if it is.
+func ExplainSyntax(data []byte) error {
+	s, _ := decode(data)
+	if _, err := firstDocument(s); err != nil {
+		return blameStrayCharacter(s, explainYAML(s, err))
+	}
+	return nil
+}
+
+// blameStrayCharacter looks for one on e's line and the one before. It derails the
+// parser, whose view of that would send the user looking for something else.
+func blameStrayCharacter(s string, e *Error) *Error {
 	lines := splitLines(s)
 	for n := max(1, e.Line-1); n <= min(e.Line, len(lines)); n++ {
 		for _, stray := range strayCharacters {

@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
@@ -99,7 +101,7 @@ func parse(data []byte, env environment) (*Hooks, error) {
 	case f.Version > formatVersion: // which explains any unknown field
 		return nil, hinted(fmt.Sprintf("version: this keyturn reads only version %d of the hooks file", formatVersion), "upgrade keyturn")
 	case err != nil && !errors.Is(err, io.EOF):
-		return nil, explainDecoding(err)
+		return nil, cmp.Or(config.ExplainSyntax(data), explainDecoding(err))
 	case f.Version != formatVersion:
 		return nil, hinted("version: the field is missing or wrong", `start the file with "version: 1"`)
 	}
@@ -205,6 +207,8 @@ func explainDecoding(err error) error {
 		return hinted(line+"a field is set twice", `remove one, or start another hook with "- "`)
 	case strings.HasSuffix(message, "time.Duration"):
 		return hinted(line+"the timeout is not a duration", "give it a unit, as in 30s or 5m")
+	case strings.HasSuffix(message, "into int"), strings.HasSuffix(message, "into float64"):
+		return hinted(line+"the value is not a number", "write only the digits, with no quotes and no unit")
 	case strings.HasSuffix(message, "[]*string"):
 		return hinted(line+"the command is not a list", `there is no shell: write [program, argument], or [sh, -c, "script"]`)
 	}

@@ -28,14 +28,15 @@ func inspect(ctx context.Context, client *clientv3.Client, timeout time.Duration
 		alarms, err = client.AlarmList(listCtx)
 	}
 	if err != nil {
-		return nil, fault.Unknown(fmt.Errorf("etcd at %s: %w", strings.Join(client.Endpoints(), ","), err))
+		return nil, fault.Unknown(fault.Errorf("etcd at %s did not list its members and alarms: %w", strings.Join(client.Endpoints(), ","), err).
+			WithHint("check that it is up and has a quorum, and that the --etcd-* flags are the API server's"))
 	}
 	c := &Cluster{client: client}
 	for _, alarm := range alarms.Alarms {
-		// A scrub is the cure for a full database.
-		if c.NoSpace = alarm.Alarm == etcdserverpb.AlarmType_NOSPACE; !c.NoSpace {
+		if alarm.Alarm != etcdserverpb.AlarmType_NOSPACE {
 			return nil, unhealthy(fmt.Errorf("member %x has raised the alarm %s", alarm.MemberID, alarm.Alarm))
 		}
+		c.NoSpace = true // for which a scrub is the cure
 	}
 	var leaders []Member
 	for _, listed := range list.Members {
@@ -43,7 +44,8 @@ func inspect(ctx context.Context, client *clientv3.Client, timeout time.Duration
 		if err != nil {
 			return nil, unhealthy(fmt.Errorf("member %s: %w", cmp.Or(listed.Name, fmt.Sprintf("%x", listed.ID)), err))
 		}
-		if c.Revision = max(c.Revision, revision); m.Leader {
+		c.Revision = max(c.Revision, revision)
+		if m.Leader {
 			leaders = append(leaders, m)
 		} else {
 			c.Members = append(c.Members, m)

@@ -108,7 +108,8 @@ func (c *Cluster) scrub(ctx context.Context, opts Options) error {
 		if err := c.scrubMember(ctx, next.Endpoint); err != nil {
 			return fault.Unknown(fmt.Errorf("etcd member %s: %w", next.Name, err))
 		}
-		if next.Scrubbed = true; opts.Scrubbed != nil {
+		next.Scrubbed = true
+		if opts.Scrubbed != nil {
 			opts.Scrubbed(*next)
 		}
 	}
