@@ -75,7 +75,7 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 	machine := readiness.Machine{Kubelet: w.node.kubelet()}
 	var err error
 	if what != "restart" || o.Manifest != "" {
-		if machine.APIServer, err = staticpod.Load(cmp.Or(o.Manifest, install.DefaultManifest), ""); err != nil {
+		if machine.APIServer, err = staticpod.Read(cmp.Or(o.Manifest, install.DefaultManifest)); err != nil {
 			return usage(fmt.Errorf("--apiserver-manifest: %w", err))
 		}
 	}

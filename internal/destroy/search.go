@@ -89,7 +89,7 @@ func search(opts Options) (*files, error) {
 
 // configOfManifest returns the config that an API server's manifest names, or "".
 func configOfManifest(path string) string {
-	manifest, err := staticpod.Load(path, "")
+	manifest, err := staticpod.Read(path)
 	if err != nil {
 		return ""
 	}

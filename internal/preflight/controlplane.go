@@ -63,7 +63,7 @@ func (s *subject) checkStaticPods(context.Context) (string, error) {
 		if strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
-		if m, err := staticpod.Load(filepath.Join(dir, entry.Name()), ""); err == nil {
+		if m, err := staticpod.Read(filepath.Join(dir, entry.Name())); err == nil {
 			component := cmp.Or(m.Pod.Labels["component"], m.Pod.Name)
 			files[component] = append(files[component], entry.Name())
 			kubeadm = kubeadm || (m.Pod.Labels["tier"] == "control-plane" && slices.Contains(components, component))

@@ -118,9 +118,9 @@ func (o Options) Open() (*Cluster, error) {
 }
 
 func (o Options) loadManifest() (*staticpod.Manifest, error) {
-	manifest, err := staticpod.Load(o.Manifest, "")
+	manifest, err := staticpod.Read(o.Manifest)
 	if errors.Is(err, fs.ErrNotExist) {
-		if kept, err := staticpod.Load(o.ManifestCopy, ""); err == nil {
+		if kept, err := staticpod.Read(o.ManifestCopy); err == nil {
 			return kept, nil
 		}
 	}
