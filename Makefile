@@ -51,7 +51,8 @@ dist: ## binaries, packages, an image and checksums, in dist/
 test-dist: dist ## runs the binary out of each artifact
 	go test -tags dist -count 1 -timeout 30m ./test/dist
 
-test-machines: dist ## the installer on machines in containers, with a real kubelet; needs root
+test-machines: dist tools ## the installer on machines in containers, with a real kubelet; needs root
+	test/fetch-tools.sh etcd-old
 	go test -tags machines -count 1 -timeout 0 -v ./test/machines
 
 docs: ## docs/commands.md, from the commands themselves

@@ -42,7 +42,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.DurationVar(&cfg.ScanInterval, "scan-interval", time.Hour, "time between scans that decrypt every object, for the metrics; 0 for none")
 	flags.DurationVar(&cfg.KMSProbeInterval, "kms-probe-interval", time.Minute, "time between checks of a healthy KMS provider; a plugin that ends is seen at once")
 	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", false, "move stale objects to the write key without being asked")
-	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites")
+	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites; 0 for as many as the API server takes without slowing")
 	flags.Float64Var(&cfg.RewriteQPS, "rewrite-qps", 0, "most requests a second in the daemon's rewrites (default: no limit)")
 	secretFiles := flags.StringArray("share-secret", nil, "share one source with the members that hold this `file`, such as sa.key; repeat it to accept more than the first")
 	flags.Var((*age)(&cfg.Schedule.Every), "rotate-every", "rotate the keys when they are this old, as in 90d (default: never)")

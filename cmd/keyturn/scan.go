@@ -46,7 +46,7 @@ Exit status: 0 the config reads everything, 1 it does not or there is residue,
 	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
-	flags.DurationVar(&f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
+	addTimeoutFlag(cmd, &f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.validate(); err != nil {
 			return usage(err)
@@ -57,17 +57,14 @@ Exit status: 0 the config reads everything, 1 it does not or there is residue,
 }
 
 func (f *scanFlags) validate() error {
-	o := f.cluster.options
-	switch live := len(o.EtcdServers) > 0 || o.Manifest != ""; {
+	switch {
 	case f.residue && (f.config == "" || f.snapshot == ""):
 		return errors.New("--residue needs --snapshot, and the --config that is now in use")
 	case f.config == "" && !f.noDecrypt && !f.keys.given():
 		return fault.Errorf("--config is required").
 			WithHint("to search for one, pass --keys-from; to only count the objects under each key, pass --no-decrypt")
-	case live == (f.snapshot != ""):
+	case f.cluster.options.NamesEtcd() == (f.snapshot != ""):
 		return errors.New("give either --snapshot, or one of --etcd-servers and --apiserver-manifest")
-	case f.timeout <= 0:
-		return errors.New("--etcd-timeout must be positive")
 	}
 	return f.resources.validate()
 }

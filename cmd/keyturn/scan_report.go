@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/keysearch"
@@ -124,7 +123,7 @@ func (r *scanReport) printTable(w io.Writer) {
 	rows := slices.Concat(r.Usage, r.Unused)
 	slices.SortStableFunc(rows, func(a, b scan.Usage) int { return strings.Compare(a.Resource, b.Resource) })
 	var out strings.Builder
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	table := newTable(&out)
 	row := func(u scan.Usage, note string) {
 		key, unreadable := keyWithID(u.Key.String(), u.KeyID), text.Number(u.Unreadable)
 		if !r.Decrypted || u.Resource == "" {

@@ -87,7 +87,7 @@ func (s *Snapshot) residue(ctx context.Context, opts Options) (*Residue, error) 
 func (r *residueSearch) judge(ctx context.Context, record rawRecord) error {
 	id := revision{string(record.Key), record.ModRevision}
 	name, _ := resource.FromPath(strings.TrimPrefix(id.key, r.snapshot.root))
-	if name == "" || !r.opts.selects(name) || !encrypts(r.opts.Config.Shape(), name) || r.counted[id] || r.snapshot.isCurrent(id) {
+	if name == "" || !r.opts.selects(name) || !r.opts.Config.Shape().Encrypts(name) || r.counted[id] || r.snapshot.isCurrent(id) {
 		return ctx.Err()
 	}
 	rule, err := r.keys.rule(name)
@@ -130,8 +130,4 @@ func (r *residueSearch) inHistory(number int64) bool {
 	wanted := revisionPrefix(number)
 	found, _ := r.history.Cursor().Seek(wanted)
 	return bytes.HasPrefix(found, wanted)
-}
-
-func encrypts(shape config.Shape, resource string) bool {
-	return slices.ContainsFunc(shape.Keys(resource), func(key config.Key) bool { return key != config.Plaintext })
 }

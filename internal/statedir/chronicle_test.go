@@ -19,11 +19,11 @@ func TestTombstonesAndRotationsOfFormat1OpenWhole(t *testing.T) {
 	for _, event := range history {
 		fx.Must(t, json.NewEncoder(&again).Encode(event))
 	}
-	same(t, "history", again.String(), contentOf(t, filepath.Join(dir, historyFile)))
-	same(t, "names in use", archive.Shapes()[0].WriteKey("secrets").Name, "key1")
+	fx.Same(t, "history", again.String(), contentOf(t, filepath.Join(dir, historyFile)))
+	fx.Same(t, "names in use", archive.Shapes()[0].WriteKey("secrets").Name, "key1")
 	record := ledger.Rotations{Last: history[4].Rotation, KeyIDs: KeyIDs(history)}
-	same(t, "events that the history lacks", len(Unrecorded(history, record)), 0)
-	same(t, "events that an empty one lacks", len(Unrecorded(nil, record)), 3)
+	fx.Same(t, "events that the history lacks", len(Unrecorded(history, record)), 0)
+	fx.Same(t, "events that an empty one lacks", len(Unrecorded(nil, record)), 3)
 }
 
 func TestHistoryFromWaitsForAWholeLine(t *testing.T) {
@@ -37,6 +37,6 @@ func TestHistoryFromWaitsForAWholeLine(t *testing.T) {
 		fx.Must(t, os.WriteFile(filepath.Join(dir, historyFile), []byte(step.content), 0o600))
 		var events []Event
 		events, offset = OpenArchive(dir).HistoryFrom(offset)
-		same(t, "new events", len(events), step.events)
+		fx.Same(t, "new events", len(events), step.events)
 	}
 }

@@ -30,17 +30,9 @@ type Entry struct {
 const Destroyed EventKind = "destroyed"
 
 func newEntry(shape config.Shape, archived time.Time, events []Event) Entry {
-	e := Entry{Hash: shape.Hash, Archived: archived, Events: append([]Event{}, events...)}
+	e := Entry{Hash: shape.Hash, Archived: archived, Keys: shape.KeyNames(), Events: append([]Event{}, events...)}
 	if len(events) > 0 && events[0].Time.Before(archived) {
 		e.Archived = events[0].Time // a copy of the directory has newer files
-	}
-	if len(shape.Rules) > 0 {
-		e.Keys = map[string][]string{}
-	}
-	for pattern, keys := range shape.Rules {
-		for _, key := range keys {
-			e.Keys[pattern] = append(e.Keys[pattern], key.String())
-		}
 	}
 	return e
 }

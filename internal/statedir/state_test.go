@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -32,13 +30,6 @@ func open(t *testing.T, dir string) *Dir {
 	return d
 }
 
-func same[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func contentOf(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -50,25 +41,25 @@ func TestFormat1OpensWhole(t *testing.T) {
 	dir := sample(t, "format1")
 	stored := contentOf(t, filepath.Join(dir, recordFile))
 	d := open(t, dir)
-	same(t, "damage", d.Damage, nil)
-	same(t, "ID", d.ID, "SAMPLEMEMBERIDOFFORMAT1AAA")
+	fx.Same(t, "damage", d.Damage, nil)
+	fx.Same(t, "ID", d.ID, "SAMPLEMEMBERIDOFFORMAT1AAA")
 
 	r := d.Record()
-	same(t, "approvals", r.Approved, []status.Allowance{status.AllowPlaintext})
-	same(t, "the peer's serial", r.Seen["cp2"], 7)
+	fx.Same(t, "approvals", r.Approved, []status.Allowance{status.AllowPlaintext})
+	fx.Same(t, "the peer's serial", r.Seen["cp2"], 7)
 	published, ok := d.Get(r.Published)
 	if !ok {
 		t.Fatal("the published config is not in the archive")
 	}
-	same(t, "write key", published.Shape().WriteKey("secrets").String(), "kms-v2/vault")
+	fx.Same(t, "write key", published.Shape().WriteKey("secrets").String(), "kms-v2/vault")
 	// Fingerprints are compared across releases, so they are part of the format.
-	same(t, "stored shape", r.Tracked.Running[len(r.Tracked.Running)-1], published.Shape())
+	fx.Same(t, "stored shape", r.Tracked.Running[len(r.Tracked.Running)-1], published.Shape())
 
 	fx.Must(t, d.Save(r))
 	var before, after map[string]any
 	fx.Must(t, json.Unmarshal([]byte(stored), &before))
 	fx.Must(t, json.Unmarshal([]byte(contentOf(t, filepath.Join(dir, recordFile))), &after))
-	same(t, "record after a save", after, before)
+	fx.Same(t, "record after a save", after, before)
 
 	entries, err := d.Entries()
 	fx.Must(t, err)
@@ -80,7 +71,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 		}
 		got = append(got, line)
 	}
-	same(t, "history", got, []string{
+	fx.Same(t, "history", got, []string{
 		"aescbc/key1 identity: adopted restored",
 		"aescbc/key1 secretbox/theirs identity: foreign",
 		"kms-v2/vault aescbc/key1 identity: published",
@@ -95,7 +86,7 @@ func TestANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 		if _, err := Open(dir, ""); err == nil || !strings.Contains(err.Error(), "has format 2") {
 			t.Errorf("%s: got %v", name, err)
 		}
-		same(t, name, contentOf(t, filepath.Join(dir, name)), newer)
+		fx.Same(t, name, contentOf(t, filepath.Join(dir, name)), newer)
 	}
 }
 
@@ -106,9 +97,9 @@ func TestADamagedRecordFallsBackOnTheHistory(t *testing.T) {
 		fx.Must(t, json.Unmarshal([]byte(contentOf(t, filepath.Join(dir, recordFile))), &want))
 		fx.Must(t, os.WriteFile(filepath.Join(dir, recordFile), []byte(damage), 0o600))
 		d := open(t, dir)
-		same(t, "reports of damage", len(d.Damage), 1)
-		same(t, "record", d.Record(), Record{Version: Version, Published: want.Published})
-		same(t, "file set aside", contentOf(t, filepath.Join(dir, recordFile+".damaged")), damage)
+		fx.Same(t, "reports of damage", len(d.Damage), 1)
+		fx.Same(t, "record", d.Record(), Record{Version: Version, Published: want.Published})
+		fx.Same(t, "file set aside", contentOf(t, filepath.Join(dir, recordFile+".damaged")), damage)
 	}
 }
 
@@ -123,11 +114,11 @@ func TestTheArchiveKnowsAndMendsDamage(t *testing.T) {
 	}
 	fx.Must(t, d.Put(data))
 	fx.Must(t, d.Export(hash, out))
-	same(t, "exported file", contentOf(t, out), string(data))
+	fx.Same(t, "exported file", contentOf(t, out), string(data))
 
 	fx.Must(t, os.WriteFile(filepath.Join(d.path, historyFile), []byte(`{"kind":"publi`), 0o600))
 	fx.Must(t, d.Log(Event{Kind: Approved, Hash: hash}))
-	same(t, "history after a torn line", d.History(), []Event{{Kind: Approved, Hash: hash}})
+	fx.Same(t, "history after a torn line", d.History(), []Event{{Kind: Approved, Hash: hash}})
 }
 
 func TestWriteFileKeepsTheLinkTheOwnerAndTheMode(t *testing.T) {
@@ -137,7 +128,7 @@ func TestWriteFileKeepsTheLinkTheOwnerAndTheMode(t *testing.T) {
 	fx.Must(t, WriteFile(link, []byte("one")))
 	info, err := os.Lstat(target)
 	fx.Must(t, err)
-	same(t, "mode of a new file", info.Mode(), 0o600)
+	fx.Same(t, "mode of a new file", info.Mode(), 0o600)
 
 	owner := os.Geteuid()
 	if owner == 0 {
@@ -148,9 +139,9 @@ func TestWriteFileKeepsTheLinkTheOwnerAndTheMode(t *testing.T) {
 	fx.Must(t, WriteFile(link, []byte("two")))
 	info, err = os.Lstat(target)
 	fx.Must(t, err)
-	same(t, "content", contentOf(t, target), "two")
-	same(t, "mode", info.Mode(), 0o440)
-	same(t, "owner", int(info.Sys().(*syscall.Stat_t).Uid), owner)
+	fx.Same(t, "content", contentOf(t, target), "two")
+	fx.Same(t, "mode", info.Mode(), 0o440)
+	fx.Same(t, "owner", int(info.Sys().(*syscall.Stat_t).Uid), owner)
 }
 
 func TestOpenRemovesOnlyItsOwnLeftovers(t *testing.T) {
@@ -162,6 +153,6 @@ func TestOpenRemovesOnlyItsOwnLeftovers(t *testing.T) {
 	open(t, dir)
 	for name, want := range kept {
 		_, err := os.Stat(filepath.Join(dir, name))
-		same(t, "whether "+name+" is kept", err == nil, want)
+		fx.Same(t, "whether "+name+" is kept", err == nil, want)
 	}
 }

@@ -159,15 +159,18 @@ func BenchmarkRewriteLarge(b *testing.B) {
 }
 
 // BenchmarkRewriteMany shows how a rewrite's memory and time grow with the number
-// of objects. These are loaded straight into etcd.
+// of objects. These are loaded straight into etcd, after the API server has started:
+// it takes minutes to list so many.
 func BenchmarkRewriteMany(b *testing.B) {
 	measure := func(count int) (time.Duration, int64) {
 		store := testenv.StartEtcd(b, testenv.EtcdOptions{Quota: 8 << 30})
 		defer store.Kill()
-		store.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(b, "old.yaml", writesOld), Count: count, Size: 1 << 10})
 		r := &rewriteBed{b: b, config: testenv.WriteFile(b, "config.yaml", writesNew)}
 		r.APIServer = testenv.StartAPIServer(b, testenv.APIServerOptions{Etcd: store, EncryptionConfig: r.config})
 		defer r.Kill()
+		store.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(b, "old.yaml", writesOld), Count: count, Size: 100})
+		// A consistent list succeeds once the server's cache has caught up.
+		testenv.Eventually(b, func() error { _, err := r.Do(http.MethodGet, "/api/v1/secrets?labelSelector=none", ""); return err })
 		defer r.requireRewritten()
 		return r.keyturn("--concurrency=32")
 	}
