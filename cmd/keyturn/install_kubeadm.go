@@ -14,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 )
 
@@ -68,7 +69,7 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf",
 		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
 	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the Pods have restarted and the control plane is healthy")
-	flags.DurationVar(&i.timeout, "timeout", 5*time.Minute, "how long to wait")
+	addTimeoutFlag(cmd, &i.timeout, "timeout", 5*time.Minute, "how long to wait")
 	cmd.RunE = i.run
 	return cmd
 }
@@ -200,7 +201,7 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 		return nil
 	}
 	if i.kubeconfig != "" {
-		i.admin, err = localAPIServer(plan.Manifest, i.kubeconfig, "")
+		i.admin, err = connect.APIServer(plan.Manifest, i.kubeconfig, "")
 		if err != nil && (!i.options.Remove || i.wait) {
 			return usage(err)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 )
 
 type installSystemd struct {
@@ -67,7 +68,7 @@ func (i *installSystemd) run(cmd *cobra.Command, args []string) error {
 func (i *installSystemd) applyPlan(cmd *cobra.Command, plan *install.SystemdPlan) (err error) {
 	var admin *apiserver.Client
 	if i.kubeconfig != "" && plan.RBAC != nil {
-		if admin, err = localAPIServer(plan.Server, i.kubeconfig, ""); err != nil {
+		if admin, err = connect.APIServer(plan.Server, i.kubeconfig, ""); err != nil {
 			return usage(err)
 		}
 		defer admin.Close()

@@ -136,8 +136,6 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 	return []readiness.Check{pod.Restarted(previous)}, nil
 }
 
-var localAPIServer = connect.APIServer
-
 // waitForChecks prints a line for each check as it ends. With JSON output
 // those lines are progress.
 func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []readiness.Check) (results []readiness.Result, ok bool) {
