@@ -20,7 +20,8 @@ import (
 )
 
 // TestMetricsAndRoutes gives a daemon a reason to export every series: a cluster,
-// a client certificate, a KMS, a static key, a hook, and a step that is not live.
+// a client certificate, a KMS, a static key, a hook, sharing, a schedule, an earlier
+// rotation, and a step that is not live.
 func TestMetricsAndRoutes(t *testing.T) {
 	source := fx.File(fx.KMS("v2", "vault", fx.Plugin(t), time.Minute)) + fx.Block("podtemplates", fx.Static("aescbc", "key1"))
 	m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{NoAutoReload: true})
@@ -30,7 +31,10 @@ func TestMetricsAndRoutes(t *testing.T) {
 	cert, key := m.API.CA.Issue("admin", "system:masters")
 	m.Flags = append(m.API.Etcd.Flags(),
 		"--kubeconfig="+m.API.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: cert, ClientKey: key}),
+		"--share-secret="+testenv.WriteFile(t, "secret", fx.Secret("shared")), "--rotate-every=90d",
 		"--hooks="+testenv.WriteFile(t, "hooks.yaml", `{version: 1, postSwap: {exec: {command: ["true"]}}}`))
+	m.API.Etcd.Put("/keyturn/records/registry#rotation",
+		[]byte(`{"version": 1, "last": {"member": "cp1", "started": "2026-01-02T03:04:05Z", "completed": "2026-01-02T03:05:05Z"}}`))
 	m.StartDaemon()
 	m.AwaitInSync()
 	m.Deliver(source + "# an edit\n")

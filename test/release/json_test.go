@@ -24,7 +24,7 @@ func TestJSON(t *testing.T) {
 	l.load(t, "cmd/keyturn")
 	var documents [][]string
 	for name, instance := range l.info.Instances {
-		if name.Name == "printResult" {
+		if name.Name == "printResult" || name.Name == "printJSON" {
 			documents = append(documents, l.describe("", instance.TypeArgs.At(0)))
 		}
 	}

@@ -2,7 +2,8 @@
 // testdata holds what was released, and anything may be added to that.
 //
 // After a release, "go test ./test/release -record" brings the lists up to date.
-// The declarations in testdata/api are kept by hand.
+// A new command's list of JSON fields starts as a file with one line that no other
+// command's has. The declarations in testdata/api are kept by hand.
 package release_test
 
 import (
