@@ -83,7 +83,7 @@ func (f *Flags) reread() *staticpod.Manifest {
 	if err != nil || (f.read != nil && os.SameFile(info, f.read) && info.ModTime().Equal(f.read.ModTime()) && info.Size() == f.read.Size()) {
 		return cmp.Or(f.manifest, f.Cluster.Manifest)
 	}
-	if m, err := staticpod.Load(path, ""); err == nil && len(m.List("etcd-servers")) > 0 {
+	if m, err := staticpod.Read(path); err == nil && len(m.List("etcd-servers")) > 0 {
 		if f.manifest, f.read = m, info; f.OnManifest != nil {
 			f.OnManifest()
 		}

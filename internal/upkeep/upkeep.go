@@ -42,7 +42,7 @@ type Installation struct {
 // Warnings returns what will not do, each with the command that mends it. An
 // error means that the API server gave no answer, and the list may be short.
 func (i Installation) Warnings(ctx context.Context, now time.Time) ([]string, error) {
-	server, _ := staticpod.Load(i.Manifest, "") // there may be none, or it may be moved away
+	server, _ := staticpod.Read(i.Manifest) // there may be none, or it may be moved away
 	warnings := slices.Concat(i.certificate(now), i.mounts(server))
 	// A server that is starting denies everything, until it has read the RBAC.
 	if _, err := i.API.Bytes(ctx, apiserver.Request{Path: "/readyz", Accept: "*/*"}); err != nil {
