@@ -21,6 +21,9 @@ type Config struct {
 	HealthTimeout  time.Duration
 	ProbeInterval  time.Duration
 	StartupHold    time.Duration
+
+	RefuseReusedKeyNames bool
+	ProviderErr          func(provider string) error
 }
 
 type Gate interface {
