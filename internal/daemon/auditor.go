@@ -13,8 +13,10 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/text"
 )
 
@@ -98,4 +100,17 @@ func (a *auditor) audit(ctx context.Context, published *config.File) error {
 		klog.FromContext(ctx).Error(nil, "Stored objects are unreadable", "detail", text.SafeLines(cause.Error()))
 	}
 	return nil
+}
+
+// isDrained reports whether no write under another key can land any more, which
+// is worth an audit. The wait for a Lease after each start changes nothing that
+// is stored, so it is left out: its end would have everything decrypted twice.
+func isDrained(s *gate.Snapshot) bool {
+	if s.Rewrite.Blocked == nil || s.Rewrite.Blocked.Reason != status.Verifying {
+		return s.Rewrite.Drained
+	}
+	in := s.Survey.Input
+	in.Unverified = nil
+	_, drained := plan.Rewritable(in)
+	return drained
 }

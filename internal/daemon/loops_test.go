@@ -14,9 +14,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rewrite"
 	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/survey"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -68,6 +70,15 @@ func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, snapshot.Published.Hash())
 		fx.Equal(t, "failing", a.failing.Load(), false)
 	})
+}
+
+func TestTheWaitForALeaseIsNoDrain(t *testing.T) {
+	f, verifying := parse(t, "b", "a"), status.Converging.Because(status.Verifying, "no renewal yet")
+	var s gate.Snapshot
+	s.Rewrite.Blocked, s.Survey = verifying, &survey.Survey{Input: plan.Input{Source: f, Published: f, Unverified: verifying}}
+	fx.Equal(t, "drained", isDrained(&s), true)
+	s.Survey.Self.Draining = []config.Shape{parse(t, "a").Shape()}
+	fx.Equal(t, "drained with a write in flight", isDrained(&s), false)
 }
 
 func TestAFailingRewriteBacksOff(t *testing.T) {

@@ -43,8 +43,8 @@ func (d *daemon) status() status.Status { return report.Status(d.snapshot()) }
 // onSnapshot wakes the loops, and tells the log, kubectl and the other members of the headline.
 func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summary {
 	before := d.previous
-	if now.Rewrite.Drained && !before.Rewrite.Drained {
-		d.auditor.again.Store(true) // writes under other keys have ended, or the etcd has been verified
+	if isDrained(now) && !isDrained(before) {
+		d.auditor.again.Store(true)
 	}
 	if now.Published != before.Published && now.Published != nil {
 		d.fileWarnings.Store(new(now.Published.Warnings()))
