@@ -4,9 +4,7 @@ package ha
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -95,45 +93,12 @@ func (c *cluster) traffic(machines ...*rig.Machine) *rig.Traffic {
 	return rig.StartTraffic(c.scenario, servers...)
 }
 
-// hurry is rig.Hurry with fresh patience after each restart. A rotation takes
-// nine, which on a busy machine outlast one wait.
-func (c *cluster) hurry(traffic *rig.Traffic, machines []*rig.Machine, done func(*rig.Machine) bool) {
-	c.scenario.Helper()
-	loaded := map[*rig.Machine]string{}
-	for {
-		var behind *rig.Machine
-		testenv.Eventually(c, func() (pending error) {
-			for _, m := range machines {
-				s, err := m.Status()
-				switch {
-				case err != nil:
-					return err
-				case s.PublishedHash != "" && s.LiveEvidence == "" && loaded[m] != s.PublishedHash:
-					behind, loaded[m] = m, s.PublishedHash
-					return nil
-				case !done(m):
-					pending = errors.Join(pending, fmt.Errorf("%s is %s (%s): %s", m.Name, s.Phase, s.Reason, s.Message))
-				}
-			}
-			return pending
-		})
-		switch {
-		case behind == nil:
-			return
-		case traffic == nil:
-			behind.API.Restart()
-		default:
-			traffic.Paused(behind.API.Restart)
-		}
-	}
-}
-
 func (c *cluster) converge(traffic *rig.Traffic, machines ...*rig.Machine) {
 	c.scenario.Helper()
-	c.hurry(traffic, machines, rig.InSync)
+	rig.Hurry(traffic, machines, rig.InSync)
 }
 
-// isLive reports whether the API server runs the published file. It suits hurry.
+// isLive reports whether the API server runs the published file. It suits rig.Hurry.
 func isLive(m *rig.Machine) bool {
 	s, err := m.Status()
 	return err == nil && s.SourceHash == m.SourceHash() && s.LiveEvidence != "" && s.Reason != status.Publishing
@@ -213,13 +178,6 @@ func (c *cluster) prints(p *testenv.Process, want string) {
 		}
 		return fmt.Errorf("no %q in:\n%s", want, p.Output())
 	})
-}
-
-func sourceOf(t *testing.T, m *rig.Machine) string {
-	t.Helper()
-	data, err := os.ReadFile(m.Source)
-	fx.Must(t, err)
-	return string(data)
 }
 
 // awaitLeases waits until n API servers have an identity Lease, which may come after they are ready.

@@ -48,8 +48,8 @@ func loseQuorum(t *testing.T, c *cluster, backup string) {
 }
 
 func awaitRewrite(c *cluster) {
-	c.hurry(nil, c.all, isLive)
-	c.hurry(nil, c.all, func(m *rig.Machine) bool { return writeKey(m) == "aescbc/new" && isLive(m) })
+	rig.Hurry(nil, c.all, isLive)
+	rig.Hurry(nil, c.all, func(m *rig.Machine) bool { return writeKey(m) == "aescbc/new" && isLive(m) })
 	for _, m := range c.all {
 		m.AwaitReason(status.Waiting, status.KeyInUse)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/test/rig"
 )
 
 // Each scenario starts and ends with three members in sync, and can be run alone.
@@ -28,7 +29,7 @@ func TestFaults(t *testing.T) {
 func daemonDown(t *testing.T, c *cluster) {
 	traffic, old := c.traffic(c.all...), writeKey(c.cp1)
 	c.cp3.Daemon.Kill()
-	c.deliver(ledBy(t, c.cp1, "daemon-down"))
+	c.deliver(ledBy(c.cp1, "daemon-down"))
 	for _, m := range c.all[:2] {
 		c.waits(m, status.PeerPending, "its keyturn has not been seen", "cp3")
 	}
@@ -45,9 +46,9 @@ func serverDown(t *testing.T, c *cluster) {
 	rest, old := c.all[:2], writeKey(c.cp1)
 	traffic := c.traffic(rest...)
 	c.cp3.API.Kill()
-	c.deliver(ledBy(t, c.cp1, "server-down"))
+	c.deliver(ledBy(c.cp1, "server-down"))
 	c.waits(c.cp3, status.APIServerDown, "not running")
-	c.hurry(traffic, rest, isLive)
+	rig.Hurry(traffic, rest, isLive)
 	for _, m := range rest {
 		c.waits(m, status.PeerPending, "not running", "cp3")
 	}
@@ -61,12 +62,12 @@ func serverDown(t *testing.T, c *cluster) {
 
 func conflictingSources(t *testing.T, c *cluster) {
 	traffic, old := c.traffic(c.all...), writeKey(c.cp1)
-	left, right := ledBy(t, c.cp1, "left"), ledBy(t, c.cp1, "right")
+	left, right := ledBy(c.cp1, "left"), ledBy(c.cp1, "right")
 	c.cp1.Deliver(left)
 	c.cp2.Deliver(right)
 	c.cp3.Deliver(right)
 	c.waits(c.cp1, status.PeerPending, "has another source", "cp2", "cp3")
-	c.hurry(traffic, c.all, isLive)
+	rig.Hurry(traffic, c.all, isLive)
 	c.waits(c.cp2, status.PeerPending, "has another source", "cp1")
 	c.waits(c.cp3, status.PeerPending, "has another source", "cp1")
 	c.writes(old, c.all...)
@@ -81,14 +82,14 @@ func conflictingSources(t *testing.T, c *cluster) {
 
 func serverWithoutDaemon(t *testing.T, c *cluster) {
 	old, cp4 := writeKey(c.cp1), c.machine("cp4", "cp4")
-	cp4.Seed(sourceOf(t, c.cp1))
+	cp4.Seed(c.cp1.SourceText())
 	cp4.API.Start()
 	c.awaitLeases(4)
 	c.says(c.cp1, 1, "rewrite", "refused", "cp4")
 	four := append(c.all[:3:3], cp4)
-	traffic, source := c.traffic(four...), ledBy(t, c.cp1, "no-daemon")
+	traffic, source := c.traffic(four...), ledBy(c.cp1, "no-daemon")
 	c.deliver(source)
-	c.hurry(traffic, c.all, isLive)
+	rig.Hurry(traffic, c.all, isLive)
 	for _, m := range c.all {
 		c.waits(m, status.UnknownAPIServer, "cp4", "cp4")
 	}
@@ -108,7 +109,7 @@ func serverWithoutDaemon(t *testing.T, c *cluster) {
 }
 
 func joinAndLeave(t *testing.T, c *cluster) {
-	source, cp5 := sourceOf(t, c.cp1), c.machine("cp5", "cp5")
+	source, cp5 := c.cp1.SourceText(), c.machine("cp5", "cp5")
 	current := strings.TrimPrefix(writeKey(c.cp1), "aescbc/")
 	refused := func(source string, says ...string) {
 		t.Helper()

@@ -39,7 +39,7 @@ func enable(t *testing.T, c *cluster) {
 		fx.Contains(t, c.waits(m, status.APIServerElsewhere, "no encryption config").Hint, "restart it")
 		c.writes("identity", c.all[:i]...)
 		m.API.Args = encrypting[m]
-		c.hurry(traffic, []*rig.Machine{m}, isLive)
+		rig.Hurry(traffic, []*rig.Machine{m}, isLive)
 		if rest := ownHosts[i+1:]; len(rest) > 0 {
 			m.Await("the machines that are left", func(s status.Status) bool {
 				return s.Reason == status.UnknownAPIServer && slices.Equal(slices.Sorted(slices.Values(s.WaitingFor)), rest)
@@ -57,7 +57,7 @@ func enable(t *testing.T, c *cluster) {
 
 func rotate(t *testing.T, c *cluster) {
 	traffic := c.traffic(c.all...)
-	command := testenv.Start(t, testenv.Keyturn(t), "rotate", "--state-dir", c.cp1.StateDir)
+	command := testenv.Start(t, testenv.Keyturn(t), "rotate", "--keep=0", "--state-dir", c.cp1.StateDir)
 	c.prints(command, "still need the new source: cp2, cp3\n")
 	s := c.waits(c.cp1, status.PeerPending, "has another source", "cp2", "cp3")
 	fx.Contains(t, s.Hint, "cp2, cp3")
@@ -71,20 +71,26 @@ func rotate(t *testing.T, c *cluster) {
 	c.says(c.cp2, 1, "rotate", "no key was made", "another source", "cp1")
 	fx.Equal(t, "source of cp2", c.cp2.SourceHash(), before)
 
-	source := sourceOf(t, c.cp1)
+	source := c.cp1.SourceText()
 	c.cp2.Deliver(source)
 	c.prints(command, "still need the new source: cp3\n")
-	c.hurry(traffic, c.all[:2], isLive)
+	rig.Hurry(traffic, c.all[:2], isLive)
 	c.waits(c.cp2, status.PeerPending, `"cp3"`, "cp3")
 	c.writes("aescbc/key1", c.all...)
 
+	t.Log("the rotation outlives a daemon that is killed between its steps")
+	c.cp2.Daemon.Kill()
 	c.cp3.Deliver(source)
+	c.cp2.StartDaemon()
 	c.converge(traffic, c.all...)
 	fx.Equal(t, "exit status of rotate", command.Wait(), 0)
 	t.Logf("cp1$ keyturn rotate\n%s", command.Output())
-	fx.Contains(t, command.Output(), "[x] stage", "[x] promote", "[x] rewrite", "Rotation complete")
+	fx.Contains(t, command.Output(), "[x] stage", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete")
 	key, hash := writeKey(c.cp1), c.cp1.SourceHash()
 	c.allUnder("secrets", key)
+	for _, m := range c.all {
+		fx.Equal(t, "published keys of "+m.Name, m.PublishedKeys("secrets"), key+" identity")
+	}
 	traffic.Finish()
 
 	for _, m := range c.all {
@@ -101,7 +107,7 @@ func rotate(t *testing.T, c *cluster) {
 func duplicateName(t *testing.T, c *cluster) {
 	twin := rig.NewMachine(c, "cp2")
 	twin.Flags = c.cp3.Flags
-	twin.Deliver(sourceOf(t, c.cp1))
+	twin.Deliver(c.cp1.SourceText())
 	twin.StartDaemon()
 	fx.Contains(t, c.waits(twin, status.DuplicateMember, `"cp2"`).Hint, "--member-name")
 	c.says(twin, 1, "wait --for=published --timeout=2s", "another daemon")
@@ -112,7 +118,7 @@ func duplicateName(t *testing.T, c *cluster) {
 
 func namesake(t *testing.T, c *cluster) {
 	traffic := c.traffic(c.all...)
-	current, before := writeKey(c.cp1), sourceOf(t, c.cp1)
+	current, before := writeKey(c.cp1), c.cp1.SourceText()
 	with := func(name string) string {
 		return strings.Replace(before, "  providers:\n", "  providers:\n"+fx.Static("secretbox", name), 1)
 	}
@@ -124,7 +130,7 @@ func namesake(t *testing.T, c *cluster) {
 		fx.Contains(t, s.Message, "different secret", "secretbox/next")
 		fx.Contains(t, s.Hint, "new key name")
 	}
-	c.hurry(traffic, c.all, isLive)
+	rig.Hurry(traffic, c.all, isLive)
 	c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3")
 	c.waits(c.cp3, status.PeerKeyMismatch, "secretbox/next", "cp1", "cp2")
 	c.writes(current, c.all...)
@@ -144,11 +150,11 @@ func remove(t *testing.T, c *cluster) {
 
 	t.Log("a dead machine holds up a promotion until it is removed")
 	c.cp3.API.Kill()
-	rest, source := c.all[:2], strings.Replace(sourceOf(t, c.cp1), "  providers:\n", "  providers:\n"+fx.Static("aesgcm", "last"), 1)
+	rest, source := c.all[:2], strings.Replace(c.cp1.SourceText(), "  providers:\n", "  providers:\n"+fx.Static("aesgcm", "last"), 1)
 	for _, m := range rest {
 		m.Deliver(source)
 	}
-	c.hurry(nil, rest, isLive)
+	rig.Hurry(nil, rest, isLive)
 	c.waits(c.cp1, status.PeerPending, `"cp3"`, "cp3")
 	c.says(c.cp1, 0, "member remove cp3 --force", "Removed cp3")
 	c.awaitMembers(c.cp2, "cp1 cp2")

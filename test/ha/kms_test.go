@@ -37,7 +37,7 @@ func TestPeersKMSCannotDecrypt(t *testing.T) {
 		c.all[i].Deliver(fx.File(fx.KMS("v2", "vault", last, kmsTimeout), fx.Static("aescbc", "old")))
 	}
 	c.waits(c.cp3, status.PeerKeyMismatch, "kms-v2/vault", "cp1", "cp2")
-	c.hurry(traffic, c.all, isLive)
+	rig.Hurry(traffic, c.all, isLive)
 	fx.Contains(t, c.waits(c.cp1, status.PeerKeyMismatch, `"cp3"`, "cp3").Hint, "same key")
 	c.writes("aescbc/old", c.all...)
 

@@ -41,7 +41,7 @@ func TestLeases(t *testing.T) {
 	})
 	c.run("members on one host are waited for one by one", func(_ *testing.T, c *cluster) {
 		c.cp3.Deliver(everything("new"))
-		c.hurry(traffic, []*rig.Machine{c.cp1, c.cp3}, isLive)
+		rig.Hurry(traffic, []*rig.Machine{c.cp1, c.cp3}, isLive)
 		c.waits(c.cp1, status.PeerPending, "has another source", "cp2")
 		c.says(c.cp1, 1, "member remove cp2", "still renewing")
 		c.writes("aescbc/old", c.all...)

@@ -45,11 +45,10 @@ func (c *cluster) publishes(keys string, machines ...*rig.Machine) {
 func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names...)) }
 
 // ledBy returns m's source with a new write key before all the others.
-func ledBy(t *testing.T, m *rig.Machine, name string) string {
-	t.Helper()
+func ledBy(m *rig.Machine, name string) string {
 	const keys = "      keys:\n"
 	_, key, _ := strings.Cut(fx.Static("aescbc", name), keys)
-	return strings.Replace(sourceOf(t, m), keys, keys+key, 1)
+	return strings.Replace(m.SourceText(), keys, keys+key, 1)
 }
 
 func unwarned(s status.Status) bool { return s.Phase == status.InSync && len(s.Warnings) == 0 }

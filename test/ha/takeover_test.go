@@ -24,8 +24,8 @@ func TestRewriteIsTakenOver(t *testing.T) {
 	source, err := os.ReadFile(next)
 	fx.Must(t, err)
 	c.deliver(string(source))
-	c.hurry(nil, c.all, isLive)
-	c.hurry(nil, c.all, func(m *rig.Machine) bool { return writeKey(m) != "aescbc/old" && isLive(m) })
+	rig.Hurry(nil, c.all, isLive)
+	rig.Hurry(nil, c.all, func(m *rig.Machine) bool { return writeKey(m) != "aescbc/old" && isLive(m) })
 
 	// rewriter waits until one of the machines is well into a rewrite, and fails if ever two are in one.
 	rewriter := func(machines []*rig.Machine) (found *rig.Machine) {

@@ -17,7 +17,7 @@ func (m *Machine) LaunchDaemon() {
 	if m.Daemon != nil {
 		m.said.add(m.Daemon.Output())
 	}
-	cmd := exec.Command("sh", append([]string{"-c", `hostname "$0" && exec "$@"`, m.Name, testenv.Keyturn(m.t)}, m.RunArgs()...)...)
+	cmd := exec.Command("sh", append([]string{"-c", `hostname "$0" && exec "$@"`, m.Name, m.binary()}, m.RunArgs()...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUTS}
 	m.Daemon = testenv.StartCommand(m.t, cmd)
 }

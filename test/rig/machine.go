@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ type Machine struct {
 	Addr string
 	// Flags are those of "keyturn run" besides the paths. Changes apply from the next start.
 	Flags []string
+	// Binary, if set, is another keyturn for the daemon and the commands.
+	Binary string
 	// API is nil for a standalone daemon, and Daemon until StartDaemon.
 	API    *testenv.APIServer
 	Daemon *testenv.Process
@@ -89,6 +92,12 @@ func (m *Machine) SourceHash() string {
 	return config.Hash(data)
 }
 
+// SourceText returns the source on disk, or "" if there is none.
+func (m *Machine) SourceText() string {
+	data, _ := os.ReadFile(m.Source)
+	return string(data)
+}
+
 // PublishedText returns the published file, or "" if there is none.
 func (m *Machine) PublishedText() string {
 	data, _ := os.ReadFile(m.Published)
@@ -111,20 +120,37 @@ func (m *Machine) RunArgs() []string {
 	}, m.Flags)
 }
 
+func (m *Machine) binary() string {
+	if m.Binary != "" {
+		return m.Binary
+	}
+	return testenv.Keyturn(m.t)
+}
+
 // StartDaemon starts the daemon, and waits until its first pass has ended.
 func (m *Machine) StartDaemon() {
 	m.t.Helper()
 	if m.Daemon != nil {
 		m.said.add(m.Daemon.Output())
 	}
-	m.Daemon = testenv.Start(m.t, testenv.Keyturn(m.t), m.RunArgs()...)
+	m.Daemon = testenv.Start(m.t, m.binary(), m.RunArgs()...)
 	m.Await("the first pass", func(s status.Status) bool { return s.Phase != status.Starting })
 }
 
 // Keyturn runs a command that talks to this daemon.
 func (m *Machine) Keyturn(args ...string) (stdout, stderr string, exit int) {
 	m.t.Helper()
-	stdout, stderr, exit = testenv.Run(m.t, append(slices.Clip(args), "--state-dir", m.StateDir)...)
+	args = append(slices.Clip(args), "--state-dir", m.StateDir)
+	if m.Binary == "" {
+		stdout, stderr, exit = testenv.Run(m.t, args...)
+	} else {
+		var out strings.Builder
+		cmd := exec.Command(m.Binary, args...)
+		cmd.Stdout = &out
+		p := testenv.StartCommand(m.t, cmd)
+		exit = p.Wait()
+		stdout, stderr = out.String(), p.Output()
+	}
 	m.said.add(stdout + stderr)
 	return stdout, stderr, exit
 }

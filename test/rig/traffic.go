@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -106,30 +107,38 @@ func (c *Traffic) Finish() int {
 
 // Hurry waits until done accepts the status of all the machines. Rather than
 // wait a minute for each poll, it restarts an API server that has a file to
-// load, with the traffic, which may be nil, paused.
+// load, with the traffic, which may be nil, paused. Its patience starts again
+// after each restart: a rotation on three machines takes nine.
 func Hurry(traffic *Traffic, machines []*Machine, done func(*Machine) bool) {
 	t := machines[0].t
 	t.Helper()
 	loaded := map[*Machine]string{}
-	testenv.Eventually(t, func() (pending error) {
-		for _, m := range machines {
-			s, err := m.Status()
-			if err != nil {
-				return err
-			}
-			if s.PublishedHash != "" && s.LiveEvidence == "" && loaded[m] != s.PublishedHash {
-				if loaded[m] = s.PublishedHash; traffic == nil {
-					m.API.Restart()
-				} else {
-					traffic.Paused(m.API.Restart)
+	for {
+		var behind *Machine
+		testenv.Eventually(t, func() (pending error) {
+			for _, m := range machines {
+				s, err := m.Status()
+				switch {
+				case err != nil:
+					return err
+				case s.PublishedHash != "" && s.LiveEvidence == "" && loaded[m] != s.PublishedHash:
+					behind, loaded[m] = m, s.PublishedHash
+					return nil
+				case !done(m):
+					pending = errors.Join(pending, fmt.Errorf("%s is %s (%s): %s", m.Name, s.Phase, s.Reason, s.Message))
 				}
 			}
-			if !done(m) {
-				pending = fmt.Errorf("%s is %s (%s): %s", m.Name, s.Phase, s.Reason, s.Message)
-			}
+			return pending
+		})
+		switch {
+		case behind == nil:
+			return
+		case traffic == nil:
+			behind.API.Restart()
+		default:
+			traffic.Paused(behind.API.Restart)
 		}
-		return pending
-	})
+	}
 }
 
 // InSync reports whether the source on disk is live. It suits Hurry.

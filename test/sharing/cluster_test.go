@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -36,11 +35,6 @@ func newMachines(t *testing.T, etcd *testenv.Etcd, n int, flags ...string) []*ri
 	return machines
 }
 
-func sourceOf(m *rig.Machine) string {
-	data, _ := os.ReadFile(m.Source) // a missing one is empty
-	return string(data)
-}
-
 func summary(t *testing.T, m *rig.Machine) (s share.Summary) {
 	t.Helper()
 	fx.Must(t, json.Unmarshal([]byte(m.Expect(0, "share", "-o", "json")), &s))
@@ -51,7 +45,7 @@ func summary(t *testing.T, m *rig.Machine) (s share.Summary) {
 func awaitGeneration(number int64, source string, machines ...*rig.Machine) {
 	for _, m := range machines {
 		m.Await(fmt.Sprint("generation ", number), func(s status.Status) bool {
-			return sourceOf(m) == source && row(s, m.Name).Generation == number
+			return m.SourceText() == source && row(s, m.Name).Generation == number
 		})
 	}
 }

@@ -67,7 +67,7 @@ func TestSharing(t *testing.T) {
 	cp3.StartDaemon()
 	awaitWarning(cp1, "cp3 gets no source")
 	awaitWarning(cp3, "is not that of cp1, cp2")
-	fx.Equal(t, "its source", sourceOf(cp3), "")
+	fx.Equal(t, "its source", cp3.SourceText(), "")
 	fx.Contains(t, metrics(t, cp1), `keyturn_share_ignored_records_total{flaw="unauthentic"}`, "keyturn_share_generation 1")
 
 	t.Log("a new machine needs nothing copied")
@@ -104,7 +104,7 @@ func TestSharing(t *testing.T) {
 	fx.Contains(t, shown, "put back to generation 1", filepath.Join(cp2.StateDir, "sources"))
 	fx.Equal(t, "published keys", cp2.PublishedKeys("secrets"), "aescbc/a aescbc/b")
 	cp2.Expect(0, "share", "--take=cluster")
-	fx.Equal(t, "source", sourceOf(cp2), second)
+	fx.Equal(t, "source", cp2.SourceText(), second)
 
 	t.Log("with etcd down, edits add readers; then one wins, and the other is kept")
 	snapshot := filepath.Join(t.TempDir(), "snapshot.db")
@@ -126,7 +126,7 @@ func TestSharing(t *testing.T) {
 	_, err = os.Stat(leftover)
 	fx.Equal(t, "whether what a crash left beside the source is gone", os.IsNotExist(err), true)
 	cp2.AwaitReason(status.Waiting, status.SourceConflict)
-	fx.Equal(t, "source", sourceOf(cp2), mine)
+	fx.Equal(t, "source", cp2.SourceText(), mine)
 
 	t.Log("readers that are taken out of the published file come back, and none of a source in conflict")
 	cp2.Deliver(aescbc("a", "b", "c", "d"))

@@ -69,7 +69,7 @@ func TestOneRotateTurnsTheKeyEverywhere(t *testing.T) {
 	fx.Equal(t, "whether it asks for a copy", strings.Contains(rotate.Output(), "Copy "), false)
 	traffic.Finish()
 
-	source, key := sourceOf(all[2]), all[2].PublishedKeys("secrets")
+	source, key := all[2].SourceText(), all[2].PublishedKeys("secrets")
 	fx.Contains(t, key, "aescbc/key2")
 	for _, m := range all {
 		fx.Equal(t, "whether "+m.Name+" has published the source", m.PublishedText() == source, true)
@@ -89,7 +89,7 @@ func TestScheduledRotationsOutliveTheirDaemons(t *testing.T) {
 		name := fmt.Sprint("name: key", round+1)
 		minter := -1
 		patiently(t, "a new key", all[0], func() bool {
-			minter = slices.IndexFunc(all, func(m *rig.Machine) bool { return strings.Contains(strings.ReplaceAll(sourceOf(m), `"`, ""), name) })
+			minter = slices.IndexFunc(all, func(m *rig.Machine) bool { return strings.Contains(strings.ReplaceAll(m.SourceText(), `"`, ""), name) })
 			return minter >= 0
 		})
 		fx.Equal(t, "whether the last rotation ended a minute ago", time.Since(last) >= time.Minute, true)
