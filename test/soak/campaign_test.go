@@ -17,6 +17,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
+	"github.com/keyturn-project/keyturn/test/rig"
 )
 
 // campaign is the cluster and its operator. One goroutine makes every edit and
@@ -32,13 +33,20 @@ type campaign struct {
 	plugins []*kmstest.Plugin
 	client  *client
 	files   *files
+	// shareSecret and released are paths: of a file for --share-secret, and of the released keyturn.
+	shareSecret, released string
 
 	// sources are the good sources so far. The last is the one to converge on.
 	sources []string
-	names   int
-	agenda  []task
-	// hurried is whether a server is restarted onto a new file, and not left to poll.
-	hurried bool
+	// known has all that has been in a source, good or bad. scheduled is the last that the schedule made.
+	known     map[string]bool
+	scheduled string
+	names     int
+	agenda    []task
+	// pollUntil is when servers are restarted onto new files again, and no longer left to poll.
+	pollUntil time.Time
+	// keepConflicts stops the operator from settling them.
+	keepConflicts bool
 }
 
 type task struct {
@@ -46,15 +54,23 @@ type task struct {
 	do  func()
 }
 
-func newCampaign(t *testing.T, seed uint64, duration time.Duration) *campaign {
-	c := &campaign{t: t, rand: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), counts: &counts{n: map[string]int{}}}
-	c.etcd = testenv.StartEtcd(t, testenv.EtcdOptions{Fsync: true})
+func newCampaign(t *testing.T, seed uint64, duration time.Duration, first round) *campaign {
+	c := &campaign{t: t, rand: rand.New(rand.NewPCG(seed, 0)), start: time.Now(), counts: &counts{n: map[string]int{}}, known: map[string]bool{"": true}}
+	c.etcd = testenv.StartEtcd(t, testenv.EtcdOptions{Fsync: true, Quota: quota})
 	c.plugins = []*kmstest.Plugin{fx.Plugin(t), fx.Plugin(t), fx.Plugin(t)}
+	c.shareSecret, c.released = testenv.WriteFile(t, "sa.key", fx.Secret("sharing")), rig.Released(t)
 	c.sources = []string{fx.File(fx.Static("aescbc", c.newName()))}
+	if first.from != nil {
+		c.sources[0] = first.from(c)
+	}
 	c.members = []*member{newMember(c, "cp1", "1.34"), newMember(c, "cp2", "1.29")}
 	c.files = watchFiles(c)
+	if first.name == "released" { // so that it makes the state directory, too
+		pick(c, c.members...).setBinary(c.released)
+	}
 	for _, m := range c.members {
-		m.Deliver(c.source())
+		m.Conceal("secret: " + fx.Secret("sharing"))
+		m.deliver(c.source())
 		m.startDaemon()
 		testenv.Eventually(t, func() error { _, err := os.Stat(m.Published); return err })
 		m.startServer()
@@ -62,10 +78,14 @@ func newCampaign(t *testing.T, seed uint64, duration time.Duration) *campaign {
 	}
 	c.client = startClient(c, seed)
 	c.start, c.end = time.Now(), time.Now().Add(duration)
+	c.converge((*campaign).newSource)
 	return c
 }
 
 func (c *campaign) source() string { return c.sources[len(c.sources)-1] }
+
+// over reports whether the time for faults has run out.
+func (c *campaign) over() bool { return time.Now().After(c.end) }
 
 // note counts an event and logs it.
 func (c *campaign) note(event string, details ...any) {
@@ -86,6 +106,10 @@ func pick[T any](c *campaign, from ...T) T { return from[c.rand.IntN(len(from))]
 
 // tend does what is due, stands in for the kubelet and the operator, and pauses.
 func (c *campaign) tend() {
+	if c.adopt() {
+		c.scheduled = c.source()
+		c.note("scheduled rotations started")
+	}
 	for len(c.agenda) > 0 && time.Now().After(c.agenda[0].due) {
 		next := c.agenda[0]
 		c.agenda = c.agenda[1:]
@@ -97,25 +121,21 @@ func (c *campaign) tend() {
 	if c.t.Failed() {
 		c.t.FailNow()
 	}
-	time.Sleep(250 * time.Millisecond)
+	time.Sleep(400 * time.Millisecond)
 }
 
-// disturb makes a good edit, and then a storm of edits and faults while the
-// daemons are on their way to it.
-func (c *campaign) disturb(round uint64) {
-	c.hurried = round%3 != 0
-	c.note("rounds", round, "hurried:", c.hurried)
-	pick(c, c.goodEdit, c.goodEdit, c.rotate)()
-	for range 24 {
-		for until := time.Now().Add(c.upTo(7 * time.Second)); time.Now().Before(until); {
+// storm makes n edits or faults, a few seconds apart, and then ends those that last.
+func (c *campaign) storm(n int, faults ...func()) {
+	for ; n > 0 && !c.over(); n-- {
+		pick(c, faults...)()
+		for until := time.Now().Add(c.upTo(6 * time.Second)); time.Now().Before(until); {
 			c.tend()
 		}
-		if time.Now().After(c.end) {
-			return
-		}
-		pick(c, c.goodEdit, c.badEdit, c.badEdit, c.killDaemon, c.killDaemon, c.killServer,
-			c.breakKMS, c.breakEtcd, c.fillDisk, c.damageState)()
 	}
+	for _, left := range c.agenda {
+		left.do()
+	}
+	c.agenda = nil
 }
 
 // report logs the counts, and after a failure keeps the daemons' logs.
@@ -128,7 +148,7 @@ func (c *campaign) report() {
 	fx.Must(c.t, err)
 	for _, m := range c.members {
 		record, _ := os.ReadFile(filepath.Join(m.StateDir, "state.json")) // it may be a fault's victim
-		for name, text := range map[string]string{".log": m.logs(), "-published.yaml": m.PublishedText(), "-state.json": string(record)} {
+		for name, text := range map[string]string{".log": m.logs(), "-published.yaml": m.PublishedText(), "-source.yaml": m.SourceText(), "-state.json": string(record)} {
 			fx.Must(c.t, os.WriteFile(filepath.Join(dir, m.Name+name), []byte(text), 0o600))
 		}
 	}

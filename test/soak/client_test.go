@@ -60,7 +60,7 @@ func startClient(c *campaign, seed uint64) *client {
 					_ = cl.read(m, objects[random.IntN(len(objects))])
 				}
 			}
-			time.Sleep(300 * time.Millisecond)
+			time.Sleep(500 * time.Millisecond)
 		}
 	})
 	return cl

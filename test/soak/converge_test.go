@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -22,39 +23,50 @@ import (
 // wait that follows a lost state.
 const convergeLimit = 10 * time.Minute
 
-// converge ends the faults, and requires that the last good source goes live
-// everywhere and reads every value.
-func (c *campaign) converge() {
-	for len(c.agenda) > 0 {
-		c.tend()
-	}
-	c.collect()
-	began, logged, renamed := time.Now(), time.Now(), false
-	for _, m := range c.members {
-		m.Deliver(c.source())
-	}
-	for c.tend(); slices.ContainsFunc(c.members, c.behind); c.tend() {
-		if !renamed && slices.ContainsFunc(c.members, c.nameSpoilt) {
-			renamed = true
-			c.note("mend: a new key name", c.describe())
-			c.sources = append(c.sources, c.newSource())
-			for _, m := range c.members {
-				m.Deliver(c.source())
-			}
-		}
+// await tends the cluster until done, which has to come. It returns false if the campaign is over first.
+func (c *campaign) await(what string, done func() bool) bool {
+	c.pursue(what, func() bool { return c.over() || done() })
+	return !c.over()
+}
+
+// pursue keeps the good source before the daemons until done.
+func (c *campaign) pursue(what string, done func() bool) {
+	began, logged := time.Now(), time.Now()
+	for c.tend(); !done(); c.tend() {
+		c.insist()
 		if time.Since(began) > convergeLimit {
-			c.t.Fatalf("no convergence %v after the last fault:%s", convergeLimit, c.describe())
+			c.t.Fatalf("waited %v for %s:%s", convergeLimit, what, c.describe())
 		}
 		if time.Since(logged) > 30*time.Second {
 			logged = time.Now()
-			c.t.Logf("converging:%s", c.describe())
+			c.t.Logf("waiting for %s:%s", what, c.describe())
 		}
 	}
+}
+
+// converge requires that the last good source goes live everywhere and reads
+// every value. fresh replaces a source that a bad edit has put out of reach.
+func (c *campaign) converge(fresh func(*campaign) string) {
+	c.collect()
+	began, renamed := time.Now(), false
+	c.pursue("convergence", func() bool {
+		if !renamed && slices.ContainsFunc(c.members, c.nameSpoilt) {
+			renamed = true
+			c.note("mend: a new key name", c.describe())
+			c.edit(fresh(c))
+		}
+		return !slices.ContainsFunc(c.members, c.behind)
+	})
 	c.note("convergences", "after", time.Since(began).Round(time.Second), "on", c.members[0].PublishedKeys("secrets"))
 	c.client.readBack(c.tend)
 	c.collect()
+	shared := 0
 	for _, m := range c.members {
 		c.files.requireSeen(m)
+		shared += strings.Count(m.logs(), `"Replaced the source"`)
+	}
+	for c.counts.get("sources written by sharing") < shared {
+		c.counts.add("sources written by sharing")
 	}
 }
 
@@ -73,6 +85,9 @@ func (c *campaign) nameSpoilt(m *member) bool {
 func (c *campaign) describe() (text string) {
 	for _, m := range c.members {
 		text += fmt.Sprintf("\n%s [%s] ready=%v: %s (%s) %s", m.Name, m.PublishedKeys("secrets"), m.ready, m.status.Phase, m.status.Reason, m.status.Message)
+		if s := m.status.Schedule; s != nil && s.HeldBy != "" {
+			text += "; the schedule: " + s.HeldBy
+		}
 	}
 	return text
 }
@@ -93,7 +108,7 @@ func (c *campaign) collect() {
 		}
 		return err
 	})
-	if ledger == "" {
+	if ledger == "" && c.counts.get("convergences") > 0 {
 		c.t.Fatalf("found no ledger to search for keys")
 	}
 	for _, m := range c.members {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -51,6 +50,17 @@ func (c *campaign) newSource() string {
 	return source
 }
 
+// sourceFor encrypts every resource that any other source does, so it needs no approval.
+func (c *campaign) sourceFor(secrets string) string {
+	return fx.File(secrets) + fx.Block("configmaps", c.staticProvider()) + fx.Block("*.apps", c.staticProvider())
+}
+
+func (c *campaign) staticSource() string { return c.sourceFor(c.staticProvider()) }
+
+func (c *campaign) kmsSource() string {
+	return c.sourceFor(fx.KMS("v2", c.newName(), c.plugins[0], 3*time.Second))
+}
+
 func acceptable(source string) error {
 	f, err := config.Parse([]byte(source))
 	if err != nil {
@@ -84,11 +94,21 @@ func (c *campaign) goodEdit() {
 	}
 	c.note("good edit: " + kind)
 	c.sources = append(c.sources, source)
-	c.spread(c.members...)
+	c.spread(pick(c, c.members, c.members[:1], c.members[1:])...)
 }
 
-// spread brings the good source to each machine at a pace of its own.
+// edit makes source the good one, and delivers it now to one machine.
+func (c *campaign) edit(source string) {
+	c.sources = append(c.sources, source)
+	pick(c, c.members...).deliver(source)
+}
+
+// spread brings the good source to each machine at a pace of its own. Sharing
+// has to bring it to the rest, unless one of them takes no part in that.
 func (c *campaign) spread(members ...*member) {
+	if !c.allShare() {
+		members = c.members
+	}
 	for _, m := range members {
 		deliver := c.courier(m)
 		c.after(pick(c, 0, c.upTo(2*time.Second), c.upTo(20*time.Second)), func() { deliver(c.source()) })
@@ -99,16 +119,17 @@ func (c *campaign) spread(members ...*member) {
 func (c *campaign) courier(m *member) func(string) {
 	inPlace, cut, pause := c.rand.IntN(2) == 0, c.rand.Float64(), c.upTo(400*time.Millisecond)
 	return func(source string) {
-		c.conceal(source)
 		if !inPlace {
 			c.counts.add("deliveries by rename")
-			m.Deliver(source)
+			m.deliver(source)
 			return
 		}
 		c.counts.add("deliveries in place")
 		f, err := os.Create(m.Source)
 		fx.Must(c.t, err)
 		n := int(cut * float64(len(source)))
+		c.learn(source[:n])
+		c.learn(source)
 		_, err = f.WriteString(source[:n])
 		fx.Must(c.t, err)
 		time.Sleep(pause)
@@ -118,28 +139,16 @@ func (c *campaign) courier(m *member) func(string) {
 	}
 }
 
-func (c *campaign) conceal(source string) {
-	for _, m := range c.members {
-		m.Conceal(source)
-	}
-}
-
-// rotate runs the command on one machine, and carries what it wrote to the others.
+// rotate runs the command on one machine.
 func (c *campaign) rotate() {
 	m := pick(c, c.members...)
-	args := []string{"rotate", "--timeout=1s", pick(c, "--keep=0", "--keep=1"), "--provider=" + pick(c, "aescbc", "aesgcm", "secretbox")}
-	before := m.SourceHash()
-	_, stderr, _ := m.Keyturn(args...)
-	if m.SourceHash() == before {
+	_, stderr, _ := m.Keyturn("rotate", "--timeout=1s", pick(c, "--keep=0", "--keep=1"), "--provider="+pick(c, "aescbc", "aesgcm", "secretbox"))
+	if !c.adopt() {
 		c.note("keyturn rotate made no key", m.Name, stderr[max(0, len(stderr)-300):])
 		return
 	}
 	c.note("good edit: keyturn rotate", m.Name)
-	source, err := os.ReadFile(m.Source)
-	fx.Must(c.t, err)
-	c.conceal(string(source))
-	c.sources = append(c.sources, string(source))
-	c.spread(slices.DeleteFunc(slices.Clone(c.members), func(other *member) bool { return other == m })...)
+	c.spread()
 }
 
 // badEdit gives some machines a spoilt source for a while. Some of these are

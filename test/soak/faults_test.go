@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/status"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -20,6 +21,7 @@ func (m *member) killDaemon(downFor time.Duration) {
 	m.collect()
 	m.killed, m.daemonDue = m.killed || !m.Daemon.Exited(), time.Now().Add(downFor)
 	m.Daemon.Kill()
+	m.status = status.Status{}
 }
 
 func (c *campaign) killDaemon() {
@@ -84,7 +86,7 @@ func (c *campaign) fillDisk() {
 // damageState spoils files of the state directory, under a running daemon or a dead one.
 func (c *campaign) damageState() {
 	m := pick(c, c.members...)
-	target := pick(c, "state.json", "state.json", "member.json", "history.jsonl", "archive", "everything")
+	target := pick(c, "state.json", "state.json", "member.json", "history.jsonl", "archive", "share.json", "ages.json", "sources", "everything")
 	how, kill, cut := pick(c, "garbage", "truncation", "deletion"), c.rand.IntN(3) > 0, c.rand.Float64()
 	c.note("fault: damaged "+target, m.Name, how, "with a restart:", kill)
 	c.counts.add("damage by " + how)
@@ -92,21 +94,25 @@ func (c *campaign) damageState() {
 		m.killDaemon(0)
 	}
 	c.files.requireSeen(m) // while the archive can still supply what was missed
-	archived, err := filepath.Glob(filepath.Join(m.StateDir, "archive", "*.yaml"))
-	fx.Must(c.t, err)
-	paths := []string{filepath.Join(m.StateDir, target)}
+	patterns := []string{target}
 	switch target {
-	case "archive":
-		paths = archived
+	case "archive", "sources":
+		patterns = []string{target + "/*.yaml"}
 	case "everything":
-		paths = append(archived, filepath.Join(m.StateDir, "state.json"), filepath.Join(m.StateDir, "member.json"), filepath.Join(m.StateDir, "history.jsonl"))
+		patterns = []string{"*/*.yaml", "*.json", "*.jsonl"}
+	}
+	var paths []string
+	for _, pattern := range patterns {
+		found, err := filepath.Glob(filepath.Join(m.StateDir, pattern))
+		fx.Must(c.t, err)
+		paths = append(paths, found...)
 	}
 	m.lostID = m.lostID || target == "member.json" || target == "everything"
 	for _, path := range paths {
 		info, err := os.Stat(path)
 		switch {
 		case err != nil:
-			continue // an earlier fault took it
+			continue // the daemon has set it aside
 		case how == "garbage":
 			err = os.WriteFile(path, []byte("\x00\xff{\"version\": garbage\n"), 0o600)
 		case how == "truncation":

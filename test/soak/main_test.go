@@ -18,6 +18,9 @@ import (
 
 const inNamespace = "KEYTURN_SOAK_IN_NAMESPACE"
 
+// fullLength is time enough for every round, on a busy machine.
+const fullLength = 30 * time.Minute
+
 // TestMain runs the test again in a mount namespace of its own, so that its
 // mounts are seen by nobody else and end with it.
 func TestMain(m *testing.M) {
@@ -41,7 +44,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestCampaign(t *testing.T) {
-	duration, seed := 30*time.Minute, uint64(rand.Uint32())
+	duration, seed := fullLength, uint64(rand.Uint32())
 	var err error
 	if s := os.Getenv("KEYTURN_SOAK_DURATION"); s != "" {
 		duration, err = time.ParseDuration(s)
@@ -53,23 +56,34 @@ func TestCampaign(t *testing.T) {
 	}
 	t.Logf("KEYTURN_SOAK_SEED=%d KEYTURN_SOAK_DURATION=%v", seed, duration)
 
-	c := newCampaign(t, seed, duration)
+	cycle := chooseRounds(t, seed, os.Getenv("KEYTURN_SOAK_ROUNDS"))
+	c := newCampaign(t, seed, duration, cycle[0])
 	defer c.report()
-	for round := uint64(1); time.Now().Before(c.end); round++ {
+	for n := 0; !c.over(); n++ {
 		// A generator for each round keeps one round's timing out of the next one's choices.
-		c.rand = rand.New(rand.NewPCG(seed, round))
-		c.disturb(round)
-		c.converge()
+		c.rand = rand.New(rand.NewPCG(seed, uint64(n+1)))
+		c.play(cycle[n%len(cycle)], cycle[(n+1)%len(cycle)], n >= len(cycle))
+	}
+	for _, m := range c.members {
+		m.killDaemon(time.Hour) // or the schedule would go on publishing
 	}
 	c.client.halt()
 	c.client.readBack(c.tend)
 	c.files.bootAll(c.tend)
 
+	if duration < fullLength {
+		return
+	}
+	required := []string{"sources written by sharing"}
 	for _, m := range c.members {
-		for _, step := range []string{"promoted", "retired"} {
-			if c.counts.get("keys "+step+" on "+m.Name) == 0 {
-				t.Errorf("no key was %s on %s, so the campaign shows nothing", step, m.Name)
-			}
+		required = append(required, "keys promoted on "+m.Name, "keys retired on "+m.Name)
+	}
+	for _, r := range cycle {
+		required = append(required, r.shows...)
+	}
+	for _, event := range required {
+		if c.counts.get(event) == 0 {
+			t.Errorf("the campaign is incomplete: it has no count of %q", event)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,16 +44,41 @@ type member struct {
 	startedOn     string
 	startedOnInfo os.FileInfo
 	ready         bool
+	readyAt       time.Time
+	// misled is whether the server reads another file than the published one.
+	misled bool
+	// held, while a premise is false, has the keys that must stay as they are.
+	held []config.Key
+	// mendedAt keeps the operator from repeating a command before it can show.
+	mendedAt time.Time
 }
 
 func newMember(c *campaign, name, version string) *member {
 	m := &member{Machine: rig.NewMachine(c.t, name), c: c, version: version}
-	m.Flags = []string{"--auto-rewrite", kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m"}
 	m.WithAPIServer(testenv.APIServerOptions{Etcd: c.etcd, Version: version, Hostname: name, Flags: []string{requestTimeout, kmsV1}})
+	m.setFlags(c.etcd)
 	mountSmallDisk(c.t, m.StateDir)
 	mountSmallDisk(c.t, filepath.Dir(m.Published))
 	return m
 }
+
+// setFlags and setBinary apply from the daemon's next start.
+func (m *member) setFlags(etcd *testenv.Etcd, more ...string) {
+	m.Flags = slices.Concat(etcd.Flags(), more, []string{
+		"--kubeconfig=" + m.API.Kubeconfig, "--auto-rewrite", kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m",
+	})
+	if m.shares() {
+		m.Flags = append(m.Flags, "--share-secret="+m.c.shareSecret, "--rotate-every=2m")
+	}
+}
+
+func (m *member) setBinary(path string) {
+	m.Binary = path
+	m.setFlags(m.c.etcd)
+}
+
+// shares is false for the released daemon.
+func (m *member) shares() bool { return m.Binary == "" }
 
 func (m *member) startDaemon() {
 	m.LaunchDaemon()
@@ -75,6 +101,7 @@ func (m *member) logs() string {
 
 func (m *member) tend() {
 	m.tendServer()
+	m.checkHeld()
 	if m.Daemon.Exited() {
 		m.status = status.Status{}
 		if !m.killed && (!m.starved || !strings.Contains(m.Daemon.Output(), "no space left")) {
@@ -98,7 +125,7 @@ func (m *member) tend() {
 		m.c.counts.add("status " + string(s.Reason))
 	}
 	m.status = s
-	if (m.c.hurried || time.Now().After(m.c.end)) && m.hasFileToLoad() {
+	if (time.Now().After(m.c.pollUntil) || m.c.over()) && m.hasFileToLoad() {
 		m.c.counts.add("API server restarted onto a new file")
 		m.API.Kill()
 		m.startServer()
@@ -108,12 +135,15 @@ func (m *member) tend() {
 
 // hasFileToLoad reports whether a restart would confirm the published file. The
 // start time that a server reports can be a second early, so before 1.34 a
-// restart right after the publish proves nothing, and costs minutes of waiting.
+// restart right after the publish proves nothing. Where one has not helped, as
+// after a loss of state, another saves minutes of waiting.
 func (m *member) hasFileToLoad() bool {
 	info, err := os.Stat(m.Published)
-	return err == nil && time.Since(info.ModTime()) > 2*time.Second &&
-		m.ready && m.status.LiveEvidence == "" && m.status.PublishedHash != "" &&
-		m.startedOn != m.status.PublishedHash && m.startedOn != config.Hash([]byte(m.PublishedText()))
+	if err != nil || time.Since(info.ModTime()) < 2*time.Second || !m.ready || m.misled {
+		return false
+	}
+	isNew := m.startedOn != m.status.PublishedHash && m.startedOn != config.Hash([]byte(m.PublishedText()))
+	return m.status.LiveEvidence == "" && m.status.PublishedHash != "" && (isNew || time.Since(m.readyAt) > 40*time.Second)
 }
 
 func (m *member) tendServer() {
@@ -126,15 +156,15 @@ func (m *member) tendServer() {
 	if m.ready || !m.serverReady() {
 		return
 	}
-	m.ready = true
-	if info, err := os.Stat(m.Published); err == nil && os.SameFile(info, m.startedOnInfo) && info.ModTime().Equal(m.startedOnInfo.ModTime()) {
+	m.ready, m.readyAt = true, time.Now()
+	if info, err := os.Stat(m.Published); err == nil && !m.misled && os.SameFile(info, m.startedOnInfo) && info.ModTime().Equal(m.startedOnInfo.ModTime()) {
 		m.c.files.bootedByMember(m.startedOn)
 	}
 }
 
 // serverReady does not wait long: a server that is starting listens, and does not answer.
 func (m *member) serverReady() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, m.API.URL+"/readyz", nil)
 	if err != nil {
@@ -146,18 +176,4 @@ func (m *member) serverReady() bool {
 	}
 	_ = resp.Body.Close()
 	return resp.StatusCode == http.StatusOK
-}
-
-// mend does what the status asks of an operator. It never approves drop-key.
-func (m *member) mend() {
-	switch s := m.status; {
-	case s.Reason == status.DuplicateMember && m.lostID:
-		if _, _, exit := m.Keyturn("member", "remove", "--force", m.Name); exit == 0 {
-			m.c.note("mend: member remove --force", m.Name)
-		}
-	case s.Reason == status.ApprovalNeeded && strings.Contains(s.Hint, "--allow=plaintext") && s.SourceHash == config.Hash([]byte(m.c.source())):
-		if _, _, exit := m.Keyturn("approve", s.SourceHash, "--allow=plaintext"); exit == 0 {
-			m.c.note("mend: approve plaintext", m.Name)
-		}
-	}
 }

@@ -1,0 +1,190 @@
+//go:build soak
+
+package soak
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/status"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+)
+
+// What the rounds count, each only once keyturn has done the right thing.
+const (
+	besideReleased   = "shown: convergence beside a released daemon"
+	tookLocal        = "shown: conflict settled by --take=local"
+	tookCluster      = "shown: conflict settled by --take=cluster"
+	caughtOtherEtcd  = "shown: another etcd or prefix caught"
+	caughtOtherFile  = "shown: a server on another file caught"
+	caughtOldState   = "shown: an old state directory caught"
+	caughtCopy       = "shown: a copied state directory caught"
+	heldForLostKey   = "shown: publishing held for a lost KMS key"
+	pausedForQuota   = "shown: rewrite paused short of the quota"
+	scheduleComplete = "shown: scheduled rotation completed"
+)
+
+// A round starts and ends with the cluster converged.
+type round struct {
+	name string
+	// from, if set, makes the source that it has to start on.
+	from   func(*campaign) string
+	trials []func(*campaign)
+	shows  []string
+}
+
+type trials = []func(*campaign)
+
+// A convergence takes minutes, so trials that fit together share one.
+var rounds = []round{
+	{"released", nil, trials{rollBack}, []string{besideReleased}},
+	{"etcd", nil, trials{copyState, conflict(true), pointElsewhere}, []string{caughtCopy, tookLocal, caughtOtherEtcd}},
+	{"kms", (*campaign).kmsSource, trials{loseKMSKey, restoreOldState, readOtherFile}, []string{heldForLostKey, caughtOldState, caughtOtherFile}},
+	{"quota", nil, trials{conflict(false), crowdEtcd}, []string{tookCluster, pausedForQuota}},
+	{"schedule", (*campaign).staticSource, trials{rotateOnSchedule}, []string{scheduleComplete}},
+}
+
+// chooseRounds returns the named rounds, or else all: the released daemon's, and then the rest in any order.
+func chooseRounds(t *testing.T, seed uint64, names string) (chosen []round) {
+	if names == "" {
+		chosen = slices.Clone(rounds)
+		rest := chosen[1:]
+		rand.New(rand.NewPCG(seed, seed)).Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+		return chosen
+	}
+	for name := range strings.SplitSeq(names, ",") {
+		i := slices.IndexFunc(rounds, func(r round) bool { return r.name == name })
+		if i < 0 {
+			t.Fatalf("KEYTURN_SOAK_ROUNDS: there is no round %q", name)
+		}
+		chosen = append(chosen, rounds[i])
+	}
+	return chosen
+}
+
+// play runs a round, and leaves the cluster as next needs it. With leisure,
+// there is time to leave a whole convergence to the servers' polls.
+func (c *campaign) play(r, next round, leisure bool) {
+	c.note("rounds", r.name)
+	for _, trial := range r.trials {
+		if !c.over() {
+			trial(c)
+		}
+	}
+	if c.pollUntil = time.Now().Add(pick(c, 0, time.Minute)); leisure {
+		c.pollUntil = time.Now().Add(pick(c, 0, 5*time.Minute))
+	}
+	if !c.over() {
+		pick(c, c.goodEdit, c.goodEdit, c.rotate)()
+	}
+	c.storm(18, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
+	fresh := (*campaign).newSource
+	if next.from != nil && !c.over() {
+		fresh = next.from
+		c.edit(fresh(c))
+	}
+	c.converge(fresh)
+	c.pollUntil = time.Time{}
+
+	for _, m := range c.members {
+		if !m.shares() {
+			c.note(besideReleased, m.Name)
+			m.setBinary("")
+			m.killDaemon(0)
+			c.converge(fresh)
+		}
+	}
+}
+
+// faults are those that leave the sources and the state directories alone.
+func (c *campaign) faults() []func() {
+	return []func(){c.killDaemon, c.killDaemon, c.killServer, c.breakKMS, c.breakEtcd, c.fillDisk}
+}
+
+// pair returns the members in either order.
+func (c *campaign) pair() (one, other *member) {
+	i := c.rand.IntN(2)
+	return c.members[i], c.members[1-i]
+}
+
+func (m *member) says(reason status.Reason) bool {
+	return m.status.Reason == reason && m.status.SourceHash == m.SourceHash()
+}
+
+// rollBack has one member run the released daemon until the round ends.
+func rollBack(c *campaign) {
+	if c.allShare() {
+		m := pick(c, c.members...)
+		m.setBinary(c.released)
+		m.killDaemon(0)
+	}
+	// The storm is to find the two in the middle of a change that it cannot simply undo.
+	c.edit(c.staticSource())
+	promoted := func(m *member) bool {
+		return m.hasGoodSource() && m.secretsKeys(m.Published)[0] == m.secretsKeys(m.Source)[0]
+	}
+	c.await("a promotion", func() bool { return c.all(promoted) })
+}
+
+// conflict edits both sources while one daemon is down, and settles that as the hint says.
+func conflict(takeLocal bool) func(*campaign) {
+	return func(c *campaign) {
+		first, late := c.pair()
+		// A change under way keeps the schedule from making a third edit.
+		c.edit(c.staticSource())
+		accepted := func(m *member) bool {
+			unshared := m.says(status.SourceUnshared) || m.says(status.SourceConflict)
+			return m.hasGoodSource() && m.status.SourceHash == m.SourceHash() && !unshared && m.publishesSourceKey()
+		}
+		if !c.await("an edit to be shared", func() bool { return c.all(accepted) }) {
+			return
+		}
+		c.keepConflicts = true
+		defer func() { c.keepConflicts = false }()
+		late.killDaemon(time.Hour)
+		theirs, mine := c.staticSource(), c.staticSource()
+		c.sources = append(c.sources, theirs)
+		first.deliver(theirs)
+		late.deliver(mine)
+		won := c.await("the first edit to win", func() bool { return accepted(first) })
+		late.daemonDue = time.Now()
+		if !won || !c.await("the conflict", func() bool { return late.says(status.SourceConflict) }) {
+			return
+		}
+		fx.Contains(c.t, late.status.Hint, "--take=cluster", "--take=local")
+		fx.Equal(c.t, "whether the source in conflict is untouched", late.SourceText() == mine, true)
+
+		take, shown := "--take=cluster", tookCluster
+		if takeLocal {
+			take, shown = "--take=local", tookLocal
+			c.sources = append(c.sources, mine)
+		}
+		late.Expect(0, "share", take, "--timeout=2m")
+		if c.await("the choice to reach both", func() bool { return c.all(accepted) }) {
+			c.note(shown, late.Name)
+		}
+	}
+}
+
+// rotateOnSchedule waits for the daemons to make a key, and has them finish that rotation through faults.
+func rotateOnSchedule(c *campaign) {
+	m := pick(c, c.members...)
+	if r := m.status.Rotation; r != nil && c.source() != c.scheduled {
+		// One that a storm has overtaken can take ten minutes to lapse.
+		m.obey("rotate --abandon", "rotate", "--abandon")
+	}
+	if !c.await("the schedule", func() bool { return c.source() == c.scheduled }) {
+		return
+	}
+	c.storm(8, c.faults()...)
+	// Last is about the published write keys, so they have to be the new ones.
+	complete := func(m *member) bool {
+		return !c.behind(m) && m.status.Schedule != nil && !m.status.Schedule.Last.IsZero()
+	}
+	if c.await("the scheduled rotation's end", func() bool { return c.all(complete) }) {
+		c.note(scheduleComplete, m.PublishedKeys("secrets"))
+	}
+}
