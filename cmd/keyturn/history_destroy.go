@@ -50,7 +50,10 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 		}
 		defer cluster.Close()
 		opts.Source, opts.Published, opts.Etcd = daemon.SourcePath, daemon.PublishedPath, cluster.Etcd
-		shared, _ := client.Share(cmd.Context(), "") // it fails if the daemon does not share
+		shared, err := client.Share(cmd.Context(), "")
+		if fault.IsUnknown(err) { // any other error means that the daemon does not share
+			return err
+		}
 		opts.Shared = shared.ClusterPath
 	}
 	plan, err := destroy.Prepare(cmd.Context(), f.key, opts)
