@@ -1,7 +1,9 @@
 package install
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -37,22 +39,38 @@ func (k *installer) expectServer() error {
 
 // planJoin plans the files of a machine that has yet to join. "kubeadm reset"
 // leaves keyturn's, and the API server must not start on that published file: the
-// keys may have turned since. An old source would be taken for a local edit, and
-// the daemon's old state would have it put the published file back. The archive
-// and the member's ID stay.
+// keys may have turned since. An old source would be taken for a local edit. The
+// archive, the history and the member's ID stay.
 func (k *installer) planJoin(context.Context) error {
 	k.dir(k.StateDir, "for the archive and the control socket")
 	k.dir(filepath.Dir(k.tree.kubeconfig()), "for keyturn's credentials")
 	if err := k.planFirstPublish(); err != nil {
 		return err
 	}
-	state := filepath.Join(k.StateDir, "state.json")
-	if k.sharing && (k.host.exists(k.publishedPath) || k.host.exists(state)) {
+	// The daemon starts before this machine's etcd, so it cannot tell that its past
+	// is out of date, and would put back the file that it remembers. Without a
+	// record it remembers the history's last, so it needs one that names none.
+	statePath := filepath.Join(k.StateDir, "state.json")
+	blank, err := json.Marshal(statedir.Record{Version: statedir.Version})
+	if err != nil {
+		return err
+	}
+	state, err := k.host.readIfThere(statePath)
+	if err != nil {
+		return err
+	}
+	hasPast := state != nil && !bytes.Equal(state, blank)
+	if k.sharing && (hasPast || k.host.exists(k.publishedPath)) {
 		k.setAside(k.sourcePath, "source")
 	}
 	k.setAside(filepath.Join(k.StateDir, "share.json"), "share")
 	k.setAside(k.publishedPath, "published")
-	k.setAside(state, "state")
+	if hasPast {
+		k.keepCopy(statePath, "state")
+	}
+	if !bytes.Equal(state, blank) {
+		k.secret(statePath, "the daemon's state, with no file published yet", blank)
+	}
 	k.next("Run \"kubeadm join --control-plane\". The API server starts once keyturn has published %s.", k.publishedPath)
 	k.next("Then, for this member's own RBAC: keyturn install kubeadm --apply --wait")
 	return nil
@@ -60,9 +78,13 @@ func (k *installer) planJoin(context.Context) error {
 
 // setAside moves a file, if it is there, among the backups.
 func (k *installer) setAside(path, what string) {
-	if !k.host.exists(path) {
-		return
+	if k.host.exists(path) {
+		k.keepCopy(path, what)
+		k.remove(path, "left from before this machine was reset")
 	}
+}
+
+func (k *installer) keepCopy(path, what string) {
 	backup := filepath.Join(k.tree.backups(), fmt.Sprintf("%s.%s%s", what, k.Now.UTC().Format("20060102T150405.000Z"), filepath.Ext(path)))
 	k.add(Change{Action: Create, Path: backup, Summary: "a copy of " + path}, func(to string) error {
 		data, err := k.host.read(path)
@@ -71,7 +93,6 @@ func (k *installer) setAside(path, what string) {
 		}
 		return statedir.WriteFile(to, data)
 	})
-	k.remove(path, "left from before this machine was reset")
 }
 
 // credentialsContainer returns the container that runs before keyturn on a

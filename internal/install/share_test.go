@@ -5,9 +5,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -74,7 +77,7 @@ func TestJoinAfterAReset(t *testing.T) {
 
 	m.install(Kubeadm{Join: true, Mounts: []string{"/run/kms"}, Args: []string{"--auto-rewrite"}})
 	for path, content := range m.files() {
-		if slices.Contains([]string{publishedPath, ownSource, state, generations, DefaultManifest}, path) {
+		if slices.Contains([]string{publishedPath, ownSource, generations, DefaultManifest}, path) {
 			t.Errorf("%s is there", path)
 		}
 		old = slices.DeleteFunc(old, func(s string) bool { return s == content })
@@ -96,6 +99,32 @@ func TestJoinAfterAReset(t *testing.T) {
 		t.Errorf("on a machine that has joined: %+v", plan.Changes)
 	}
 	fx.Contains(t, m.read(ownPodPath), "--share-secret="+saKey, "--auto-rewrite", "/run/kms")
+}
+
+// A daemon that remembers a published file puts it back while etcd is away, as it
+// is during a join.
+func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
+	m := newMachine(t, "")
+	m.install(Kubeadm{Share: new(true)})
+	open := func() *statedir.Dir {
+		dir, err := statedir.Open(m.root+DefaultStateDir, m.root+publishedPath)
+		fx.Must(t, err)
+		return dir
+	}
+	old := []byte(m.read(publishedPath))
+	dir := open()
+	fx.Must(t, dir.Put(old))
+	fx.Must(t, dir.Log(statedir.Event{Time: time.Now(), Kind: statedir.Published, Hash: config.Hash(old)}))
+	dir.Close()
+	dir = open()
+	fx.Equal(t, "what it remembers before the join", dir.Record().Published, config.Hash(old))
+	dir.Close()
+
+	fx.Must(t, os.Remove(m.root+DefaultManifest))
+	m.install(Kubeadm{Join: true})
+	dir = open()
+	defer dir.Close()
+	fx.Equal(t, "what it remembers", dir.Record().Published, "")
 }
 
 func TestJoinWithoutSharingNeedsASource(t *testing.T) {
