@@ -31,9 +31,6 @@ type Manifest struct {
 	flags map[string][]flagValue
 }
 
-// Load is Read.
-func Load(path, _ string) (*Manifest, error) { return Read(path) }
-
 // Read returns the static Pod in a file.
 func Read(path string) (*Manifest, error) {
 	data, err := readFile(path)
