@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -124,14 +125,14 @@ func (f *facts) secretsEncrypted(r *Report) *Finding {
 func (f *facts) liveConfig(r *Report) *Finding {
 	var unseen, different []string
 	for _, s := range r.Servers {
-		switch {
+		switch shape := cmp.Or(s.shape, s.lastKnown); {
 		case s.foreign:
 			return finding(Unknown, "the API server %s runs config %s, which is not %s", s.Name, text.ShortHash(s.LiveHash), f.ConfigPath).
 				withHint("if the file has just changed, wait for the server to load it; otherwise " + giveConfig)
+		case shape != nil && f.file != nil && !plan.SameKeys(*shape, f.file.Shape()):
+			different = append(different, s.Name)
 		case s.shape == nil:
 			unseen = append(unseen, s.Name)
-		case f.file != nil && !plan.SameKeys(*s.shape, f.file.Shape()):
-			different = append(different, s.Name)
 		}
 	}
 	switch {

@@ -27,6 +27,8 @@ type Server struct {
 
 	// shape is nil if the config's content is not known.
 	shape *config.Shape
+	// lastKnown is what it ran by a record that is no proof of the present, or nil.
+	lastKnown *config.Shape
 	// foreign is set if it runs a file that nobody can account for.
 	foreign bool
 }
@@ -79,6 +81,9 @@ func (f *facts) memberServer(name string, m ledger.Member) Server {
 	switch trouble := m.TroubleAt(f.Now); {
 	case trouble != "":
 		s.Basis = trouble
+		if i := m.Index(m.LiveHash); i >= 0 && m.LiveHash != plan.Unknown.Hash {
+			s.lastKnown = &m.Running[i]
+		}
 	case m.LiveHash == "" || m.Index(m.LiveHash) < 0 || m.LiveHash == plan.Unknown.Hash:
 		s.Basis = "it has not shown its keyturn which config it runs"
 	default:
