@@ -1,15 +1,19 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/control"
 	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/progress"
 	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 type scanFlags struct {
@@ -24,36 +28,50 @@ type scanFlags struct {
 
 func newScanCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "scan --config FILE",
+		Use:   "scan [--config FILE]",
 		Short: "Count stored objects by key, and prove that a config reads them",
 		Long: `Read etcd at one revision, or a snapshot of it, decrypt every value with the config
 and check that it decodes. Nothing is changed, and no object's content is shown.
+With no snapshot or etcd named, it scans the daemon's etcd with its published file.
 
 The configs found by --keys-from and --state-dir are tried on what --config cannot
 read. Without --config, the one of them that reads the most is named and used.
 
 Exit status: 0 the config reads everything, 1 it does not or there is residue,
 3 could not tell.`,
-		Example: "  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
+		Example: "  keyturn scan\n  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
 			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn\n" +
 			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
 	f := &scanFlags{keys: addKeyFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "the config that must read the objects (required unless --no-decrypt, --keys-from or --state-dir)")
+	flags.StringVar(&f.config, "config", "", "the config that must read the objects (default: the published file, or the best one found)")
 	flags.StringVar(&f.snapshot, "snapshot", "", "read this etcd backup, not a running etcd")
 	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
 	addTimeoutFlag(cmd, &f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		f.inheritFromDaemon(cmd.Context())
 		if err := f.validate(); err != nil {
 			return usage(err)
 		}
 		return f.run(cmd)
 	}
 	return cmd
+}
+
+// inheritFromDaemon applies if the flags name nothing to scan. With no daemon, validate asks for them.
+func (f *scanFlags) inheritFromDaemon(ctx context.Context) {
+	if f.snapshot != "" || f.cluster.options.NamesEtcd() {
+		return
+	}
+	report, err := control.NewClient(cmp.Or(f.keys.stateDir, statedir.DefaultDir())).Report(ctx)
+	if err == nil && report.Cluster.NamesEtcd() {
+		f.cluster.inherit(report.Cluster)
+		f.config = cmp.Or(f.config, report.PublishedPath)
+	}
 }
 
 func (f *scanFlags) validate() error {

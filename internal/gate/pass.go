@@ -180,11 +180,14 @@ func (g *Gate) conclude(ctx context.Context) {
 
 func (g *Gate) planRoute() {
 	in := g.Survey.Input
-	key := fmt.Sprint(g.SourceHash, g.record.Published, len(in.Overwritten), len(in.Peers)+len(in.Strangers) > 0, g.Rewrite.Awaited)
+	key := fmt.Sprint(g.SourceHash, g.record.Published, len(in.Overwritten), len(in.Peers)+len(in.Strangers) > 0, g.Rewrite.Awaited, g.Accepted)
 	if key == g.routeFor {
 		return
 	}
 	if g.Ahead, g.routeFor = nil, key; g.Source != nil {
+		if g.Accepted { // so a name that it reuses is a repair
+			in = in.Supposing(plan.FreeNames)
+		}
 		var obstacle *status.Cause
 		if g.Ahead, obstacle = plan.Route(in); obstacle == nil && g.Rewrite.Awaited {
 			g.Ahead = plan.WithRewrite(g.Ahead)

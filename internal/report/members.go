@@ -124,6 +124,3 @@ func (s Snapshot) ownTrouble(headline *status.Cause) string {
 		return ""
 	}
 }
-
-// Summary is Snapshot.Summary for a caller that has no headline yet.
-func Summary(s Snapshot) ledger.Summary { return s.Summary(s.Headline()) }

@@ -19,7 +19,7 @@ import (
 // allUnder checks, by a scan of its own, that every Secret decrypts and is under one key.
 func allUnder(t *testing.T, m *rig.Machine, key string) {
 	t.Helper()
-	stdout, stderr, exit := testenv.Run(t, slices.Concat([]string{"scan", "--config", m.Published, "--resource=secrets", "-o", "json"}, m.API.Etcd.Flags())...)
+	stdout, stderr, exit := m.Keyturn("scan", "--resource=secrets", "-o", "json")
 	fx.Equal(t, "scan's exit status, with "+stderr, exit, 0)
 	var result scan.Result
 	fx.Must(t, json.Unmarshal([]byte(stdout), &result))

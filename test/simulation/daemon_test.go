@@ -50,7 +50,8 @@ func (m *machine) startDaemon() {
 		Name: m.name, ID: m.disk.id, Lease: m.leaseName(), Disk: &m.disk, Server: &m.server, Etcd: cluster{m}, Plugins: cluster{m},
 		Drain: drain, AutoRewrite: m.autoRewrite, Now: func() time.Time { return m.now }, OnPublish: d.published,
 		OnSnapshot: func(_ context.Context, s *gate.Snapshot) ledger.Summary {
-			return report.Summary(report.Snapshot{Snapshot: s})
+			r := report.Snapshot{Snapshot: s}
+			return r.Summary(r.Headline())
 		},
 	}
 	if m.noDrain {
