@@ -3,11 +3,11 @@ FUZZTIME ?= 2m
 
 .PHONY: build run demo tools test lint soak bench fuzz dist test-dist test-machines docs clean
 
-build: ## bin/keyturn
-	go build -o bin/ ./cmd/keyturn
+build: ## bin/keyturn, static like the release
+	CGO_ENABLED=0 go build -o bin/ ./cmd/keyturn
 
 run: build ## the daemon, on a throwaway config with the development KMS plugin
-	go build -o bin/ ./examples/kms-plugin
+	CGO_ENABLED=0 go build -o bin/ ./examples/kms-plugin
 	@examples/run.sh bin
 
 demo: build tools ## a destructive edit and a rotation, on a real API server

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -86,7 +87,9 @@ func (a *auditor) run(ctx context.Context) {
 }
 
 func (a *auditor) audit(ctx context.Context, published *config.File) error {
-	defer debug.FreeOSMemory() // the daemon is about to be idle for long
+	// The daemon is about to be idle for long. gRPC's pooled buffers outlast one collection.
+	defer debug.FreeOSMemory()
+	defer runtime.GC()
 	result, err := a.scan(ctx, published)
 	if err != nil {
 		return err

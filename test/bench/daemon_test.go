@@ -67,13 +67,15 @@ func endedCPUTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func rss(b *testing.B, p *testenv.Process) (bytes int64) {
+// rss returns a process's resident memory, and the part of it that is no file's.
+func rss(b *testing.B, p *testenv.Process) (all, private int64) {
 	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.Pid()))
 	fx.Must(b, err)
-	var size, resident int64
-	_, err = fmt.Sscan(string(statm), &size, &resident)
+	var size, resident, shared int64
+	_, err = fmt.Sscan(string(statm), &size, &resident, &shared)
 	fx.Must(b, err)
-	return resident * int64(os.Getpagesize())
+	page := int64(os.Getpagesize())
+	return resident * page, (resident - shared) * page
 }
 
 func percentileMillis(samples []time.Duration, p int) float64 {

@@ -40,17 +40,19 @@ func benchmarkIdle(b *testing.B, flags ...string) {
 	})
 	m.AwaitInSync()
 
-	var most int64
+	var most, mostPrivate int64
 	began, before := time.Now(), cpuTime(b, m.Daemon.Pid())
 	for time.Since(began) < window {
 		time.Sleep(time.Second)
-		most = max(most, rss(b, m.Daemon))
+		all, private := rss(b, m.Daemon)
+		most, mostPrivate = max(most, all), max(mostPrivate, private)
 	}
 	share := (cpuTime(b, m.Daemon.Pid()) - before).Seconds() / time.Since(began).Seconds()
 	m.AwaitInSync()
 
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(mebibytes(most), "rss-MiB")
+	b.ReportMetric(mebibytes(mostPrivate), "private-MiB")
 	b.ReportMetric(mebibytes(m.Daemon.PeakRSS()), "start-up-peak-MiB")
 	b.ReportMetric(100*share, "%-of-a-core")
 }

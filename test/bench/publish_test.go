@@ -47,7 +47,9 @@ func BenchmarkPublishWithArchive(b *testing.B) {
 	b.ReportMetric(percentileMillis(oldTook, 50), "p50-ms")
 	b.ReportMetric(percentileMillis(oldTook, 50)/percentileMillis(freshTook, 50), "x-empty")
 	b.ReportMetric(percentileMillis(oldTook[:1], 50), "first-ms")
-	b.ReportMetric(mebibytes(rss(b, old.Daemon)-rss(b, fresh.Daemon)), "added-MiB")
+	_, with := rss(b, old.Daemon)
+	_, without := rss(b, fresh.Daemon)
+	b.ReportMetric(mebibytes(with-without), "added-MiB")
 }
 
 // standalone starts a daemon with no cluster, which has already published some configs.
