@@ -50,15 +50,14 @@ func (c *campaign) newSource() string {
 	return source
 }
 
-// sourceFor encrypts every resource that any other source does, so it needs no approval.
-func (c *campaign) sourceFor(secrets string) string {
-	return fx.File(secrets) + fx.Block("configmaps", c.staticProvider()) + fx.Block("*.apps", c.staticProvider())
+// staticSource encrypts every resource that any other source does, so it needs no approval.
+func (c *campaign) staticSource() string {
+	return fx.File(c.staticProvider()) + fx.Block("configmaps", c.staticProvider()) + fx.Block("*.apps", c.staticProvider())
 }
 
-func (c *campaign) staticSource() string { return c.sourceFor(c.staticProvider()) }
-
+// kmsSource has no key that the schedule could turn.
 func (c *campaign) kmsSource() string {
-	return c.sourceFor(fx.KMS("v2", c.newName(), c.plugins[0], 3*time.Second))
+	return fx.File(fx.KMS("v2", c.newName(), c.plugins[0], 3*time.Second))
 }
 
 func acceptable(source string) error {

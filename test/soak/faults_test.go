@@ -107,6 +107,7 @@ func (c *campaign) damageState() {
 		fx.Must(c.t, err)
 		paths = append(paths, found...)
 	}
+	m.damaged = true
 	m.lostID = m.lostID || target == "member.json" || target == "everything"
 	for _, path := range paths {
 		info, err := os.Stat(path)

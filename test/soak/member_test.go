@@ -38,6 +38,8 @@ type member struct {
 	// starved is whether the disk has been full since the daemon was started.
 	starved bool
 	full    int
+	// damaged is whether the state directory has been since the daemon was started.
+	damaged bool
 	// lostID is whether member.json has been damaged, which excuses a DuplicateMember.
 	lostID bool
 	// startedOn is the file that the server was started on, and ready whether it has come up since.
@@ -83,6 +85,7 @@ func (m *member) shares() bool { return m.Binary == "" }
 func (m *member) startDaemon() {
 	m.LaunchDaemon()
 	m.daemons, m.killed, m.starved = append(m.daemons, m.Daemon), false, m.full > 0
+	m.damaged = false
 }
 
 func (m *member) startServer() {

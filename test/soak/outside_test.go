@@ -21,6 +21,10 @@ import (
 // loseKMSKey has the KMS refuse the key that every Secret is under, and offers an
 // edit. Nothing may be published until a rewrite has rescued them, or the key is back.
 func loseKMSKey(c *campaign) {
+	for c.source() == c.scheduled { // it has overtaken the source that this round asked for
+		c.edit(c.kmsSource())
+		c.converge((*campaign).kmsSource)
+	}
 	plugin, keyID := c.plugins[0], "after-"+c.newName()
 	c.note("fault: a KMS loses a key")
 	before := c.source()

@@ -139,7 +139,10 @@ func restoreOldState(c *campaign) {
 	movedOn := func(row status.Member) bool {
 		return row.Name == m.Name && row.LiveHash != remembered && row.LiveHash == config.Hash([]byte(m.PublishedText()))
 	}
-	if !c.await("a later record in the ledger", func() bool { return slices.ContainsFunc(peer.status.Members, movedOn) }) {
+	recorded := func() bool {
+		return m.hasGoodSource() && m.publishesSourceKey() && slices.ContainsFunc(peer.status.Members, movedOn)
+	}
+	if !c.await("a later record in the ledger", recorded) {
 		return
 	}
 	m.replaceState(backup)

@@ -81,6 +81,11 @@ func (c *campaign) play(r, next round, leisure bool) {
 		pick(c, c.goodEdit, c.goodEdit, c.rotate)()
 	}
 	c.storm(18, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
+	for _, m := range c.members {
+		if m.damaged { // which would otherwise come to light in the next round's trials
+			m.killDaemon(0)
+		}
+	}
 	fresh := (*campaign).newSource
 	if next.from != nil && !c.over() {
 		fresh = next.from
