@@ -98,7 +98,7 @@ nodeRegistration: {name: cp1, criSocket: "unix://`+dir+`/none.sock"}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("kubeadm: %v\n%s", err, out)
 	}
-	server, err := staticpod.Read(dir+"/kube-apiserver.yaml")
+	server, err := staticpod.Read(dir + "/kube-apiserver.yaml")
 	fx.Must(t, err)
 	return server
 }
