@@ -26,7 +26,7 @@ func TestFaults(t *testing.T) {
 	c.run("a machine joins and leaves", joinAndLeave)
 }
 
-func daemonDown(t *testing.T, c *cluster) {
+func daemonDown(_ *testing.T, c *cluster) {
 	traffic, old := c.traffic(c.all...), writeKey(c.cp1)
 	c.cp3.Daemon.Kill()
 	c.deliver(ledBy(c.cp1, "daemon-down"))
@@ -42,7 +42,7 @@ func daemonDown(t *testing.T, c *cluster) {
 	traffic.Finish()
 }
 
-func serverDown(t *testing.T, c *cluster) {
+func serverDown(_ *testing.T, c *cluster) {
 	rest, old := c.all[:2], writeKey(c.cp1)
 	traffic := c.traffic(rest...)
 	c.cp3.API.Kill()
@@ -80,7 +80,7 @@ func conflictingSources(t *testing.T, c *cluster) {
 	traffic.Finish()
 }
 
-func serverWithoutDaemon(t *testing.T, c *cluster) {
+func serverWithoutDaemon(_ *testing.T, c *cluster) {
 	old, cp4 := writeKey(c.cp1), c.machine("cp4", "cp4")
 	cp4.Seed(c.cp1.SourceText())
 	cp4.API.Start()
