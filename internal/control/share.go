@@ -21,6 +21,7 @@ func (c *Client) Share(ctx context.Context, take share.Side) (share.Summary, err
 // AwaitTaken returns once the daemon has carried out a choice, or cannot.
 func (c *Client) AwaitTaken(ctx context.Context) (summary share.Summary, err error) {
 	const stands = "the choice stands until either file changes"
+	var held status.Cause // why the gate has not accepted a source that is to be shared
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		latest, err := c.Share(ctx, "")
 		if err != nil {
@@ -35,14 +36,19 @@ func (c *Client) AwaitTaken(ctx context.Context) (summary share.Summary, err err
 			return false, nil
 		}
 		r, err := c.Report(ctx)
-		s := r.Status
-		if err == nil && s.SourceHash == summary.SourceHash && (s.Phase == status.Refused || s.Reason == status.ApprovalNeeded) {
-			err = fmt.Errorf("the source cannot be shared yet, and %s: %w", stands, &s.Cause)
+		if err != nil || r.Status.SourceHash != summary.SourceHash {
+			return false, err
 		}
-		return false, err
+		if held = r.Status.Cause; held.Phase == status.Refused || held.Reason == status.ApprovalNeeded {
+			return false, fmt.Errorf("the source cannot be shared yet, and %s: %w", stands, &held)
+		}
+		return false, nil
 	})
 	if err != nil && ctx.Err() != nil {
 		lines := append([]string{"not done yet, and " + stands + ": " + summary.Message}, summary.Warnings...)
+		if held.Phase == status.Waiting {
+			lines = append(lines, held.Error())
+		}
 		err = errors.New(strings.Join(lines, "\n  "))
 	}
 	return summary, err
