@@ -149,4 +149,9 @@ func TestServiceJoins(t *testing.T) {
 	if host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) || !host(m.root).exists(tree(DefaultDir).kubeconfig()) {
 		t.Error("the installer should make the credentials, and leave the configs to the daemon")
 	}
+
+	m.write(publishedPath, configWith(staticKey))
+	again := m.installService(Systemd{ServerUnit: "kube-apiserver", Join: true})
+	fx.Contains(t, strings.Join(again.Warnings, "\n"), "its keys may have been retired")
+	fx.Equal(t, "the published file", m.read(publishedPath), configWith(staticKey))
 }

@@ -80,6 +80,11 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	} else if !s.host.exists(o.Source) {
 		s.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
 	}
+	// A service is given the same flags each time, so --join does not show that the files are stale.
+	if o.Join && s.host.exists(o.Published) {
+		s.warn("%s is there already. If this machine has been out of the cluster, its keys may have been retired: "+
+			"before the API server starts, stop keyturn, move that file, %s and %s away, and run this again.", o.Published, o.Source, o.StateDir)
+	}
 	if !s.host.exists(o.Binary) {
 		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
 	}
