@@ -113,10 +113,10 @@ func printDestroyCost(w io.Writer, p *destroy.Plan) {
 	}
 	fmt.Fprintf(w, "Any etcd backup taken %s may need %s, and cannot be read without it.\n", when, text.Safe(p.Key))
 	fmt.Fprintln(w, `  hint: "keyturn scan --snapshot FILE --no-decrypt" shows the keys that a backup needs`)
+	if !p.Scanned {
+		fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
+	}
 	if len(p.Files) > 0 {
-		if !p.Scanned {
-			fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
-		}
 		fmt.Fprintf(w, "It is in %s of keyturn's own:\n", text.Count(len(p.Files), "file"))
 		printScanList(w, p.Files, 0)
 	}

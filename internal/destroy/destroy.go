@@ -48,6 +48,8 @@ type Plan struct {
 	archive *statedir.Archive
 	entry   config.Entry
 	copies  []copyOfKey
+	// holders are the configs with the key, the operator's included.
+	holders []*config.File
 }
 
 // copyOfKey is one of keyturn's own files that holds the key.
@@ -87,7 +89,7 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 	if err := p.findCopies(files); err != nil {
 		return nil, err
 	}
-	if opts.Etcd != nil && len(p.copies) > 0 {
+	if opts.Etcd != nil && len(p.Files)+len(p.Others) > 0 {
 		if err := p.checkNothingStored(ctx); err != nil {
 			return nil, err
 		}
@@ -120,7 +122,7 @@ func (p *Plan) findCopies(files *files) error {
 		}
 		if held {
 			p.Files = append(p.Files, f.path)
-			p.copies = append(p.copies, copyOfKey{file: f, rest: rest, tells: f.config != nil && p.holds(f.config.Shape())})
+			p.copies = append(p.copies, copyOfKey{file: f, rest: rest, tells: p.isIn(f)})
 		}
 	}
 	for _, f := range files.others {
@@ -128,8 +130,15 @@ func (p *Plan) findCopies(files *files) error {
 			p.Others = append(p.Others, f.path)
 		}
 	}
+	for _, f := range slices.Concat(files.own, files.others) {
+		if p.isIn(f) {
+			p.holders = append(p.holders, f.config)
+		}
+	}
 	return nil
 }
+
+func (p *Plan) isIn(f file) bool { return f.config != nil && p.holds(f.config.Shape()) }
 
 // Apply erases the key from Files, and keeps every other key that they hold.
 func (p *Plan) Apply(now time.Time) error {

@@ -74,13 +74,7 @@ func (p *Plan) inFile(path string) (bool, error) {
 // checkNothingStored catches a key that was dropped by approval, or that a restore
 // of etcd has made necessary again.
 func (p *Plan) checkNothingStored(ctx context.Context) error {
-	var holders []*config.File
-	for _, c := range p.copies {
-		if c.tells {
-			holders = append(holders, c.config)
-		}
-	}
-	objects, err := scan.CountUnder(ctx, scan.Etcd(p.opts.Etcd), p.Fingerprint, holders)
+	objects, err := scan.CountUnder(ctx, scan.Etcd(p.opts.Etcd), p.Fingerprint, p.holders)
 	if err == nil && objects > 0 {
 		return fault.Errorf("etcd holds %s under %s. Nothing was destroyed", text.Count(objects, "object"), p.Key).
 			WithHint(`add the key to the source as a reader and run "keyturn rewrite", or delete those objects`)

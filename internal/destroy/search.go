@@ -35,7 +35,8 @@ type files struct {
 	// unread says why some of the others are missing.
 	unread []string
 
-	seen map[string]bool
+	// A directory is read as an entry of its parent, which does not list it.
+	read, listed places
 }
 
 // setAside is how the installer names its copy of a config, on a machine that joins anew.
@@ -43,7 +44,7 @@ var setAside = regexp.MustCompile(`^(source|published)\.\d{8}T\d{6}\.\d{3}Z`)
 
 // search fails if one of keyturn's own files cannot be read.
 func search(opts Options) (*files, error) {
-	f := &files{seen: map[string]bool{}}
+	f := &files{read: places{}, listed: places{}}
 	for _, archive := range []*statedir.Archive{statedir.OpenArchive(opts.StateDir), statedir.OpenSources(opts.StateDir)} {
 		items, err := archive.List()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -98,7 +99,7 @@ func configOfManifest(path string) string {
 }
 
 func (f *files) addOthers(dir string) {
-	if !f.isNew(dir) {
+	if !f.listed.add(dir) {
 		return
 	}
 	entries, err := os.ReadDir(dir)
@@ -115,7 +116,7 @@ func (f *files) addOthers(dir string) {
 
 // add reads a file into list. It passes over one that is gone, or that no config could be.
 func (f *files) add(list *[]file, found file) (err error) {
-	if !f.isNew(found.path) {
+	if !f.read.add(found.path) {
 		return nil
 	}
 	found.data, err = config.ReadFile(found.path)
@@ -131,12 +132,15 @@ func (f *files) add(list *[]file, found file) (err error) {
 	return nil
 }
 
-// isNew reports whether no earlier path has led to the same place.
-func (f *files) isNew(path string) bool {
+// places are paths with their links resolved.
+type places map[string]bool
+
+// add reports whether no earlier path has led to the same place.
+func (p places) add(path string) bool {
 	if resolved, err := statedir.Resolve(path); err == nil {
 		path = resolved
 	}
-	seen := f.seen[path]
-	f.seen[path] = true
+	seen := p[path]
+	p[path] = true
 	return !seen
 }

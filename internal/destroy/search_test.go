@@ -73,3 +73,20 @@ spec:
 	fx.Must(t, os.Remove(former))
 	fx.Must(t, m.destroy(t, "leaked").CheckGone())
 }
+
+func TestADirectoryBelowTheSourcesIsSearched(t *testing.T) {
+	m := published(t, aescbc("leaked"), aescbc("new"))
+	m.opts.Published = write(t, filepath.Join(filepath.Dir(m.opts.Source), "live", "encryption.yaml"), aescbc("new"))
+	left := write(t, m.opts.Published+".bak", aescbc("leaked"))
+	fx.Equal(t, "other files", fmt.Sprint(m.destroy(t, "leaked").Others), "["+left+"]")
+}
+
+func TestTheOperatorIsNotToldToDeleteALastCopyThatEtcdNeeds(t *testing.T) {
+	m := published(t, aescbc("leaked"), aescbc("new"))
+	last := write(t, m.opts.Source+".bak", aescbc("leaked"))
+	store := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	m.opts.Etcd = store.Dial()
+	m.destroy(t, "leaked")
+	store.LoadSecrets(testenv.Secrets{EncryptionConfig: last, Count: 2}) // as by a restore
+	m.refuses(t, "leaked", "etcd holds 2 objects")
+}
