@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -41,8 +40,8 @@ func (a *Archive) eachShape(yield func(config.Shape)) (whole bool) {
 		f, err := a.load(hash)
 		if err == nil {
 			yield(f.Shape())
-		} else if _, unread := errors.AsType[syscall.Errno](err); unread {
-			whole = false
+		} else if _, noConfig := errors.AsType[*config.Error](err); !noConfig {
+			whole = false // it may be mended in place, which the directory's time does not show
 		}
 	}
 	tombstones, err := a.Tombstones() // Entries reports a bad one
@@ -102,7 +101,7 @@ func (u *usedKeys) add(shape config.Shape) {
 // resource falls under the same one in each, and agree on what each name stands for.
 type union struct {
 	rules map[string][]config.Key
-	// secrets has the fingerprint of each reader.
+	// secrets has the fingerprint of the first reader of each name, which is the one that Find returns.
 	secrets map[readerName]string
 }
 
@@ -132,8 +131,12 @@ func (u *union) add(shape config.Shape) {
 		rules[pattern] = u.rules[pattern]
 		for _, key := range keys {
 			name := readerName{pattern, key.Named()}
-			if secret, named := u.secrets[name]; !named || secret != key.Fingerprint {
-				rules[pattern], u.secrets[name] = append(rules[pattern], key), key.Fingerprint
+			secret, named := u.secrets[name]
+			if !named {
+				u.secrets[name] = key.Fingerprint
+			}
+			if !named || secret != key.Fingerprint {
+				rules[pattern] = append(rules[pattern], key)
 			}
 		}
 	}

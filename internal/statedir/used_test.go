@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,6 +49,31 @@ func TestShapesAnswerAsTheFilesDo(t *testing.T) {
 		if len(daemon.Shapes()) > len(files)/2 {
 			t.Errorf("%d files make %d shapes", len(files), len(daemon.Shapes()))
 		}
+	}
+}
+
+func TestANameThatOneFileHasTwiceHidesNoSecret(t *testing.T) {
+	first := fx.Static("aescbc", "key1")
+	second := strings.Replace(first, fx.Secret("key1"), fx.Secret("another"), 1)
+	archive := OpenArchive(t.TempDir())
+	var files []config.Shape
+	for _, data := range []string{fx.File(first, second), fx.File(second)} {
+		f, err := config.Parse([]byte(data))
+		fx.Must(t, err)
+		fx.Must(t, archive.Put(f.Bytes()))
+		files = append(files, f.Shape())
+		fx.Equal(t, "readers", readers(archive.Shapes(), "secrets"), readers(files, "secrets"))
+	}
+}
+
+func TestAFileThatIsMendedInPlaceCountsAgain(t *testing.T) {
+	data := []byte(fx.File(fx.Static("aescbc", "key1")))
+	dir := t.TempDir()
+	fx.Must(t, OpenArchive(dir).Put(data))
+	archive := OpenArchive(dir)
+	for shapes, content := range [][]byte{data[:10], data} {
+		fx.Must(t, os.WriteFile(archive.Path(config.Hash(data)), content, 0o600))
+		fx.Equal(t, "shapes", len(archive.Shapes()), shapes)
 	}
 }
 
