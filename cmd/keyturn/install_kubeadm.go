@@ -69,7 +69,7 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf",
 		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
 	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the Pods have restarted and the control plane is healthy")
-	addTimeoutFlag(cmd, &i.timeout, "timeout", 5*time.Minute, "how long to wait")
+	flags.DurationVar(&i.timeout, "timeout", 5*time.Minute, "how long to wait; 0 for no limit")
 	cmd.RunE = i.run
 	return cmd
 }
@@ -84,8 +84,12 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	if cmd.ArgsLenAtDash() == 0 { // a bare "--" clears the earlier flags
 		o.Args = append([]string{}, args...)
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), i.timeout)
-	defer cancel()
+	ctx := cmd.Context()
+	if i.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, i.timeout)
+		defer cancel()
+	}
 	o.Share, o.Join = i.sharing(cmd), i.join
 
 	report := installReport{Plan: &install.Plan{Changes: []install.Change{}}, Applied: i.apply}

@@ -169,7 +169,7 @@ func (c *cluster) refusesARestartThatWouldLoseAKey() {
 }
 
 func (c *cluster) needsTheImage() {
-	c.keyturn(0, c.install(), "is not on this machine", "Nothing was changed")
+	c.keyturn(0, c.install("--timeout=0"), "is not on this machine", "Nothing was changed")
 	c.keyturn(1, c.install("--apply"), "is not on this machine", "skopeo copy")
 	c.keyturn(1, c.install("--apply", "--image=registry.test/keyturn:1"), "cannot be pulled: no such registry")
 	c.keyturn(3, c.install("--apply", "--cri-socket="+c.dir+"/none.sock"), "cannot ask the container runtime")
