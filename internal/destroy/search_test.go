@@ -85,8 +85,8 @@ func TestTheOperatorIsNotToldToDeleteALastCopyThatEtcdNeeds(t *testing.T) {
 	m := published(t, aescbc("leaked"), aescbc("new"))
 	last := write(t, m.opts.Source+".bak", aescbc("leaked"))
 	store := testenv.StartEtcd(t, testenv.EtcdOptions{})
-	m.opts.Etcd = store.Dial()
 	m.destroy(t, "leaked")
+	m.opts.Etcd = store.Dial()
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: last, Count: 2}) // as by a restore
 	m.refuses(t, "leaked", "etcd holds 2 objects")
 }
