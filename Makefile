@@ -1,7 +1,7 @@
 TOOLS := $(or $(KEYTURN_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keyturn)/bin
 FUZZTIME ?= 2m
 
-.PHONY: build run demo tools test lint soak bench fuzz dist test-dist test-machines docs clean
+.PHONY: build run demo tools test test-race test-plain lint soak bench fuzz dist test-dist test-machines docs clean
 
 build: ## bin/keyturn, static like the release
 	CGO_ENABLED=0 go build -o bin/ ./cmd/keyturn
@@ -16,15 +16,27 @@ demo: build tools ## a destructive edit and a rotation, on a real API server
 tools: ## the servers that the tests run
 	test/fetch-tools.sh
 
-# Most of the end-to-end tests' time goes on waiting, so more run at once than
-# there are cores. The simulation has one thread for each schedule, and runs its
-# full count without the race detector. Vetting is left to lint: here it would
-# analyse every dependency a second time.
-test: tools ## everything, with -race
+# Vetting is left to lint: here it would analyse every dependency a second time.
+GO_TEST := go test -vet=off -timeout 60m
+# A simulation has one thread for each schedule, and the example would have all of
+# k8s.io/apiserver compiled once more.
+NO_RACE := ./test/simulation ./examples/embed
+
+test: tools ## every test
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-race test-plain
+
+# Much of an end-to-end test's time goes on waiting, so more run at once than there
+# are cores, and the longest package starts first.
+test-race:
 	go build -race -o bin/race/ ./cmd/keyturn
-	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" go test -race -vet=off -parallel 5 -timeout 30m ./...
-	go test -vet=off -timeout 30m ./test/simulation
-	go test -vet=off ./internal/share -run TestSimulation -seeds 400
+	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" \
+		$(GO_TEST) -race -parallel 5 ./test/e2e $$(go list ./... | grep -vxF "$$(go list $(NO_RACE))")
+
+# The simulations wait for nothing, so they take the CPU that the others leave.
+test-plain:
+	$(GO_TEST) ./examples/embed
+	nice -n 19 $(GO_TEST) ./test/simulation
+	nice -n 19 $(GO_TEST) ./internal/share -run TestSimulation -seeds 400
 
 lint: ## gofmt, go vet and golangci-lint, on the tests too
 	test/fetch-tools.sh golangci-lint
