@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -20,12 +21,16 @@ const (
 	maxPageBytes  = 12 << 20
 )
 
+// maxWindowKeys is as many as etcd counts in less time than it takes to send a page.
+const maxWindowKeys = 8 * maxPageKeys
+
 // readSpan hands over every key of s, in order and a page at a time.
 func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue) error) error {
-	q := query{from: s.from, to: s.to, limit: firstPageKeys, keysOnly: s.keysOnly}
+	q := query{from: s.from, limit: firstPageKeys, keysOnly: s.keysOnly}
 	var seen int64
-	var outer []string // the ends of the windows around q's, starting with s.to
-	for {
+	for windows := []window{{to: s.to}}; len(windows) > 0; {
+		w := &windows[len(windows)-1]
+		q.to = w.to
 		p, err := v.read(ctx, q)
 		if errors.Is(err, errTooLarge) {
 			q.limit = max(1, q.limit/8)
@@ -38,15 +43,15 @@ func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue)
 			return err
 		}
 		seen += int64(len(p.kvs))
-		if p.more() && len(p.kvs) > 0 {
-			end := q.to
-			if q = q.after(p); q.to != end {
-				outer = append(outer, end)
-			}
-		} else if last := len(outer) - 1; last >= 0 {
-			q.from, q.to, outer = q.to, outer[last], outer[:last]
-		} else {
-			break
+		if !p.more() || len(p.kvs) == 0 {
+			q.from, windows = w.to, windows[:len(windows)-1]
+			continue
+		}
+		last := string(p.kvs[len(p.kvs)-1].Key)
+		q.from, q.limit = last+"\x00", nextLimit(q.limit, p)
+		w.first = cmp.Or(w.first, string(p.kvs[0].Key))
+		if inner, ok := w.around(last); ok && p.count > maxWindowKeys {
+			windows = append(windows, inner)
 		}
 	}
 	if seen != s.keys {
@@ -56,31 +61,35 @@ func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue)
 	return nil
 }
 
-// after returns the query for the page after p.
-func (q query) after(p page) query {
+func nextLimit(limit int64, p page) int64 {
 	size := 1
 	for _, kv := range p.kvs {
 		size += len(kv.Key) + len(kv.Value)
 	}
-	q.limit = max(1, min(maxPageKeys, 4*q.limit, int64(len(p.kvs))*aimPageBytes/int64(size)))
-	first, last := p.kvs[0].Key, p.kvs[len(p.kvs)-1].Key
-	q.from = string(last) + "\x00"
+	return max(1, min(maxPageKeys, 4*limit, int64(len(p.kvs))*aimPageBytes/int64(size)))
+}
 
-	// For each page etcd counts all that is left of the range, which makes a
-	// long range quadratic. So read on in a window that ends where the keys stop
-	// sharing almost all that this page's did or, if that is still too long, all
-	// of it. Any end would be correct.
-	if p.count > 8*maxPageKeys {
-		shared := 0
-		for shared < min(len(first), len(last)) && first[shared] == last[shared] {
-			shared++
-		}
-		for _, length := range []int{max(shared-1, 0), shared} {
-			if end := clientv3.GetPrefixRangeEnd(string(last[:length])); q.from < end && end < q.to {
-				q.to = end
-				break
-			}
+// window is a range that is read to its end before the one around it goes on.
+// For each page etcd counts all that is left of the range, which would make a
+// long one quadratic. Any end is correct; a good one only saves etcd that work.
+type window struct {
+	// first is the first key that was read in it.
+	first, to string
+}
+
+// around returns a shorter window that goes on after last. It ends where the keys
+// stop sharing what all of w's have so far or, if that is no sooner, a byte more.
+// What they share only shrinks, so w soon leaps by the widest branches of its
+// names, and is counted about once for each.
+func (w window) around(last string) (window, bool) {
+	shared := 0
+	for shared < min(len(w.first), len(last)) && w.first[shared] == last[shared] {
+		shared++
+	}
+	for _, length := range []int{shared, min(shared+1, len(last))} {
+		if end := clientv3.GetPrefixRangeEnd(last[:length]); last+"\x00" < end && end < w.to {
+			return window{to: end}, true
 		}
 	}
-	return q
+	return window{}, false
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -76,22 +77,57 @@ func TestEveryKeyIsAccountedFor(t *testing.T) {
 	}
 }
 
+// countsForEach reads keys as one span, and returns how often etcd would count each.
+func countsForEach(t *testing.T, keys []string) int {
+	t.Helper()
+	src := &sortedKeys{keys: slices.Compact(slices.Sorted(slices.Values(keys)))}
+	var got []string
+	err := readSpan(t.Context(), src, span{from: "s", to: "t", keys: int64(len(src.keys))}, func(kvs []*mvccpb.KeyValue) error {
+		for _, kv := range kvs {
+			got = append(got, string(kv.Key))
+		}
+		return nil
+	})
+	if err != nil || !slices.Equal(got, src.keys) {
+		t.Fatalf("read %d keys, want these %d, once each and in order: %v", len(got), len(src.keys), err)
+	}
+	return src.counted / len(src.keys)
+}
+
 func TestLongRangesStayCheapForEtcd(t *testing.T) {
-	const n = 100_000
+	// Plain paging would count each of these 100 times.
+	keys := make([]string, 200*maxPageKeys)
 	random := rand.New(rand.NewPCG(1, 0))
-	for layout, path := range map[string]func(i int) string{
-		"many namespaces": func(int) string { return fmt.Sprintf("secrets/team-%03d/%x", random.IntN(1000), random.Uint64()) },
-		"numbered names":  func(i int) string { return fmt.Sprintf("secrets/default/secret-%d", i) },
-		"random names":    func(int) string { return fmt.Sprintf("secrets/default/token-%x", random.Uint64()) },
+	for layout, key := range map[string]func(i int) string{
+		"small namespaces":   func(i int) string { return fmt.Sprintf("team-%04d/%x", i/100, random.Uint64()) },
+		"a namespace a page": func(i int) string { return fmt.Sprintf("team-%d/secret-%06d", i/maxPageKeys, i%maxPageKeys) },
+		"a few pages each":   func(i int) string { return fmt.Sprintf("team-%d/sh.helm.release.v1.app.v%d", i/3500, i%3500) },
+		"lettered":           func(i int) string { return fmt.Sprintf("%s/%d", strconv.FormatInt(int64(i/1500*7919%46656), 36), i) },
+		"numbered names":     func(i int) string { return fmt.Sprintf("default/secret-%d", i) },
+		"random names":       func(int) string { return fmt.Sprintf("default/token-%x", random.Uint64()) },
 	} {
-		paths := make([]string, n)
-		for i := range paths {
-			paths[i] = path(i)
+		for i := range keys {
+			keys[i] = "secrets/" + key(i)
 		}
-		src := checkAccounting(t, paths, func(string) bool { return true })
-		if plain := n / maxPageKeys * n / 2; src.counted > plain/2 {
-			t.Errorf("%s: etcd would count %d keys; with plain paging, %d", layout, src.counted, plain)
+		if counts := countsForEach(t, keys); counts > 30 {
+			t.Errorf("%s: etcd would count each key %d times", layout, counts)
 		}
+	}
+}
+
+func TestWindowsLeaveOutNoKey(t *testing.T) {
+	pieces := []string{"/", "a", "b", "0", "\x00", "\x01", "\xfe", "\xff", "\xff\xff\xff", "\x00\x00\x00"}
+	for seed := range uint64(8) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		random.Shuffle(len(pieces), func(i, j int) { pieces[i], pieces[j] = pieces[j], pieces[i] })
+		keys := make([]string, 5*maxWindowKeys)
+		for i := range keys {
+			keys[i] = "s"
+			for range random.IntN(24) {
+				keys[i] += pieces[random.IntN(3+int(seed))]
+			}
+		}
+		countsForEach(t, keys)
 	}
 }
 
