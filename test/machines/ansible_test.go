@@ -33,7 +33,7 @@ func TestAnsible(t *testing.T) {
 	fx.Equal(t, "the source after a bad delivery", m.read(source), operatorsConfig)
 	m.write("/root/encryption.yaml", operatorsConfig)
 
-	if out := m.must(playbook("1m")); strings.Contains(out, "c2VjcmV0") {
+	if out := m.must(playbook("1s")); strings.Contains(out, "c2VjcmV0") {
 		t.Error("Ansible printed a key")
 	}
 	m.rotatedFrom("aescbc/key1")
