@@ -36,7 +36,7 @@ test-race:
 test-plain:
 	$(GO_TEST) ./examples/embed
 	nice -n 19 $(GO_TEST) ./test/simulation
-	nice -n 19 $(GO_TEST) ./internal/share -run TestSimulation -seeds 400
+	nice -n 19 $(GO_TEST) ./internal/daemon/share -run TestSimulation -seeds 400
 
 lint: ## gofmt, go vet and golangci-lint, on the tests too
 	test/fetch-tools.sh golangci-lint

@@ -14,7 +14,7 @@ import (
 
 	k8shealthz "k8s.io/apiserver/pkg/server/healthz"
 
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )

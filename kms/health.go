@@ -13,8 +13,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/kmsclient"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // ErrStale is in a Health whose plugin works, while the Set has yet to recover

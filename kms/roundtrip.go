@@ -12,7 +12,7 @@ import (
 	kmsservice "k8s.io/kms/pkg/service"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 )
 
 // testValue is both the value that checks store and the path they store it at.

@@ -17,7 +17,7 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/keyturn-project/keyturn/internal/watch"
+	"github.com/keyturn-project/keyturn/internal/config/watch"
 	"github.com/keyturn-project/keyturn/kms"
 )
 

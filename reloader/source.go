@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/text"
-	"github.com/keyturn-project/keyturn/internal/watch"
+	"github.com/keyturn-project/keyturn/internal/config/watch"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
 

@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/check"
+	"github.com/keyturn-project/keyturn/internal/command/check"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/control"
-	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/progress"
-	"github.com/keyturn-project/keyturn/internal/scan"
-	"github.com/keyturn-project/keyturn/internal/survey"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/daemon/control"
+	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/progress"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 func newCheckCommand() *cobra.Command {

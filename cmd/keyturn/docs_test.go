@@ -75,7 +75,7 @@ func TestReferenceIsComplete(t *testing.T) {
 		{"internal/status/status.go", `json:"(\w+)`, ""},
 		{"internal/daemon/metrics.go", `(?:gauge\(|CounterValue, )"(\w+)"`, "keyturn_"},
 		{"reloader/*.go", `"(keyturn_\w+)"`, ""},
-		{"internal/hooks/*.go", `"(keyturn_\w+)"`, ""},
+		{"internal/daemon/hooks/*.go", `"(keyturn_\w+)"`, ""},
 	} {
 		matches := regexp.MustCompile(c.pattern).FindAllStringSubmatch(read(t, c.files), -1)
 		if len(matches) == 0 {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/install"
+	"github.com/keyturn-project/keyturn/internal/command/install"
 )
 
 // newInstallCredentialsCommand is what the Pod of "install kubeadm --join" runs

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/logsink"
+	"github.com/keyturn-project/keyturn/internal/ui/logsink"
 )
 
 func main() { os.Exit(execute()) }

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/evidence"
-	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/progress"
-	"github.com/keyturn-project/keyturn/internal/scan"
+	"github.com/keyturn-project/keyturn/internal/command/report"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/progress"
 )
 
 func newReportCommand() *cobra.Command {
@@ -30,7 +30,7 @@ Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
 			"  keyturn report --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml --kubeconfig /etc/kubernetes/admin.conf",
 		Args: cobra.NoArgs,
 	}
-	var opts evidence.Options
+	var opts report.Options
 	cmd.Flags().StringVar(&opts.ConfigPath, "config", "", "the config that the API server reads (default: the daemon's published file, else the manifest's)")
 	cmd.Flags().Var((*age)(&opts.MaxKeyAge), "max-key-age", "fail if a key in use is older than this, as in 90d")
 	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request of the scan")
@@ -58,23 +58,23 @@ Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
 	return cmd
 }
 
-func runReport(cmd *cobra.Command, opts evidence.Options, output format) error {
+func runReport(cmd *cobra.Command, opts report.Options, output format) error {
 	bar := progress.New(cmd.ErrOrStderr(), "scanning")
 	opts.Progress = bar.Set
-	report, err := evidence.Gather(cmd.Context(), opts)
+	result, err := report.Gather(cmd.Context(), opts)
 	bar.Done()
 	if err != nil {
 		return fault.Unknown(err)
 	}
 	if output == formatHTML {
-		err = report.WriteHTML(cmd.OutOrStdout())
+		err = result.WriteHTML(cmd.OutOrStdout())
 	} else {
-		err = printResult(cmd, output, report, func(w io.Writer, r *evidence.Report) { r.WriteText(w) })
+		err = printResult(cmd, output, result, func(w io.Writer, r *report.Report) { r.WriteText(w) })
 	}
 	switch {
-	case err != nil || report.Passed:
+	case err != nil || result.Passed:
 		return err
-	case report.Has(evidence.Fail):
+	case result.Has(report.Fail):
 		return exitWith(exitNo)
 	}
 	return exitWith(exitUnknown)

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/keyturn-project/keyturn/internal/control"
+	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // liveChecklist shows a rotation's steps: redrawn in place on a terminal, and

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/daemon"
-	"github.com/keyturn-project/keyturn/internal/hooks"
-	"github.com/keyturn-project/keyturn/internal/rewrite"
-	"github.com/keyturn-project/keyturn/internal/share"
+	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
+	"github.com/keyturn-project/keyturn/internal/daemon/share"
+	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/etcd"
-	"github.com/keyturn-project/keyturn/internal/scan"
-	"github.com/keyturn-project/keyturn/internal/scrub"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/store/scrub"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 func newScrubCommand() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/keyturn-project/keyturn/internal/control"
-	"github.com/keyturn-project/keyturn/internal/share"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/daemon/control"
+	"github.com/keyturn-project/keyturn/internal/daemon/share"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // shownGenerations is for text. JSON has all that are remembered.

@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/keyturn-project/keyturn/internal/announce"
+	"github.com/keyturn-project/keyturn/internal/daemon/announce"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 type remoteFlags struct {

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apiserver/pkg/apis/apiserver"
 
-	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
 
 const (

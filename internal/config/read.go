@@ -8,8 +8,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // lostHint does not send anyone to "keyturn init", whose new key reads nothing that is stored.

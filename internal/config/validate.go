@@ -8,7 +8,7 @@ import (
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
 	kmsutil "k8s.io/kms/pkg/util"
 
-	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
 
 // validate applies upstream's validation, and then the checks that upstream

@@ -12,13 +12,13 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 const auditRetry = time.Minute
@@ -35,7 +35,7 @@ type auditor struct {
 
 	wake   signal
 	again  atomic.Bool
-	latest atomic.Pointer[report.Audit]
+	latest atomic.Pointer[assess.Audit]
 	// failing means that an audit has failed since latest.
 	failing atomic.Bool
 }
@@ -97,7 +97,7 @@ func (a *auditor) audit(ctx context.Context, published *config.File) error {
 	if result.Empty {
 		return errors.New("etcd holds nothing under the API server's prefix")
 	}
-	latest := &report.Audit{Result: result, At: a.clock.Now(), Hash: published.Hash()}
+	latest := &assess.Audit{Result: result, At: a.clock.Now(), Hash: published.Hash()}
 	a.latest.Store(latest)
 	if cause := latest.Finding(); cause != nil {
 		klog.FromContext(ctx).Error(nil, "Stored objects are unreadable", "detail", text.SafeLines(cause.Error()))

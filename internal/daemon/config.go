@@ -9,14 +9,14 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/hooks"
+	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
+	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
-	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/rewrite"
-	"github.com/keyturn-project/keyturn/internal/schedule"
-	"github.com/keyturn-project/keyturn/internal/share"
+	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // Config is the flags of "keyturn run".

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/config/watch"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/watch"
 )
 
 // settleLimit bounds how long someone else may keep the published file half written.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )

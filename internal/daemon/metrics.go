@@ -4,10 +4,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/share"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 func (d *daemon) registerMetrics() {
@@ -45,7 +45,7 @@ func flag(b bool) float64 {
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	out, view := sink(ch), c.d.snapshot()
-	s := report.Status(view)
+	s := assess.Status(view)
 	out.gauge("build_info", "The version of keyturn.", 1, "version", c.d.Version)
 	for which, hash := range map[string]string{"source": s.SourceHash, "published": s.PublishedHash, "live": s.LiveHash} {
 		if hash != "" {
@@ -106,7 +106,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-func collectAudit(out sink, latest *report.Audit) {
+func collectAudit(out sink, latest *assess.Audit) {
 	out.gauge("last_scan_timestamp_seconds", "When the last periodic scan ended.", float64(latest.At.Unix()))
 	type series struct{ resource, key string }
 	objects, unreadable := map[series]int64{}, map[series]int64{}

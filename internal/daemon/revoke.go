@@ -8,9 +8,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/fault"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/revoke"
+	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 func (d *daemon) Revoke(ctx context.Context, next config.Shape) ([]string, error) {

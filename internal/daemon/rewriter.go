@@ -11,11 +11,11 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/rewrite"
+	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // The pause after a rewrite that left work undone doubles between these.
@@ -47,8 +47,8 @@ type rewriter struct {
 	moved     atomic.Int64
 }
 
-func (r *rewriter) report() report.Rewriter {
-	return report.Rewriter{Progress: r.progress.Load(), Failure: r.failure.Load(), Pause: r.pause.Load(), Leftovers: r.leftovers.Load()}
+func (r *rewriter) report() assess.Rewriter {
+	return assess.Rewriter{Progress: r.progress.Load(), Failure: r.failure.Load(), Pause: r.pause.Load(), Leftovers: r.leftovers.Load()}
 }
 
 func (r *rewriter) run(ctx context.Context) {

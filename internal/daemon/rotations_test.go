@@ -10,8 +10,8 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/survey"
+	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 

@@ -13,15 +13,15 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/keyturn-project/keyturn/internal/command/preflight"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/hooks"
-	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/preflight"
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/rotate"
-	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
+	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
 // agesFile is in the state directory.
@@ -50,7 +50,7 @@ func (d *daemon) wireSchedule() error {
 	if found {
 		s.known.Store(&stored.Ages)
 	}
-	s.latest.Store(&report.Schedule{Policy: d.Schedule})
+	s.latest.Store(&assess.Schedule{Policy: d.Schedule})
 	return err
 }
 

@@ -11,7 +11,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 

@@ -11,11 +11,11 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
-	"github.com/keyturn-project/keyturn/internal/fault"
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/schedule"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 const (
@@ -42,7 +42,7 @@ type scheduler struct {
 
 	wake   signal
 	known  atomic.Pointer[schedule.Ages]
-	latest atomic.Pointer[report.Schedule]
+	latest atomic.Pointer[assess.Schedule]
 
 	// saved is what is on disk.
 	saved    schedule.Ages
@@ -74,7 +74,7 @@ func (s *scheduler) look(ctx context.Context) {
 	in.Ages = s.ages()
 	in.Ages = schedule.Learn(in)
 	s.known.Store(new(in.Ages))
-	found := report.Schedule{Policy: in.Policy, Decision: new(schedule.Decide(in))}
+	found := assess.Schedule{Policy: in.Policy, Decision: new(schedule.Decide(in))}
 	if !reflect.DeepEqual(in.Ages, s.saved) {
 		if found.SaveErr = s.save(in.Ages); found.SaveErr == nil {
 			s.saved = in.Ages

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/survey"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 

@@ -7,18 +7,18 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/announce"
+	"github.com/keyturn-project/keyturn/internal/daemon/announce"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // snapshot gathers what the gate and the loops know.
-func (d *daemon) snapshot() report.Snapshot {
-	s := report.Snapshot{
+func (d *daemon) snapshot() assess.Snapshot {
+	s := assess.Snapshot{
 		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
 		AuditFailing: d.auditor.failing.Load(), Rewriter: d.rewriter.report(),
 		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(), PostSwap: d.notifier.failure.Load(),
@@ -38,7 +38,7 @@ func (d *daemon) snapshot() report.Snapshot {
 	return s
 }
 
-func (d *daemon) status() status.Status { return report.Status(d.snapshot()) }
+func (d *daemon) status() status.Status { return assess.Status(d.snapshot()) }
 
 // onSnapshot wakes the loops, and tells the log, kubectl and the other members of the headline.
 func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summary {
@@ -74,7 +74,7 @@ func (d *daemon) newAnnouncer() *announce.Announcer {
 	}
 	return announce.New(announce.Config{
 		API: d.Cluster.API, Member: d.MemberName, Version: d.Version, Archive: d.dir.Archive, Clock: d.clock,
-		Status: func() status.Status { return report.ForCluster(d.snapshot()) },
+		Status: func() status.Status { return assess.ForCluster(d.snapshot()) },
 	})
 }
 

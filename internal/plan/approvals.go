@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // Waiver is a safeguard that an operator can set aside. No approval waives a key

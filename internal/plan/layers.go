@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
 
 // kube-apiserver's rules, which this file works within: a KMS provider and a

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // Loss is stored objects under one key that a config cannot read.

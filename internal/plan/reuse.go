@@ -5,7 +5,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // reuse is a key of the source whose name has stood for another secret here.

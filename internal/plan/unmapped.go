@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/resource"
+	"github.com/keyturn-project/keyturn/internal/config/resource"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // Unmapped is a value at an etcd path of no known resource: another program's,

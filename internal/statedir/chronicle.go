@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/ledger"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // These kinds of event are about no one config. They have no Hash, which also

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/keyturn-project/keyturn/internal/evidence"
+	"github.com/keyturn-project/keyturn/internal/command/report"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -38,7 +38,7 @@ func holding(t *testing.T, path string, texts ...string) (files []string) {
 	return files
 }
 
-func reportOf(t *testing.T, stdout string) (r evidence.Report) {
+func reportOf(t *testing.T, stdout string) (r report.Report) {
 	t.Helper()
 	fx.Must(t, json.Unmarshal([]byte(stdout), &r))
 	return r
@@ -150,7 +150,7 @@ func TestLeak(t *testing.T) {
 		t.Errorf("rotation: %+v", rotation)
 	}
 	fx.Equal(t, "the KMS's key", fmt.Sprint(r.Keys[0].KeyIDs, r.Keys[0].AgeBasis), "[key-1]adoption")
-	fx.Equal(t, "the old key", r.Keys[1].Role, evidence.Destroyed)
+	fx.Equal(t, "the old key", r.Keys[1].Role, report.Destroyed)
 	fx.Equal(t, "the live config", r.Servers[0].LiveHash, m.SourceHash())
 	shown := stdout + m.Expect(0, "report", "-o", "html")
 	fx.Contains(t, m.Expect(1, "report", "--max-key-age=1s"), "fail     KeyAge")

@@ -10,11 +10,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/hooks"
-	"github.com/keyturn-project/keyturn/internal/ledger"
-	"github.com/keyturn-project/keyturn/internal/report"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/kms"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -50,7 +50,7 @@ func (m *machine) startDaemon() {
 		Name: m.name, ID: m.disk.id, Lease: m.leaseName(), Disk: &m.disk, Server: &m.server, Etcd: cluster{m}, Plugins: cluster{m},
 		Drain: drain, AutoRewrite: m.autoRewrite, Now: func() time.Time { return m.now }, OnPublish: d.published,
 		OnSnapshot: func(_ context.Context, s *gate.Snapshot) ledger.Summary {
-			r := report.Snapshot{Snapshot: s}
+			r := assess.Snapshot{Snapshot: s}
 			return r.Summary(r.Headline())
 		},
 	}
@@ -73,7 +73,7 @@ func (m *machine) crash() {
 }
 
 func (d *daemon) status() status.Status {
-	return report.Status(report.Snapshot{Snapshot: d.gate.Snapshot()})
+	return assess.Status(assess.Snapshot{Snapshot: d.gate.Snapshot()})
 }
 
 func (d *daemon) busy() bool { return d != nil && d.at != "" }

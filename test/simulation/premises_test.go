@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/report"
-	"github.com/keyturn-project/keyturn/internal/scan"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/survey"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
 )
 
 // mistakes are the false premises on one machine.
@@ -182,7 +182,7 @@ func (m *machine) checkConditions() {
 	if m.otherEtcd != nil {
 		seen = m.otherEtcd.contents
 	}
-	audit := &report.Audit{Result: &scan.Result{}, Hash: s.Published.Hash()}
+	audit := &assess.Audit{Result: &scan.Result{}, Hash: s.Published.Hash()}
 	var unreadable keys
 	for r := range resources {
 		if (seen.objects[r][0]|seen.objects[r][1])&^m.behaviourOf(s.Published).reads[r] != 0 {
@@ -194,7 +194,7 @@ func (m *machine) checkConditions() {
 		return
 	}
 	m.saw("unreadable data under a false premise")
-	conditions := report.Status(report.Snapshot{Snapshot: s, Audit: audit}).Conditions
+	conditions := assess.Status(assess.Snapshot{Snapshot: s, Audit: audit}).Conditions
 	if !slices.ContainsFunc(conditions, func(c status.Condition) bool { return c.Status != status.True }) {
 		m.fail(errUnsafe, "%s shows every condition true, and its API server cannot read what is under %v", m.name, unreadable)
 	}

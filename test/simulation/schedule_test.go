@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
 // simulate runs one schedule. trace may be nil.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
-	"github.com/keyturn-project/keyturn/internal/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
 // server is a kube-apiserver.

@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/keyturn-project/keyturn/internal/text"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // prober asks as the kubelet's probes do. The scheduler and the controller

@@ -1,0 +1,193 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+// planConfigs decides on the source and the published file. It only ever
+// creates them: one that exists may hold the last copy of a key.
+func (s *setup) planConfigs(ctx context.Context) error {
+	currentPath, err := s.currentConfig()
+	if err != nil {
+		return err
+	}
+	newMember, err := s.isNewMember(ctx, currentPath)
+	if err != nil {
+		return err
+	}
+	if newMember {
+		return s.planFirstPublish()
+	}
+	var current *config.File
+	if currentPath != "" {
+		if current, err = config.Open(s.host.path(currentPath)); err != nil {
+			return fmt.Errorf("cannot adopt the API server's config: %w", err)
+		}
+	}
+	if s.published, err = s.openIfThere(s.publishedPath); err != nil {
+		return err
+	}
+	if s.published != nil && current != nil && s.published.Hash() != current.Hash() {
+		return fault.Errorf("the API server reads %s, but keyturn has published a different config at %s\n"+
+			"  Either may hold a key that stored objects need. Nothing was changed.", currentPath, s.publishedPath).
+			WithHint("find one that reads everything with \"keyturn scan --config FILE %s\",\n"+
+				"  then keep a copy of the other and overwrite it", shellWords(s.clusterFlags))
+	}
+	existed := s.published != nil
+	if existed && current == nil {
+		s.warn("The API server has no encryption config, though keyturn has published one. It cannot read what is encrypted until it runs on %s.", s.publishedPath)
+	}
+	if !existed {
+		s.published = current
+	}
+	if err := s.planSource(currentPath); err != nil {
+		return err
+	}
+	if existed {
+		return nil
+	}
+	summary := "an exact copy of " + currentPath
+	if s.published == nil {
+		if s.published, err = readersOnly(s.source); err != nil {
+			return err
+		}
+		if err := s.requireReadableData(ctx); err != nil {
+			return err
+		}
+		summary = "writes plaintext until every API server can read the source's key"
+		s.adviseRewrite()
+	}
+	s.config(s.publishedPath, "the published file: "+summary, s.published)
+	return nil
+}
+
+// adviseRewrite says how the objects that are stored in plaintext come to be encrypted.
+func (s *setup) adviseRewrite() {
+	const begins = "Once every machine is installed, keyturn starts to encrypt"
+	stateDir := ""
+	if s.stateDir != DefaultStateDir {
+		stateDir = " --state-dir " + text.ShellWord(s.stateDir)
+	}
+	if slices.Contains(s.args, "--auto-rewrite") || flagValue(s.args, "auto-rewrite") == "true" {
+		s.next("%s, and rewrites what is already stored. To wait for that:\n  keyturn wait --for=rewritten%s", begins, stateDir)
+		return
+	}
+	s.next("%[1]s. Then encrypt what is already stored:\n  keyturn wait --for=live%[2]s\n  keyturn rewrite%[2]s", begins, stateDir)
+}
+
+// isNewMember reports whether other members already use the cluster's keys, and
+// this API server has no config that could be adopted.
+func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, error) {
+	switch {
+	case s.host.exists(s.publishedPath):
+		return false, nil
+	case s.joining || currentPath == s.publishedPath:
+		return true, nil
+	case !s.sharing || currentPath != "" || s.host.exists(s.sourcePath):
+		return false, nil
+	}
+	const unchecked = "Nothing has checked that no other machine has made a key already"
+	if s.host != "" {
+		s.warn("%s, because --root is another machine.", unchecked)
+		return false, nil
+	}
+	peers, err := s.hasPeers(ctx)
+	switch {
+	case err == nil:
+	case s.offline:
+		s.warn("%s: %s", unchecked, fault.Message(err))
+	default:
+		return false, fault.Unknown(fault.Errorf("no key was made, because another machine may have made one already: %w", err).
+			WithHint("mend that; or put the cluster's source at %s first", s.sourcePath))
+	}
+	return peers, nil
+}
+
+// currentConfig returns the file that the API server reads now, or "".
+func (s *setup) currentConfig() (string, error) {
+	path, err := s.server.EncryptionConfig()
+	if err != nil {
+		return "", fault.Wrap(err).WithHint("keyturn can only adopt a config that is a file on this machine")
+	}
+	return path, nil
+}
+
+// planSource opens or makes the source. s.published is nil if nothing is encrypted.
+func (s *setup) planSource(currentPath string) (err error) {
+	if s.source, err = s.openIfThere(s.sourcePath); err != nil {
+		return err
+	}
+	switch currentPath {
+	case "", s.publishedPath:
+	case s.sourcePath:
+		s.next("%s is now the source. Edit it as before: keyturn passes on what is safe.", s.sourcePath)
+	default:
+		s.warn("The API server will no longer read %s, and keyturn will not keep it up to date. Edit %s instead.", currentPath, s.sourcePath)
+	}
+
+	switch {
+	case s.source != nil:
+		if err := s.source.Hazards(s.published); err != nil {
+			return fmt.Errorf("%s: %w", s.sourcePath, err)
+		}
+		if currentPath != s.publishedPath && s.published != nil && s.published.Hash() != s.source.Hash() {
+			s.warn("%s differs from the API server's config. keyturn will take the cluster there, by safe steps.", s.sourcePath)
+		}
+	case s.published != nil:
+		s.source = s.published
+		s.config(s.sourcePath, "the source: an exact copy of the API server's config", s.source)
+	default:
+		if s.source, err = config.Generate(s.provider, s.resources); err != nil {
+			return OptionError(err.Error())
+		}
+		s.config(s.sourcePath, "the source, with a new key", s.source)
+		if s.sharing {
+			s.next("Back up %s. The other control-plane machines fetch it when you install there with --share, one at a time.", s.sourcePath)
+			return nil
+		}
+		s.warn("This makes a new key. If another control-plane machine already has a source, stop: copy that file to %s first.", s.sourcePath)
+		s.next("Back up %s. Copy it to the same path on every other control-plane machine BEFORE installing there: each would otherwise make a key of its own.", s.sourcePath)
+	}
+	return nil
+}
+
+func (s *setup) openIfThere(path string) (*config.File, error) {
+	if !s.host.exists(path) {
+		return nil, nil
+	}
+	return config.Open(s.host.path(path))
+}
+
+// config plans a config file, and describes it by the names of its keys.
+func (s *setup) config(path, summary string, f *config.File) {
+	for _, b := range f.Blocks() {
+		keys := make([]string, len(b.Entries))
+		for i, e := range b.Entries {
+			keys[i] = e.Key.String()
+		}
+		summary += "\n" + text.Safe(strings.Join(b.Resources, ", ")+": "+strings.Join(keys, ", "))
+	}
+	s.dir(filepath.Dir(path), "for a config")
+	s.secret(path, summary, f.Bytes())
+}
+
+// readersOnly returns the first config for an API server that had none. It
+// writes plaintext as before and only gains readers, so it needs no proof
+// about the stored data or the other servers. A KMS is left for the daemon to
+// add once it is healthy, since a dead one would make the server unready.
+func readersOnly(source *config.File) (*config.File, error) {
+	var blocks []config.Block
+	for _, b := range source.Blocks() {
+		static := slices.DeleteFunc(slices.Clone(b.Entries), func(e config.Entry) bool { return !e.Key.Provider.IsStatic() })
+		blocks = append(blocks, config.Block{Resources: b.Resources, Entries: slices.Insert(static, 0, config.Entry{Key: config.Plaintext})})
+	}
+	return config.Render(blocks)
+}

@@ -1,0 +1,89 @@
+package install
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+var errSameFile = fault.Wrap(OptionError("the source and the published file are one file")).WithHint("name another file with --config")
+
+// setup plans what the daemon needs however it is run: its configs, its
+// credentials and its rights.
+type setup struct {
+	*Plan
+	tree                                tree
+	sourcePath, publishedPath, stateDir string
+	// server is the API server as it is now, and clusterFlags tell a command of it.
+	server       *staticpod.Manifest
+	clusterFlags []string
+	// provider and resources shape a new source.
+	provider  config.Provider
+	resources []string
+	offline   bool
+	now       time.Time
+	// args are the operator's flags for "keyturn run".
+	args []string
+	// sharing means that the daemon shares its source. shareSecret is the secret
+	// for that, unless the operator's own flags name one.
+	sharing     bool
+	shareSecret string
+	// joining means that this machine's API server has yet to start.
+	joining bool
+
+	// source and published are what the files will hold, once that is planned.
+	source, published *config.File
+	// awaited means that the daemon is to make the first published file. Then
+	// published is nil, and so is a source that it has to fetch.
+	awaited bool
+	// servingCA is the file that the kubeconfig trusts, or "" if it embeds its CA.
+	servingCA string
+}
+
+// member returns the daemon's name.
+func (s *setup) member() string { return cmp.Or(flagValue(s.args, "member-name"), s.host.name()) }
+
+// writesSource reports whether the daemon replaces the source: with another
+// member's, or to add the key of a scheduled rotation.
+func (s *setup) writesSource() bool { return s.sharing || flagValue(s.args, "rotate-every") != "" }
+
+// loadManifest reads kube-apiserver's static Pod.
+func (h host) loadManifest(path string) (*staticpod.Manifest, error) {
+	server, err := staticpod.Read(h.path(path))
+	if err != nil {
+		return nil, err
+	}
+	if len(server.List("etcd-servers")) == 0 {
+		return nil, fault.Errorf("%s: container %q has no --etcd-servers among its command and args", path, server.Container.Name).
+			WithHint(`name kube-apiserver's manifest; if that starts it from a shell, use "keyturn install systemd" with the --etcd-* flags after --`)
+	}
+	return server, nil
+}
+
+// planRBAC plans the file of rights. Until the source is fetched, the daemon has
+// those that the other machines were given.
+func (s *setup) planRBAC() (*RBAC, error) {
+	if s.source == nil {
+		return nil, nil
+	}
+	rbac := newRBAC(s.member(), s.source.Shape(), cmp.Or(s.published, s.source).Shape())
+	rbac.Path = s.tree.rbac()
+	data, err := rbac.yaml()
+	if err != nil {
+		return nil, err
+	}
+	return rbac, s.file(rbac.Path, "keyturn's rights", data, 0o600)
+}
+
+func shellWords(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = text.ShellWord(arg)
+	}
+	return strings.Join(words, " ")
+}

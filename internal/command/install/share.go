@@ -1,0 +1,119 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+const shareFlag = "share-secret"
+
+// settleSharing decides whether the daemon shares its source, and by which
+// secret. The operator's own flags come first. Otherwise it is the key that signs
+// service-account tokens, which all of a cluster's API servers must hold alike.
+func (s *setup) settleSharing(share bool) (err error) {
+	own := flagValues(s.args, shareFlag)
+	s.sharing = share || len(own) > 0
+	if !share || len(own) > 0 {
+		return nil
+	}
+	if s.shareSecret, err = s.server.File("service-account-signing-key-file"); err != nil {
+		return err
+	}
+	if s.shareSecret == "" {
+		return fault.Errorf("%s has no --service-account-signing-key-file to share the source by", s.server.Path).
+			WithHint("name a secret file that every machine has, after --: --%s=FILE", shareFlag)
+	}
+	return nil
+}
+
+// shareFlags returns what the installer adds to the daemon's flags.
+func (s *setup) shareFlags() []string {
+	if s.shareSecret == "" {
+		return nil
+	}
+	return []string{"--" + shareFlag + "=" + s.shareSecret}
+}
+
+// hasPeers reports whether etcd shows another machine with keyturn, whose source
+// this one must take.
+func (s *setup) hasPeers(ctx context.Context) (bool, error) {
+	client, err := s.dialEtcd()
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = client.Close() }()
+	store, err := ledger.NewStore(client)
+	if err != nil {
+		return false, err
+	}
+	l, err := store.Load(ctx)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(l.Names(), func(name string) bool { return name != s.member() }), nil
+}
+
+// planFirstPublish leaves the published file to the daemon, which proves it
+// against etcd and the other members. An installer could not.
+func (s *setup) planFirstPublish() (err error) {
+	s.awaited = true
+	if s.source, err = s.openIfThere(s.sourcePath); err != nil {
+		return err
+	}
+	if s.source == nil && !s.sharing {
+		return fault.Errorf("this machine has neither %s nor a source to publish it from", s.publishedPath).
+			WithHint("copy a member's source to %s or, if the cluster shares its source, pass --share", s.sourcePath)
+	}
+	s.dir(filepath.Dir(s.sourcePath), "for the source")
+	s.dir(filepath.Dir(s.publishedPath), "for the published file")
+	return nil
+}
+
+// awaitFirstPublish plans the wait for it.
+func (s *setup) awaitFirstPublish() {
+	s.Changes = append(s.Changes, Change{
+		Action: Create, Path: s.publishedPath,
+		Summary: "by keyturn, from the source that the other machines share. The API server's flags change after that.",
+		apply: func(ctx context.Context) error {
+			published := func(context.Context) (bool, error) { return s.host.exists(s.publishedPath), nil }
+			if wait.PollUntilContextCancel(ctx, time.Second, true, published) != nil {
+				return errors.New(`keyturn has not published it. "keyturn status" says why; the other machines need --share too`)
+			}
+			return nil
+		},
+	})
+}
+
+// writable reports whether keyturn may be given a source's directory to write
+// in. Among the certificates or the manifests it could take over the machine.
+func (k *installer) writable(source string) bool {
+	ca, _ := k.server.File("client-ca-file")
+	dir := filepath.Dir(source)
+	return k.host.mountable(source) && !within(k.Manifest, dir) && !within(ca, dir) && !within(k.patchPath(), dir)
+}
+
+// roots reports whether a file and its directory are wholly root's, so that
+// replacing the file takes no capability.
+func (h host) roots(path string) bool {
+	for _, name := range []string{path, filepath.Dir(path)} {
+		info, err := os.Stat(h.path(name))
+		if err != nil {
+			continue // not there yet, and so will be root's
+		}
+		owner := info.Sys().(*syscall.Stat_t)
+		if int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,266 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+// UnitPath is where the service's unit goes.
+const UnitPath = "/etc/systemd/system/keyturn.service"
+
+//go:embed keyturn.service.in
+var unitTemplate string
+
+// Systemd describes a keyturn service. Empty fields take their defaults.
+type Systemd struct {
+	// Root is where the machine's file system is mounted.
+	Root                                string
+	Binary, Source, Published, StateDir string
+	// ServerUnit or ServerManifest is the file that starts kube-apiserver. With
+	// neither, only the unit is written: nothing says which config the server
+	// runs, or which CA it trusts.
+	ServerUnit, ServerManifest string
+	// Dir holds the credentials and, by default, the configs.
+	Dir string
+	// Args are more flags for "keyturn run".
+	Args []string
+	// Share makes the members share one source. Join is for a machine whose API
+	// server has yet to start, and shares unless told otherwise.
+	Share *bool
+	Join  bool
+	// Provider and Resources shape the source, if one has to be made.
+	Provider  config.Provider
+	Resources []string
+	// Offline makes an etcd that does not answer a warning, and not an error.
+	Offline bool
+	// Now dates the certificate.
+	Now time.Time
+}
+
+// SystemdPlan is a Plan with what it takes to follow it through.
+type SystemdPlan struct {
+	*Plan
+	// Server is the API server, if the options named it.
+	Server *staticpod.Manifest
+	// RBAC is nil unless the installer makes the credentials.
+	RBAC *RBAC
+}
+
+// Plan returns what installs the service. It changes nothing of the API server's.
+func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
+	if err := o.settle(); err != nil {
+		return nil, err
+	}
+	s := &setup{
+		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, publishedPath: o.Published, stateDir: o.StateDir,
+		provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
+		args: o.Args, joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
+	}
+	plan := &SystemdPlan{Plan: s.Plan}
+	s.dir(filepath.Dir(o.Source), "for the source")
+	s.dir(filepath.Dir(o.Published), "for the published file")
+	s.dir(o.StateDir, "for the archive and the control socket")
+	if o.ServerUnit != "" || o.ServerManifest != "" {
+		if err := o.planForServer(ctx, s, plan); err != nil {
+			return nil, err
+		}
+	} else if !s.host.exists(o.Source) {
+		s.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
+	}
+	// A service is given the same flags each time, so --join does not show that the files are stale.
+	if o.Join && s.host.exists(o.Published) {
+		s.warn("%s is there already. If this machine has been out of the cluster, its keys may have been retired: "+
+			"before the API server starts, stop keyturn, move that file, %s and %s away, and run this again.", o.Published, o.Source, o.StateDir)
+	}
+	if !s.host.exists(o.Binary) {
+		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
+	}
+	installed, before := s.host.exists(UnitPath), len(s.Changes)
+	if err := s.file(UnitPath, "the service", o.unit(s.writesSource()), 0o644); err != nil {
+		return nil, err
+	}
+	var steps []string
+	switch {
+	case !installed:
+		steps = append(steps, "Run: systemctl daemon-reload && systemctl enable --now keyturn && keyturn wait --for=published")
+	case len(s.Changes) > before:
+		steps = append(steps, "Run: systemctl daemon-reload && systemctl restart keyturn")
+	}
+	if !installed || (s.server != nil && !s.serverReadsPublished()) {
+		steps = append(steps, o.serverStep())
+	}
+	if s.awaited {
+		steps = append(steps, "Once the API server runs, run this command again, for this member's own RBAC.")
+	}
+	s.Next = append(steps, s.Next...)
+	return plan, nil
+}
+
+func (o *Systemd) settle() error {
+	o.Binary, o.Dir = cmp.Or(o.Binary, Binary), cmp.Or(o.Dir, DefaultDir)
+	o.Source = cmp.Or(o.Source, tree(o.Dir).source())
+	o.Published = cmp.Or(o.Published, tree(o.Dir).published())
+	o.StateDir = cmp.Or(o.StateDir, DefaultStateDir)
+	if err := cleanPaths(&o.Binary, &o.Dir, &o.Source, &o.Published, &o.StateDir); err != nil {
+		return err
+	}
+	if strings.ContainsAny(o.Binary, `"'\$`) {
+		return fault.Wrap(OptionError(fmt.Sprintf("systemd cannot run %s", o.Binary))).
+			WithHint("use a path without quotes, backslashes or dollar signs")
+	}
+	if o.Source == o.Published {
+		return errSameFile
+	}
+	if o.ServerUnit != "" && o.ServerManifest != "" {
+		return OptionError("give --apiserver-unit or --apiserver-manifest, not both")
+	}
+	if o.ServerUnit == "" && o.ServerManifest == "" && (o.Join || o.shares()) {
+		return OptionError("--share and --join need --apiserver-unit or --apiserver-manifest")
+	}
+	return checkText(o.Args...)
+}
+
+func (o *Systemd) shares() bool { return *cmp.Or(o.Share, &o.Join) }
+
+// planForServer plans what follows from the API server's own flags, and puts
+// the cluster flags before the operator's.
+func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan) (err error) {
+	if err := o.loadServer(s); err != nil {
+		return err
+	}
+	plan.Server = s.server
+	if err := s.settleSharing(o.shares()); err != nil {
+		return err
+	}
+	flags := slices.Concat(s.clusterFlags, s.shareFlags())
+	if value, _ := s.server.Flag("request-timeout"); o.ServerUnit != "" {
+		if timeout, _ := time.ParseDuration(value); timeout > time.Minute {
+			flags = append(flags, "--drain="+value)
+		}
+	}
+	flags = slices.DeleteFunc(flags, func(flag string) bool {
+		name, _, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+		return flagValue(o.Args, name) != ""
+	})
+	if err := checkText(flags...); err != nil {
+		return err
+	}
+	if err := s.planConfigs(ctx); err != nil {
+		return err
+	}
+	if flagValue(o.Args, "kubeconfig") == "" {
+		flags = append(flags, "--kubeconfig="+s.tree.kubeconfig())
+		if err := s.planCredentials(); err != nil {
+			return err
+		}
+		if plan.RBAC, err = s.planRBAC(); err != nil {
+			return err
+		}
+	}
+	o.Args = append(flags, o.Args...)
+	return nil
+}
+
+// loadServer reads the API server's settings. The daemon follows a manifest by
+// itself, and is given those of a unit as flags.
+func (o *Systemd) loadServer(s *setup) (err error) {
+	if o.ServerManifest != "" {
+		if err := cleanPaths(&o.ServerManifest); err != nil {
+			return err
+		}
+		s.clusterFlags = []string{"--apiserver-manifest=" + o.ServerManifest}
+		s.server, err = s.host.loadManifest(o.ServerManifest)
+		return err
+	}
+	if s.server, err = s.host.loadUnit(o.ServerUnit); err != nil {
+		return err
+	}
+	s.clusterFlags, err = clusterFlagsOf(s.server)
+	return err
+}
+
+func clusterFlagsOf(server *staticpod.Manifest) ([]string, error) {
+	url, err := server.URL()
+	if err != nil {
+		return nil, err
+	}
+	store, err := etcdOf(server)
+	if err != nil {
+		return nil, err
+	}
+	flags := []string{"--apiserver-url=" + url}
+	add := func(name, value string) {
+		if value != "" {
+			flags = append(flags, "--"+name+"="+value)
+		}
+	}
+	add("etcd-servers", strings.Join(store.Servers, ","))
+	add("etcd-servers-overrides", strings.Join(store.Overrides, ","))
+	add("etcd-prefix", store.Prefix)
+	add("etcd-cafile", store.CAFile)
+	add("etcd-certfile", store.CertFile)
+	add("etcd-keyfile", store.KeyFile)
+	if gate, ok := server.FeatureGate("KMSv1"); ok {
+		add("feature-gates", "KMSv1="+gate)
+	}
+	return flags, nil
+}
+
+func (s *setup) serverReadsPublished() bool {
+	current, _ := s.currentConfig() // planConfigs has passed
+	return current == s.publishedPath && s.server.AutoReload()
+}
+
+// serverStep says how to put the API server on the published file.
+func (o Systemd) serverStep() string {
+	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Published, kubeadm.ReloadFlag)
+	dir := text.ShellWord(filepath.Dir(o.Published))
+	if o.ServerManifest != "" {
+		step += fmt.Sprintf("\nand with the directory %s mounted at the same path.", dir)
+	}
+	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
+}
+
+func (o Systemd) unit(writesSource bool) []byte {
+	var command []string
+	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, o.Args) {
+		command = append(command, unitWord(strings.ReplaceAll(arg, "$", "$$")))
+	}
+	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Published))
+	if writesSource {
+		writable += " " + unitWord(filepath.Dir(o.Source))
+	}
+	if o.StateDir == DefaultStateDir {
+		writable += "\nStateDirectory=keyturn\nStateDirectoryMode=0700"
+	} else {
+		writable += " " + unitWord(o.StateDir)
+	}
+	return []byte(strings.NewReplacer(
+		"@COMMAND@", unitWord(o.Binary)+" run \\\n    "+strings.Join(command, " \\\n    "),
+		"@WRITABLE@", writable,
+	).Replace(unitTemplate))
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// unitWord makes s one literal word of a unit file's setting.
+func unitWord(s string) string {
+	s = strings.ReplaceAll(s, "%", "%%")
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`
+}

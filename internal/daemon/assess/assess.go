@@ -1,0 +1,88 @@
+// Package assess makes the daemon's status from a snapshot of what it knows. It
+// does no I/O, and no step depends on it.
+package assess
+
+import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/share"
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/kms"
+)
+
+// Snapshot is all that the daemon knows at one moment: what the gate concluded,
+// and what each of the other loops found last.
+type Snapshot struct {
+	*gate.Snapshot
+	Rewriter Rewriter
+	// Audit is nil until there has been one.
+	Audit *Audit
+	// AuditFailing means that a later one has failed.
+	AuditFailing bool
+	KMS          []kms.Health
+	KeyIDs       []status.KeyID
+	// Lost are the keys that a KMS has lost, which may be newer than Audit.
+	Lost scan.LostKeys
+	// Rotation is the cluster's unfinished one, if there is one.
+	Rotation *status.Rotation
+	// Share is nil without sharing, and Schedule without a schedule.
+	Share    *share.View
+	Schedule *Schedule
+	// PostSwap is how the last of those hooks failed, if it did.
+	PostSwap *string
+	// Faults are further warnings, in words already.
+	Faults []string
+}
+
+// Rewriter is how the daemon's rewrites are going.
+type Rewriter struct {
+	// Progress is set during a rewrite, and Failure after one that left work undone.
+	Progress *status.Rewrite
+	Failure  *status.Cause
+	// Pause is why a rewrite stands still, and Leftovers what the last one could never move.
+	Pause, Leftovers *status.Cause
+}
+
+// Status puts a snapshot into words.
+func Status(s Snapshot) status.Status {
+	cause := s.Headline()
+	if cause.Phase == status.Starting {
+		return status.Status{Cause: *cause, Member: s.Member}
+	}
+	conditions := s.conditions()
+	out := status.Status{
+		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
+		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.Members(cause),
+		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
+	}
+	if s.Survey != nil {
+		out.Premises = s.Survey.Premises
+	}
+	if s.Published != nil {
+		out.PublishedHash, out.WriteKeys = s.Published.Hash(), writeKeys(s.Published.Shape())
+	}
+	return out
+}
+
+func (s Snapshot) steps() []status.Step {
+	if s.Source == nil {
+		return nil
+	}
+	isRewrite := func(step status.Step) bool { return step.Kind == status.RewriteStep }
+	steps := slices.Concat(s.Done, s.Ahead)
+	if i := slices.IndexFunc(steps, isRewrite); i >= 0 {
+		steps = slices.Concat(steps[:i+1], slices.DeleteFunc(slices.Clone(steps[i+1:]), isRewrite))
+	}
+	return steps
+}
+
+func writeKeys(shape config.Shape) map[string]string {
+	keys := make(map[string]string, len(shape.Rules))
+	for pattern, readers := range shape.Rules {
+		keys[pattern] = readers[0].String()
+	}
+	return keys
+}

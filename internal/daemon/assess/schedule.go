@@ -1,0 +1,64 @@
+package assess
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/prometheus/common/model"
+
+	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// Schedule is what the loop that starts rotations found last.
+type Schedule struct {
+	Policy schedule.Policy
+	// Decision is nil until there is a published file.
+	Decision *schedule.Decision
+	// Failure is why the last attempt came to nothing, and SaveErr why the ages are not on disk.
+	Failure, SaveErr error
+}
+
+func (s *Schedule) status() *status.Schedule {
+	if s == nil {
+		return nil
+	}
+	out := &status.Schedule{Every: model.Duration(s.Policy.Every).String(), Window: s.Policy.Window.String()}
+	if d := s.Decision; d != nil {
+		out.Last, out.Due, out.Next = d.Rotated, d.Due, d.Next.UTC().Truncate(time.Second)
+		if obstacle := cmp.Or(s.Failure, d.Waiting, d.Broken); obstacle != nil {
+			out.HeldBy, out.Hint = fault.Split(obstacle)
+		}
+	}
+	return out
+}
+
+func (s *Schedule) fresh() status.Condition {
+	d := s.Decision
+	switch {
+	case d == nil || d.Due.IsZero():
+		return condition(status.Fresh, status.Unknown, "NoKey", "no write key is published")
+	case d.Overdue && (!d.Start || s.Failure != nil):
+		c := condition(status.Fresh, status.False, "RotationOverdue", "a rotation is overdue")
+		if shown := s.status(); shown.HeldBy != "" {
+			c.Message, c.Hint = c.Message+": "+shown.HeldBy, shown.Hint
+		}
+		return c
+	}
+	return condition(status.Fresh, status.True, "OnSchedule", "no rotation is overdue")
+}
+
+// warnings leaves out what a false Fresh says.
+func (s *Schedule) warnings() (warnings []string) {
+	if s == nil || s.Decision == nil {
+		return nil
+	}
+	if broken := s.Decision.Broken; broken != nil && (s.fresh().Status != status.False || s.status().HeldBy != fault.Message(broken)) {
+		warnings = append(warnings, "the schedule cannot work: "+broken.Error())
+	}
+	if s.SaveErr != nil {
+		warnings = append(warnings, "cannot write the keys' ages: "+fault.Message(s.SaveErr))
+	}
+	return warnings
+}

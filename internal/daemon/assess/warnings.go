@@ -1,0 +1,73 @@
+package assess
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+// tamperingShown is how long status warns of a change to the published file.
+const tamperingShown = 24 * time.Hour
+
+func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition) []string {
+	var warnings []string
+	add := func(c *status.Cause) {
+		if c != nil && c.Reason != headline.Reason {
+			warnings = append(warnings, c.Message)
+		}
+	}
+	add(s.Tracker.Trouble(s.At))
+	switch {
+	case !s.HasEtcd:
+		warnings = append(warnings, "with no etcd flags keyturn assumes one API server, which is not safe for several")
+	case s.LedgerErr != nil && !errors.Is(s.LedgerErr, context.Canceled):
+		add(ledger.CauseOf(s.LedgerErr))
+	case s.Survey == nil || s.Survey.Unsure != nil: // the Leases were not read
+	case len(s.Survey.Strangers) > 0 && headline.Reason != status.UnknownAPIServer:
+		warnings = append(warnings, "no keyturn runs beside the API server on "+strings.Join(s.Survey.Strangers, ", "))
+	case s.Tracker.Evidence != "" && s.Survey.Lease == nil:
+		warnings = append(warnings, "etcd has no identity Lease for this API server, so other servers may be going unnoticed too")
+	}
+	warnings = append(warnings, s.peerWarnings(headline)...)
+	if s.Tampering != "" && s.At.Sub(s.TamperedAt) < tamperingShown {
+		warnings = append(warnings, fmt.Sprintf("at %s %s", s.TamperedAt.UTC().Format(time.RFC3339), s.Tampering))
+	}
+	if s.SaveErr != nil {
+		warnings = append(warnings, "cannot write the state: "+fault.Message(s.SaveErr))
+	}
+	if s.Rewrite.Wanted {
+		add(s.Rewriter.Failure)
+		add(s.Rewriter.Leftovers)
+	}
+	for _, c := range conditions {
+		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words
+		if c.Status == status.False && !said {
+			warnings = append(warnings, c.Message)
+		}
+	}
+	if r := s.Rotation; r != nil && !r.Delivered {
+		warnings = append(warnings, fmt.Sprintf("the rotation that %s started is waiting for its source to be delivered here", r.Member))
+	}
+	if a := s.currentAudit(); a != nil {
+		for _, pattern := range a.Unmatched(s.Published.Shape()) {
+			warnings = append(warnings, fmt.Sprintf("the published file lists %q, which matches no resource; if it is misspelt, what you meant is not encrypted", pattern))
+		}
+	}
+	for _, h := range s.KMS {
+		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
+			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
+		}
+	}
+	if s.PostSwap != nil {
+		warnings = append(warnings, *s.PostSwap)
+	}
+	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.Faults)
+}

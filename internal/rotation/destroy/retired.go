@@ -1,0 +1,83 @@
+package destroy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+func (p *Plan) holds(shape config.Shape) bool {
+	for _, keys := range shape.Rules {
+		if slices.ContainsFunc(keys, func(key config.Key) bool { return key.Fingerprint == p.Fingerprint }) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkRetired looks in the order in which a key travels, so that one on its way
+// from the source to the API server is seen somewhere.
+func (p *Plan) checkRetired() error {
+	inUse := func(where, hint string) error {
+		return fault.Errorf("%s is not retired: %s. Nothing was destroyed", p.Key, where).WithHint("%s", hint)
+	}
+	const wait = `see what "keyturn status" is waiting for`
+	if held, err := p.inFile(p.opts.Source); err != nil {
+		return fault.Unknown(err)
+	} else if held {
+		return inUse("the source has it", `run "keyturn rotate --keep 0", or take it out of the source, comments included`)
+	}
+	if held, _ := p.inFile(p.opts.Shared); held {
+		return inUse("the cluster's shared source has it", `see "keyturn share"`)
+	}
+	if held, err := p.inFile(p.opts.Published); err != nil {
+		return fault.Unknown(err)
+	} else if held {
+		return inUse("the published file has it", wait)
+	}
+	_, record, err := statedir.Peek(p.opts.StateDir)
+	if err != nil {
+		return fault.Unknown(fmt.Errorf("cannot tell which keys the API server has: %w", err))
+	}
+	hashes := append([]string{record.Published}, record.Overwritten...)
+	if record.Pending != nil {
+		hashes = append(hashes, record.Pending.Hash)
+	}
+	for _, hash := range hashes {
+		// The file shows a key in a comment, and the shape outlasts the file.
+		held, _ := p.inFile(p.archive.Path(hash))
+		if shape, _ := p.archive.Shape(hash); held || p.holds(shape) {
+			return inUse("the published file has it, or is about to", wait)
+		}
+	}
+	if slices.ContainsFunc(slices.Concat(record.Tracked.Running, record.Tracked.Draining), p.holds) {
+		return inUse("the API server may still be running a config that has it", `run "keyturn wait --for=live", and let the drain pass`)
+	}
+	return nil
+}
+
+func (p *Plan) inFile(path string) (bool, error) {
+	data, err := config.ReadFile(path)
+	if err != nil {
+		return false, err
+	}
+	_, held, err := p.entry.Erase(data)
+	return held, err
+}
+
+// checkNothingStored catches a key that was dropped by approval, or that a restore
+// of etcd has made necessary again.
+func (p *Plan) checkNothingStored(ctx context.Context) error {
+	objects, err := scan.CountUnder(ctx, scan.Etcd(p.opts.Etcd), p.Fingerprint, p.holders)
+	if err == nil && objects > 0 {
+		return fault.Errorf("etcd holds %s under %s. Nothing was destroyed", text.Count(objects, "object"), p.Key).
+			WithHint(`add the key to the source as a reader and run "keyturn rewrite", or delete those objects`)
+	}
+	return err
+}

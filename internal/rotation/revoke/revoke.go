@@ -1,0 +1,200 @@
+// Package revoke keeps the list of static keys that may never write again. Each
+// member has a copy on its disk, and one beside the ledger. The copies are only
+// ever merged, so neither a restore of etcd nor a lost disk takes a key off.
+package revoke
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+const (
+	version  = 1
+	fileName = "revoked.json"
+)
+
+// Revocation is one secret that must not write. Its name is only for people.
+type Revocation struct {
+	Key    string    `json:"key"`
+	Time   time.Time `json:"time"`
+	Member string    `json:"member"`
+}
+
+// record is the stored form, in etcd and on disk.
+type record struct {
+	Version int    `json:"version"`
+	Keys    keySet `json:"keys"`
+}
+
+// keySet is by fingerprint, which depends on the secret alone.
+type keySet map[string]Revocation
+
+// with returns the union. Where both have a key, s has its way.
+func (s keySet) with(other keySet) keySet {
+	union := keySet{}
+	maps.Copy(union, other)
+	maps.Copy(union, s)
+	return union
+}
+
+var errDamaged = errors.New("is damaged")
+
+func decode(data []byte) (record, error) {
+	var r record
+	err := json.Unmarshal(data, &r)
+	switch {
+	case r.Version > version:
+		return record{}, fault.Errorf("has format %d, and this keyturn knows only up to %d", r.Version, version).WithHint("upgrade keyturn on this machine")
+	case err != nil || r.Version != version:
+		return record{}, errDamaged
+	}
+	return r, nil
+}
+
+// Config describes one member.
+type Config struct {
+	StateDir, Member string
+	// Store is nil if there is no etcd.
+	Store *ledger.Store
+}
+
+// List is one member's copy. It is safe for concurrent use.
+type List struct {
+	Config
+	// Damage is set if the file was found damaged, and set aside.
+	Damage string
+
+	// mu orders the changes. The maps are replaced, and never changed.
+	mu   sync.Mutex
+	keys atomic.Pointer[keySet]
+	// lists are the members', as they were last read.
+	lists atomic.Pointer[map[string]keySet]
+}
+
+func (l *List) path() string  { return filepath.Join(l.StateDir, fileName) }
+func (l *List) known() keySet { return *l.keys.Load() }
+
+// Open reads the copy in the state directory.
+func Open(cfg Config) (*List, error) {
+	l := &List{Config: cfg}
+	l.keys.Store(&keySet{})
+	l.lists.Store(&map[string]keySet{})
+	data, err := os.ReadFile(l.path())
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	} else if err != nil {
+		return nil, err
+	}
+	r, err := decode(data)
+	if errors.Is(err, errDamaged) {
+		l.Damage = fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", l.path(), fileName)
+		return l, os.Rename(l.path(), l.path()+".damaged")
+	} else if err != nil {
+		return nil, fmt.Errorf("%s %w", l.path(), err)
+	}
+	l.keys.Store(&r.Keys)
+	return l, nil
+}
+
+// Find returns a key's revocation, under whatever name that was made.
+func (l *List) Find(key config.Key) (Revocation, bool) {
+	revocation, ok := l.known()[key.Fingerprint]
+	return revocation, ok && key.Provider.IsStatic()
+}
+
+// Revoke adds every static key of known that does not write in next, and returns
+// those that are new to the list. They are on this disk even if etcd then fails.
+func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Shape, now time.Time) (added []string, err error) {
+	keys := keySet{}
+	for _, shape := range append(slices.Clip(known), next) {
+		for _, readers := range shape.Rules {
+			for _, key := range readers {
+				if _, listed := l.Find(key); !listed && key.Provider.IsStatic() {
+					keys[key.Fingerprint] = Revocation{key.String(), now.UTC(), l.Member}
+				}
+			}
+		}
+	}
+	for _, readers := range next.Rules {
+		delete(keys, readers[0].Fingerprint)
+	}
+	l.mu.Lock()
+	err = l.store(keys)
+	l.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	for _, revocation := range keys {
+		added = append(added, revocation.Key)
+	}
+	slices.Sort(added)
+	return added, l.Sync(ctx)
+}
+
+// merge takes in other members' revocations. They are meant for every earlier
+// key, and this machine may have had some that theirs never saw.
+func (l *List) merge(theirs keySet) error {
+	var latest Revocation
+	for fingerprint, r := range theirs {
+		if _, had := l.known()[fingerprint]; !had && !r.Time.Before(latest.Time) {
+			latest = r
+		}
+	}
+	if latest == (Revocation{}) {
+		return nil
+	}
+	earlier := keySet{}
+	lives := statedir.OpenArchive(l.StateDir).Lives()
+	for _, life := range lives {
+		if life.Key.Provider.IsStatic() {
+			earlier[life.Key.Fingerprint] = Revocation{life.Key.String(), latest.Time, latest.Member}
+		}
+	}
+	for _, life := range lives {
+		if life.Retired.IsZero() || life.Retired.After(latest.Time) {
+			delete(earlier, life.Key.Fingerprint)
+		}
+	}
+	return l.store(theirs.with(earlier))
+}
+
+// store adds keys to the disk's copy, and only then to what the gate sees.
+func (l *List) store(keys keySet) error {
+	old := l.known()
+	merged := old.with(keys)
+	if len(merged) == len(old) {
+		return nil
+	}
+	data, err := json.MarshalIndent(record{Version: version, Keys: merged}, "", "  ")
+	if err == nil {
+		err = statedir.WriteFile(l.path(), append(data, '\n'))
+	}
+	if err != nil {
+		return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
+	}
+	l.keys.Store(&merged)
+	for _, fingerprint := range slices.Sorted(maps.Keys(merged)) {
+		if _, had := old[fingerprint]; !had {
+			r := merged[fingerprint]
+			event := statedir.Event{Time: r.Time, Kind: statedir.Revoked, Detail: fmt.Sprintf("%s may never write again, as asked on %s", r.Key, r.Member)}
+			_ = statedir.OpenArchive(l.StateDir).Log(event) // the list is what counts
+		}
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package revoke
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+)
+
+// Records starts the name of each member's list in etcd. A member writes only its
+// own, which so shows how much of the others' it has taken.
+const Records = "revoked/"
+
+// Sync takes in the other members' lists, and keeps this one's in etcd up to date.
+// While no key is revoked, it writes nothing.
+func (l *List) Sync(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for {
+		own, err := l.fetch(ctx)
+		if err == nil {
+			err = l.publish(ctx, own)
+		}
+		if !errors.Is(err, ledger.ErrConflict) {
+			return err
+		}
+	}
+}
+
+// fetch merges every list in etcd that is sound, and returns this member's record.
+func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
+	if l.Store == nil {
+		return own, nil
+	}
+	records, err := l.Store.List(ctx, Records)
+	if err != nil {
+		return own, err
+	}
+	lists, all := map[string]keySet{}, keySet{}
+	for _, stored := range records {
+		member := strings.TrimPrefix(stored.Name, Records)
+		if member == l.Member {
+			own = stored
+		}
+		r, err := decode(stored.Data)
+		if errors.Is(err, errDamaged) {
+			continue // its member makes it again
+		} else if err != nil {
+			return own, status.Waiting.Because(status.LedgerUnreadable, "%s's list of revoked keys %w", member, err)
+		}
+		lists[member], all = r.Keys, all.with(r.Keys)
+	}
+	l.lists.Store(&lists)
+	return own, l.merge(all)
+}
+
+func (l *List) publish(ctx context.Context, own ledger.Record) error {
+	r := record{Version: version, Keys: l.known()}
+	if l.Store == nil || len(r.Keys) == 0 {
+		return nil
+	}
+	data, err := json.Marshal(r)
+	if err != nil || bytes.Equal(data, own.Data) {
+		return err
+	}
+	_, err = l.Store.Put(ctx, Records+l.Member, data, own.Revision)
+	return err
+}
+
+// Lacking returns those of members that had not taken the whole list when etcd was
+// last read: their daemons are down, or too old to know of it.
+func (l *List) Lacking(members []string) []string {
+	lists, known := *l.lists.Load(), l.known()
+	return slices.DeleteFunc(slices.Clone(members), func(name string) bool {
+		return name == l.Member || len(lists[name].with(known)) == len(lists[name])
+	})
+}

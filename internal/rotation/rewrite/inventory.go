@@ -1,0 +1,216 @@
+package rewrite
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// inventory is what one scan found.
+type inventory struct {
+	shape    config.Shape
+	keyIDs   map[config.Key]string // of the KMS v2 write keys
+	revision int64
+	stale    int
+	// batches are the resources with something stale. The one named "" holds
+	// the paths that belong to no known resource.
+	batches map[string]*batch
+	// latest is the batch that the scan is adding to.
+	latest *batch
+	// listable is given to each batch.
+	listable bool
+}
+
+// batch is objects of one resource, in etcd's order.
+type batch struct {
+	resource string
+	want     target
+	endpoint endpoint
+	guard    *spaceGuard
+	objects  []object
+	// listable means that objects has all that a LIST would return. Otherwise it has the stale ones.
+	listable bool
+}
+
+// object is kept small, as there may be a million.
+type object struct {
+	path string
+	key  unique.Handle[config.Key]
+	size int32
+	// nameAt is where the namespace and the name begin in path.
+	nameAt int32
+	stale  bool
+	// pending is set until this round has started on the object.
+	pending bool
+}
+
+func (o *object) names() (namespace, name string) {
+	if namespace, name, namespaced := strings.Cut(o.path[o.nameAt:], "/"); namespaced {
+		return namespace, name
+	}
+	return "", o.path[o.nameAt:]
+}
+
+// target is what an object is, or should be, stored under.
+type target struct {
+	key   config.Key // with no fingerprint
+	keyID string
+}
+
+func (s *inventory) target(resource string) target {
+	key := s.shape.WriteKey(resource).Named()
+	return target{key, s.keyIDs[key]}
+}
+
+func (s *inventory) isStale(o scan.Object) bool {
+	has := target{o.Key, o.KeyID}
+	if o.Resource != "" {
+		return has != s.target(o.Resource)
+	}
+	// Nobody can say which rule governs this one, so any write key will do.
+	return !slices.ContainsFunc(config.Patterns(s.shape), func(pattern string) bool { return has == s.target(pattern) })
+}
+
+// find scans etcd, and enters what is stale into r.attempts.
+func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory, error) {
+	// After the first round, too few are left for a LIST to be worth their neighbours' memory.
+	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}, listable: len(r.attempts) == 0}
+	var err error
+	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {
+		return nil, unknown(ctx, err)
+	}
+	result, err := scan.Run(ctx, scan.Etcd(r.Etcd), scan.Options{
+		Config: r.Config, Depth: scan.Prefixes, Resources: resources,
+		Progress: func(done, _ int64) {
+			if done == 0 { // also when a compaction makes the scan start over
+				s.batches, s.latest = map[string]*batch{}, nil
+			}
+		},
+		Visit: func(o scan.Object) error {
+			if resources == nil || resources(o.Resource) {
+				r.stored[o.Resource] = true
+				s.add(o)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, unknown(ctx, err)
+	}
+	if result.Empty {
+		return nil, fault.Unknown(fault.Errorf("etcd has nothing under %s", r.Etcd.Prefix()).
+			WithHint("pass the API server's --etcd-servers and --etcd-prefix"))
+	}
+	s.revision = result.Revision
+	s.dropIfCurrent()
+	for resource, b := range s.batches {
+		for _, o := range b.objects {
+			if !o.stale {
+				continue
+			}
+			s.stale++
+			if r.attempts[o.path] == nil {
+				r.attempts[o.path] = &attempt{resource: resource}
+			}
+			if resource == "" {
+				r.attempts[o.path].failure = errUnmapped
+			}
+		}
+	}
+	return s, nil
+}
+
+func (s *inventory) add(o scan.Object) {
+	stale := s.isStale(o)
+	if !stale && !s.listable {
+		return
+	}
+	b := s.batches[o.Resource]
+	if b == nil {
+		b = &batch{resource: o.Resource, want: s.target(o.Resource), listable: s.listable}
+		s.batches[o.Resource] = b
+	}
+	if b != s.latest {
+		s.dropIfCurrent()
+		s.latest = b
+	}
+	nameAt := len(o.Path) - len(o.Name)
+	if o.Namespace != "" {
+		nameAt -= len(o.Namespace) + len("/")
+	}
+	b.objects = append(b.objects, object{path: o.Path, key: unique.Make(o.Key), size: int32(o.Size), nameAt: int32(nameAt), stale: stale})
+}
+
+// dropIfCurrent keeps a scan from holding the name of every object in etcd.
+func (s *inventory) dropIfCurrent() {
+	if s.latest != nil && !slices.ContainsFunc(s.latest.objects, func(o object) bool { return o.stale }) {
+		delete(s.batches, s.latest.resource)
+	}
+}
+
+func (b *batch) pending() []*object {
+	var pending []*object
+	for i := range b.objects {
+		if b.objects[i].pending {
+			pending = append(pending, &b.objects[i])
+		}
+	}
+	return pending
+}
+
+// index finds an object that a LIST has returned. The objects are in the order
+// of their paths, which end in the namespace and the name.
+func (b *batch) index(namespace, name string) (int, bool) {
+	dir := b.objects[0].path[:b.objects[0].nameAt]
+	return slices.BinarySearchFunc(b.objects, dir+path.Join(namespace, name), func(o object, path string) int {
+		return strings.Compare(o.path, path)
+	})
+}
+
+// worthListing reports whether most of what a LIST would return is wanted.
+func (b *batch) worthListing() bool {
+	var count, size, totalSize int
+	for _, o := range b.objects {
+		totalSize += int(o.size)
+		if o.pending {
+			count, size = count+1, size+int(o.size)
+		}
+	}
+	return b.listable && count > 1 && 2*count >= len(b.objects) && 2*size >= totalSize
+}
+
+// currentKeyIDs asks the plugin behind each KMS v2 write key.
+func currentKeyIDs(ctx context.Context, file *config.File) (map[config.Key]string, error) {
+	var writers []config.Entry
+	for _, entry := range file.KMSEntries() {
+		writes := func(keys []config.Key) bool { return keys[0] == entry.Key }
+		if entry.Key.Provider == config.KMSv2 && slices.ContainsFunc(slices.Collect(maps.Values(file.Shape().Rules)), writes) {
+			writers = append(writers, entry)
+		}
+	}
+	ids := map[config.Key]string{}
+	for _, answer := range kmsclient.Probe(ctx, writers...) {
+		if answer.Err != nil {
+			return nil, fmt.Errorf("asking %s for its key ID: %w", answer.Key, answer.Err)
+		}
+		ids[answer.Key.Named()] = answer.KeyID
+	}
+	return ids, nil
+}
+
+// unknown leaves an interruption as what it is.
+func unknown(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return fault.Unknown(err)
+}

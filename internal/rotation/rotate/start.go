@@ -1,0 +1,121 @@
+package rotate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/control"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// Start sets the rotation going. Keys are revoked last, once there is one to take
+// their place; after a crash before that, the next run revokes them.
+func (r *Rotation) Start(ctx context.Context) (err error) {
+	if err := r.start(ctx); err != nil || !r.opts.Revoke {
+		return err
+	}
+	if r.Revoked, err = r.daemon.Revoke(ctx, r.next.Shape()); err != nil {
+		return fault.Errorf("the rotation has started, but the old keys are not revoked everywhere: %w", err).WithHint("run this again")
+	}
+	return nil
+}
+
+// CheckRevoked fails if the rotation was to revoke, and its source still reads with
+// an old key, as that of one which was started without Revoke does.
+func (r *Rotation) CheckRevoked() error {
+	if !r.opts.Revoke {
+		return nil
+	}
+	writers, readers := map[string]bool{}, []config.Key{}
+	for _, keys := range r.next.Shape().Rules {
+		writers[keys[0].Fingerprint], readers = true, append(readers, keys...)
+	}
+	for _, key := range readers {
+		if key.Provider.IsStatic() && !writers[key.Fingerprint] {
+			return fault.Errorf("the revoked key %s is still a reader in the source", key).
+				WithHint("once this rotation has ended, run this again, or take the key out of the source")
+		}
+	}
+	return nil
+}
+
+// start records the rotation, then writes the new source. In that order, no
+// crash leaves a new key that nobody knows to be a rotation's.
+func (r *Rotation) start(ctx context.Context) error {
+	if r.Resumed {
+		return r.daemon.Rescan(ctx)
+	}
+	// The lock is on the directory itself, as a file there would belong to whoever came first.
+	lock := flock.New(r.opts.StateDir, flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if _, err := r.readSource(); err != nil {
+		return err
+	}
+	if !r.Daemon.HasEtcd {
+		r.own = nil
+		if err := r.daemon.AskRewrite(ctx, r.SourceHash); err != nil {
+			return err
+		}
+		return r.write()
+	}
+
+	r.own.Started = time.Now().UTC()
+	r.Record.Current = r.own
+	if err := r.daemon.SwapRotations(ctx, r.Record); err != nil {
+		return err
+	}
+	if len(r.toTurn) > 0 {
+		if err := r.opts.TurnKey(ctx, r.toTurn); err != nil {
+			// The key may have turned even so. The record stays until the key ID shows that, or it lapses.
+			return err
+		}
+	}
+	err := r.write()
+	if err != nil {
+		_, _ = abandon(context.WithoutCancel(ctx), r.daemon, r.own) // or else it lapses
+	}
+	return err
+}
+
+func (r *Rotation) write() error {
+	switch {
+	case r.next == r.old:
+		return nil
+	case r.opts.Output != "":
+		return r.next.Create(r.opts.Output)
+	}
+	switch err := statedir.ReplaceFile(r.opts.Source, r.next.Bytes(), r.old.Hash()); {
+	case errors.Is(err, statedir.ErrChanged):
+		return fmt.Errorf("%s has just changed; nothing was written", r.opts.Source)
+	case err != nil:
+		return fault.Errorf("cannot write the source: %w", err).WithHint("if other tooling delivers it, use --output")
+	}
+	return nil
+}
+
+// Abandon takes the unfinished rotation out of the record, and returns it, or
+// nil if there was none. No file and no key is touched.
+func Abandon(ctx context.Context, daemon control.Daemon) (*ledger.Rotation, error) {
+	return abandon(ctx, daemon, nil)
+}
+
+func abandon(ctx context.Context, daemon control.Daemon, only *ledger.Rotation) (*ledger.Rotation, error) {
+	keys, err := daemon.Keys(ctx)
+	current := keys.Rotations.Current
+	if err != nil || current == nil || (only != nil && !only.Is(current)) {
+		return nil, err
+	}
+	keys.Rotations.Current = nil
+	return current, daemon.SwapRotations(ctx, keys.Rotations)
+}

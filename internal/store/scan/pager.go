@@ -1,0 +1,95 @@
+package scan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// etcd limits a page by its number of keys only. The pager starts small and
+// picks each limit from the sizes it has seen; a page that is still too large
+// is refused before it is read into memory.
+const (
+	firstPageKeys = 8
+	maxPageKeys   = 1000
+	aimPageBytes  = 6 << 20
+	maxPageBytes  = 12 << 20
+)
+
+// maxWindowKeys is as many as etcd counts in less time than it takes to send a page.
+const maxWindowKeys = 8 * maxPageKeys
+
+// readSpan hands over every key of s, in order and a page at a time.
+func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue) error) error {
+	q := query{from: s.from, limit: firstPageKeys, keysOnly: s.keysOnly}
+	var seen int64
+	for windows := []window{{to: s.to}}; len(windows) > 0; {
+		w := &windows[len(windows)-1]
+		q.to = w.to
+		p, err := v.read(ctx, q)
+		if errors.Is(err, errTooLarge) {
+			q.limit = max(1, q.limit/8)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if err := each(p.kvs); err != nil {
+			return err
+		}
+		seen += int64(len(p.kvs))
+		if !p.more() || len(p.kvs) == 0 {
+			q.from, windows = w.to, windows[:len(windows)-1]
+			continue
+		}
+		last := string(p.kvs[len(p.kvs)-1].Key)
+		q.from, q.limit = last+"\x00", nextLimit(q.limit, p)
+		w.first = cmp.Or(w.first, string(p.kvs[0].Key))
+		if inner, ok := w.around(last); ok && p.count > maxWindowKeys {
+			windows = append(windows, inner)
+		}
+	}
+	if seen != s.keys {
+		return fault.Errorf("etcd counted %d keys from %q on, but returned %d", s.keys, s.from, seen).
+			WithHint("if it was not being restored just now, check its members for corruption")
+	}
+	return nil
+}
+
+func nextLimit(limit int64, p page) int64 {
+	size := 1
+	for _, kv := range p.kvs {
+		size += len(kv.Key) + len(kv.Value)
+	}
+	return max(1, min(maxPageKeys, 4*limit, int64(len(p.kvs))*aimPageBytes/int64(size)))
+}
+
+// window is a range that is read to its end before the one around it goes on.
+// For each page etcd counts all that is left of the range, which would make a
+// long one quadratic. Any end is correct; a good one only saves etcd that work.
+type window struct {
+	// first is the first key that was read in it.
+	first, to string
+}
+
+// around returns a shorter window that goes on after last. It ends where the keys
+// stop sharing what all of w's have so far or, if that is no sooner, a byte more.
+// What they share only shrinks, so w soon leaps by the widest branches of its
+// names, and is counted about once for each.
+func (w window) around(last string) (window, bool) {
+	shared := 0
+	for shared < min(len(w.first), len(last)) && w.first[shared] == last[shared] {
+		shared++
+	}
+	for _, length := range []int{shared, min(shared+1, len(last))} {
+		if end := clientv3.GetPrefixRangeEnd(last[:length]); last+"\x00" < end && end < w.to {
+			return window{to: end}, true
+		}
+	}
+	return window{}, false
+}

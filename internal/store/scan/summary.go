@@ -1,0 +1,98 @@
+package scan
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// Totals sums up a Result's Usage.
+type Totals struct {
+	// Objects are those of known resources. They include Unreadable and Corrupt.
+	Objects, Unreadable, Corrupt int64
+	// Unmapped are the values of no known resource. They include Unverified,
+	// the ones that are encrypted.
+	Unmapped, Unverified int64
+}
+
+// Totals adds up r.Usage.
+func (r *Result) Totals() Totals {
+	var t Totals
+	for _, u := range r.Usage {
+		if u.Resource != "" {
+			t.Objects += u.Objects
+			t.Unreadable += u.Unreadable
+			t.Corrupt += u.Corrupt
+			continue
+		}
+		t.Unmapped += u.Objects
+		if u.Key != config.Plaintext {
+			t.Unverified += u.Objects
+		}
+	}
+	return t
+}
+
+// Summary is a Result, with what the config makes of it.
+type Summary struct {
+	*Result
+	Decrypted bool `json:"decrypted"`
+	// KeyIDs has the ID that each KMS v2 provider in use writes with, if that was asked and answered.
+	KeyIDs map[config.Key]string `json:"-"`
+	// Live is false for a snapshot.
+	Live bool `json:"-"`
+	// Unused are the config's keys that nothing is stored under, by rule.
+	Unused           []Usage `json:"unused,omitempty"`
+	PlaintextSecrets int64   `json:"plaintextSecrets"`
+	// Residue is set for a snapshot.
+	Residue *Residue `json:"residue,omitempty"`
+}
+
+// Summarize is Run for someone who wants a verdict, which an empty etcd cannot
+// give. Its errors are marked as "could not tell".
+func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) {
+	result, err := Run(ctx, src, opts)
+	if err != nil {
+		return nil, fault.Unknown(err)
+	}
+	if result.Empty {
+		return nil, nothingUnder(src.prefix())
+	}
+	s := &Summary{Result: result, Decrypted: opts.Depth != Prefixes}
+	if _, s.Live = src.(etcdSource); s.Decrypted {
+		s.KeyIDs = result.currentKeyIDs(ctx, opts.Config)
+	}
+	if opts.Config != nil {
+		s.Unused = slices.DeleteFunc(result.Unused(opts.Config.Shape()), func(u Usage) bool { return !opts.selects(u.Resource) })
+	}
+	for _, u := range result.Usage {
+		if u.Resource == "secrets" {
+			s.PlaintextSecrets += u.Plaintext()
+		}
+	}
+	if snapshot, ok := src.(*Snapshot); ok {
+		s.Residue = &Residue{}
+		if opts.Residue {
+			if s.Residue, err = snapshot.residue(ctx, opts); err != nil {
+				return nil, fault.Unknown(err)
+			}
+		}
+	}
+	return s, nil
+}
+
+func nothingUnder(prefix string) error {
+	return fault.Unknown(fault.Errorf("etcd holds nothing under %q, which proves nothing about the config", prefix).
+		WithHint("check that this is the cluster's etcd, and that --etcd-prefix is the API server's"))
+}
+
+// Stored returns the scanned resources that have any object.
+func (r *Result) Stored() map[string]bool {
+	stored := map[string]bool{}
+	for _, u := range r.Usage {
+		stored[u.Resource] = true
+	}
+	return stored
+}

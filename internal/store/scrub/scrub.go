@@ -1,0 +1,140 @@
+// Package scrub takes old revisions out of etcd's database files: a compaction
+// frees their pages, and a defragmentation writes a file without them.
+package scrub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+)
+
+// workTimeout bounds one member's compaction and defragmentation.
+const workTimeout = 30 * time.Minute
+
+// Options says what to scrub.
+type Options struct {
+	Etcd *etcd.Client
+	// Apply does the work. Without it nothing is changed.
+	Apply bool
+	// Timeout bounds each look at a cluster's health.
+	Timeout time.Duration
+	// Scrubbed, if set, is told of each member as soon as it is done.
+	Scrubbed func(Member)
+}
+
+// Result is what was done, or would be.
+type Result struct {
+	Applied bool `json:"applied"`
+	// Clusters has the main etcd first, then each override.
+	Clusters []*Cluster `json:"clusters"`
+}
+
+// Cluster is one etcd.
+type Cluster struct {
+	// Revision is the one up to which history is discarded.
+	Revision int64 `json:"revision"`
+	// Members are in the order of their turns.
+	Members []Member `json:"members"`
+	// NoSpace is set if the cluster has that alarm, which a scrub does not lift.
+	NoSpace bool `json:"noSpace,omitempty"`
+
+	client *clientv3.Client
+}
+
+// Member is one etcd server.
+type Member struct {
+	Name     string `json:"name"`
+	Endpoint string `json:"endpoint"`
+	Leader   bool   `json:"leader"`
+	// Bytes is the size of its database, and BytesAfter that once it is Scrubbed.
+	Bytes      int64 `json:"bytes"`
+	BytesAfter int64 `json:"bytesAfter,omitempty"`
+	Scrubbed   bool  `json:"scrubbed"`
+
+	id uint64
+}
+
+// Run scrubs each cluster, if all are healthy. With an error from part-way, it
+// also returns what was done.
+func Run(ctx context.Context, opts Options) (*Result, error) {
+	result := &Result{Applied: opts.Apply}
+	for _, client := range opts.Etcd.All() {
+		cluster, err := inspect(ctx, client, opts.Timeout)
+		if err != nil {
+			return nil, err
+		}
+		result.Clusters = append(result.Clusters, cluster)
+	}
+	if !opts.Apply {
+		return result, nil
+	}
+	for _, cluster := range result.Clusters {
+		if err := cluster.scrub(ctx, opts); err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}
+
+func (c *Cluster) scrub(ctx context.Context, opts Options) error {
+	for turn := 0; ; turn++ {
+		now, err := inspect(ctx, c.client, opts.Timeout)
+		if err != nil {
+			return err
+		}
+		// The leader may have changed, and so may the members.
+		c.Members = c.Members[:turn]
+		for _, m := range now.Members {
+			if i := slices.IndexFunc(c.Members, m.is); i >= 0 {
+				c.Members[i].BytesAfter = m.Bytes
+			} else {
+				c.Members = append(c.Members, m)
+			}
+		}
+		if turn == len(c.Members) {
+			return nil
+		}
+		next := &c.Members[turn]
+		if err := c.scrubMember(ctx, next.Endpoint); err != nil {
+			return fault.Unknown(fmt.Errorf("etcd member %s: %w", next.Name, err))
+		}
+		next.Scrubbed = true
+		if opts.Scrubbed != nil {
+			opts.Scrubbed(*next)
+		}
+	}
+}
+
+func (m Member) is(other Member) bool { return m.id == other.id }
+
+func (c *Cluster) scrubMember(ctx context.Context, endpoint string) error {
+	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	defer cancel()
+	conn, err := c.client.Dial(endpoint)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	// Members compact in the background, and a defragmentation copies whatever is
+	// still there. A physical compaction waits for the member that it is sent to,
+	// even if that answers that the revision is compacted already.
+	request := &etcdserverpb.CompactionRequest{Revision: c.Revision, Physical: true}
+	_, err = etcdserverpb.NewKVClient(conn).Compact(ctx, request, grpc.WaitForReady(true))
+	if err != nil && !errors.Is(rpctypes.Error(err), rpctypes.ErrCompacted) {
+		return fmt.Errorf("compacting: %w", rpctypes.Error(err))
+	}
+	if _, err := etcdserverpb.NewMaintenanceClient(conn).Defragment(ctx, &etcdserverpb.DefragmentRequest{}); err != nil {
+		return fmt.Errorf("defragmenting: %w", rpctypes.Error(err))
+	}
+	return nil
+}
