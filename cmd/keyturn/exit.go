@@ -73,9 +73,9 @@ type failure struct {
 	ExitStatus int    `json:"exitStatus"`
 }
 
-// report prints err and returns the exit status for it. A result that could not
+// reportError prints err and returns the exit status for it. A result that could not
 // be printed is no yes.
-func report(cmd *cobra.Command, out *stdout, err error) int {
+func reportError(cmd *cobra.Command, out *stdout, err error) int {
 	if out.err != nil && !errors.Is(err, out.err) {
 		cmd.PrintErrln("keyturn: cannot print the result:", out.err)
 	}

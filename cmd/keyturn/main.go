@@ -38,7 +38,7 @@ func execute() int {
 	}
 	cmd, err := root.ExecuteContextC(ctx)
 	klog.Flush()
-	return report(cmd, out, err)
+	return reportError(cmd, out, err)
 }
 
 // refuseSecondConfig keeps one --config from silently replacing another, which
