@@ -6,8 +6,9 @@ import (
 	"errors"
 	"strings"
 	"time"
+	_ "time/tzdata" // for CRON_TZ, as the image has no zone files
 
-	"github.com/robfig/cron/v3"
+	cron "github.com/netresearch/go-cron"
 )
 
 // Policy is the --rotate flags. The zero Every means no schedule.
@@ -32,11 +33,12 @@ func (w *Window) Set(spec string) error {
 	case 0:
 		*w = Window{}
 		return nil
-	case 1: // on which the library can panic
+	case 1: // most likely, the shell has split them
 		return errors.New(`write minute, hour, day, month and weekday in quotes, as in "* 2-4 * * SAT"`)
 	}
 	spec = strings.Join(fields, " ")
-	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow).Parse(spec)
+	// As in a crontab, a day and a weekday that are both given open the window on either.
+	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom).Parse(spec)
 	if err != nil {
 		return err
 	}

@@ -20,11 +20,15 @@ const day = 24 * time.Hour
 
 func TestWindow(t *testing.T) {
 	for spec, want := range map[string]time.Time{
-		"":                       saturday,
-		"* 2-4 * * SAT":          saturday,
-		" 30\t2 * * * ":          saturday,
-		"29 2 * * *":             time.Date(2030, 6, 2, 2, 29, 0, 0, time.UTC),
-		"CRON_TZ=UTC * 3 1 * * ": time.Date(2030, 6, 1, 3, 0, 0, 0, time.UTC),
+		"":                               saturday,
+		"* 2-4 * * SAT":                  saturday,
+		" 30\t2 * * * ":                  saturday,
+		"29 2 * * *":                     time.Date(2030, 6, 2, 2, 29, 0, 0, time.UTC),
+		"CRON_TZ=UTC * 3 1 * * ":         time.Date(2030, 6, 1, 3, 0, 0, 0, time.UTC),
+		"* 1 * * 7":                      time.Date(2030, 6, 2, 1, 0, 0, 0, time.UTC),
+		"* 1 * * 5-7":                    time.Date(2030, 6, 2, 1, 0, 0, 0, time.UTC),
+		"* 1 15 * MON":                   time.Date(2030, 6, 3, 1, 0, 0, 0, time.UTC), // either will do
+		"CRON_TZ=Europe/Paris * 6 * * *": time.Date(2030, 6, 1, 4, 0, 0, 0, time.UTC),
 	} {
 		var w Window
 		fx.Must(t, w.Set(spec))
