@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/keyturn-project/keyturn/internal/store/compression"
 )
 
 // renewalLimit is the time from one of kube-apiserver's renewals to the next,
@@ -76,6 +78,7 @@ func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (le
 		if keys != nil && strings.HasPrefix(string(data), "k8s:enc:") {
 			data = decrypt(ctx, keys.TransformerForResource(coordinationv1.Resource("leases")), kv.Key, data)
 		}
+		data, _ = compression.Expand(data) // nothing, if it fails
 		lease := Lease{Name: path.Base(string(kv.Key)), Revision: kv.ModRevision}
 		var object coordinationv1.Lease
 		if _, _, err := leaseDecoder.Decode(data, nil, &object); err == nil && object.Name == lease.Name {

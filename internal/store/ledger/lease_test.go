@@ -7,8 +7,12 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apiserver/pkg/storage/value"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
@@ -56,6 +60,19 @@ func TestLeasesOfARealServer(t *testing.T) {
 	server.Kill()
 	if leases, _, err := s.Leases(t.Context(), keys); err != nil || len(leases) != 1 {
 		t.Errorf("with the server down, got %v, %v; want its Lease alone", leases, err)
+	}
+
+	// Kubernetes 1.38 may compress it, with or without encryption.
+	path := "/registry/leases/kube-system/" + lease.Name
+	cipher := keys.TransformerForResource(coordinationv1.Resource("leases"))
+	frame := fx.Compressed(decrypt(t.Context(), cipher, []byte(path), server.Etcd.Get(path)))
+	sealed, err := cipher.TransformToStorage(t.Context(), frame, value.DefaultContext(path))
+	fx.Must(t, err)
+	for _, stored := range [][]byte{frame, sealed} {
+		server.Etcd.Put(path, stored)
+		if leases, _, err := s.Leases(t.Context(), keys); err != nil || leases[0].Host != host {
+			t.Errorf("got %v, %v; want the compressed Lease of %s", leases, err, host)
+		}
 	}
 
 	// A value that is cut short after its IV makes the transformer panic.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/keyturn-project/keyturn/internal/store/compression"
 )
 
 var (
@@ -15,11 +17,12 @@ var (
 	errDamaged = errors.New("the stored value is cut short or malformed")
 )
 
-func openPlaintext(_ context.Context, _, body []byte) ([]byte, error) {
-	if !decodes(body) {
-		return nil, errGarbage
-	}
-	return body, nil
+func openPlaintext(_ context.Context, _, body []byte) ([]byte, error) { return objectIn(body) }
+
+// isInconclusive reports whether err leaves it open if an API server reads the value.
+func isInconclusive(err error) bool {
+	_, kmsIsOut := errors.AsType[*outageError](err)
+	return kmsIsOut || errors.Is(err, compression.ErrUnknownAlgorithm)
 }
 
 func opener(cipher value.Read) openFunc {
@@ -39,8 +42,9 @@ func decrypt(ctx context.Context, cipher value.Read, path, body []byte) (plain [
 	if err != nil {
 		return nil, fmt.Errorf("wrong secret or damaged value: %w", err)
 	}
-	if !decodes(plain) {
-		return nil, fmt.Errorf("wrong secret or damaged value: %w", errGarbage)
+	plain, err = objectIn(plain)
+	if errors.Is(err, errGarbage) {
+		return nil, fmt.Errorf("wrong secret or damaged value: %w", err)
 	}
-	return plain, nil
+	return plain, err
 }

@@ -3,12 +3,15 @@ package scan
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"math"
 
 	"github.com/fxamacker/cbor/v2"
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
+
+	"github.com/keyturn-project/keyturn/internal/store/compression"
 )
 
 var (
@@ -19,6 +22,19 @@ var (
 // The default limits are below what a valid object can reach. The options are
 // constant, and the tests would show an error.
 var cborMode, _ = cbor.DecOptions{MaxNestedLevels: 10000, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
+
+// objectIn returns the object in a value that is not, or no longer, encrypted.
+// It fails with errGarbage, or with compression.ErrUnknownAlgorithm.
+func objectIn(plain []byte) ([]byte, error) {
+	object, err := compression.Expand(plain)
+	if errors.Is(err, compression.ErrUnknownAlgorithm) {
+		return nil, err
+	}
+	if err != nil || !decodes(object) {
+		return nil, errGarbage
+	}
+	return object, nil
+}
 
 // decodes reports whether data is well formed in one of the encodings that
 // kube-apiserver stores. It knows no schema, so it holds for any kind of object.
@@ -39,7 +55,7 @@ func decodes(data []byte) bool {
 
 // startsAsObject tells an object from ciphertext without reading all of it.
 func startsAsObject(data []byte) bool {
-	return bytes.HasPrefix(data, protobufMagic) || bytes.HasPrefix(data, []byte(`{"`)) || decodes(data)
+	return bytes.HasPrefix(data, protobufMagic) || bytes.HasPrefix(data, []byte(`{"`)) || compression.IsFrame(data) || decodes(data)
 }
 
 // decodesAsProtobuf checks a runtime.Unknown, the object in it, and the

@@ -26,11 +26,6 @@ func (e *outageError) Error() string {
 
 func (e *outageError) Unwrap() error { return e.err }
 
-func isOutage(err error) bool {
-	_, ok := errors.AsType[*outageError](err)
-	return ok
-}
-
 // kmsPlugin unwraps the data keys of stored values.
 type kmsPlugin struct {
 	key    config.Key
@@ -77,7 +72,7 @@ func (p *kmsPlugin) openV1(ctx context.Context, path, body []byte) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	if plain, err := decrypt(ctx, gcm, path, data); err == nil || errors.Is(err, errGarbage) {
+	if plain, err := decrypt(ctx, gcm, path, data); err == nil || errors.Is(err, errGarbage) || isInconclusive(err) {
 		return plain, err
 	}
 	// API servers before 1.25 wrote CBC.

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/store/compression"
 )
 
 // ErrNoKey is the Err of an object whose key the config does not list for its
@@ -30,7 +32,8 @@ type reader struct {
 
 // openFunc returns the object that body, the bytes after the prefix of the value
 // at path, decrypts to. It returns errGarbage if it decrypts to anything else,
-// and an *outageError if it cannot tell. At Depth Seeds it may return no object.
+// and an error that isInconclusive if it cannot tell.
+// At Depth Seeds it may return no object.
 type openFunc func(ctx context.Context, path, body []byte) ([]byte, error)
 
 func (r *reader) cut(value []byte) (body []byte, fits bool) {
@@ -75,19 +78,36 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 			r.keep(f, plain)
 			return nil
 		}
-		if isOutage(f.Err) {
-			return f.Err
+		if isInconclusive(f.Err) {
+			return r.giveUp(kv, f)
 		}
 		if errors.Is(f.Err, errGarbage) {
 			break // the API server takes this for success, and tries no other key
 		}
 	}
-	if f.Key == config.Plaintext && !decodes(kv.Value) {
+	if f.Key == config.Plaintext && !isPlaintext(kv.Value) {
 		f.Corrupt, f.Err = true, ErrCorrupt
 		return nil
 	}
 	r.trySpares(ctx, kv, f)
 	return ctx.Err()
+}
+
+// giveUp ends a scan at a value that it cannot judge. Reveal goes on to the next.
+func (r *rule) giveUp(kv *mvccpb.KeyValue, f *finding) error {
+	if r.reveal {
+		f.outage = f.Err
+		return nil
+	}
+	if errors.Is(f.Err, compression.ErrUnknownAlgorithm) {
+		return fmt.Errorf("%q: %w", kv.Key, f.Err)
+	}
+	return f.Err
+}
+
+func isPlaintext(value []byte) bool {
+	_, err := objectIn(value)
+	return !errors.Is(err, errGarbage)
 }
 
 func (r *rule) keep(f *finding, plain []byte) {
@@ -107,7 +127,7 @@ func (r *rule) trySpares(ctx context.Context, kv *mvccpb.KeyValue, f *finding) {
 			f.rescue, f.outage = spare, nil
 			r.keep(f, plain)
 			return
-		case isOutage(err):
+		case isInconclusive(err):
 			f.rescue, f.outage = spare, err
 		}
 	}
