@@ -3,6 +3,7 @@
 package extract
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,9 +92,7 @@ func (r *Result) add(found scan.Revealed) {
 	if slices.Contains(unserved, object.GetAPIVersion()) {
 		r.Unserved++
 	}
-	for _, field := range clusterFields {
-		unstructured.RemoveNestedField(object.Object, "metadata", field)
-	}
+	makePortable(found.Resource, object)
 	r.Objects = append(r.Objects, object)
 
 	i := slices.IndexFunc(r.Keys, func(use KeyUse) bool { return use.Key == found.Key && use.Config == found.By })
@@ -103,20 +102,13 @@ func (r *Result) add(found scan.Revealed) {
 	r.Keys[i].Objects++
 }
 
-// clusterFields are the metadata that only means something in the cluster that
-// wrote it. With owners that do not exist, an object is deleted as garbage.
-var clusterFields = []string{
-	"uid", "resourceVersion", "generation", "selfLink", "managedFields", "ownerReferences",
-	"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
-}
-
 var unserved = []string{"apiextensions.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1"}
 
 // maxNamed bounds the objects that an error names.
 const maxNamed = 100
 
 // Err names the objects that could not be extracted. It is fault.Unknown if each
-// is for want of a KMS.
+// is for want of a KMS, or of a newer keyturn.
 func (r *Result) Err() error {
 	if len(r.failures) == 0 {
 		return nil
@@ -131,7 +123,8 @@ func (r *Result) Err() error {
 	failure := fault.Errorf("%s", strings.Join(lines, "\n  "))
 	switch {
 	case !slices.ContainsFunc(r.failures, func(o scan.Object) bool { return !fault.IsUnknown(o.Err) }):
-		return fault.Unknown(failure.WithHint("start the KMS plugin at the config's endpoint"))
+		_, hint := fault.Split(r.failures[0].Err)
+		return fault.Unknown(failure.WithHint("%s", cmp.Or(hint, "start the KMS plugin at the config's endpoint")))
 	case slices.ContainsFunc(r.failures, func(o scan.Object) bool { return errors.Is(o.Err, errNoKey) }):
 		return failure.WithHint("--config, --keys-from and --state-dir say where to look for keys")
 	}
