@@ -85,7 +85,7 @@ fetch_etcd() {
 	link "$dir/etcdutl"
 }
 
-# Only the benchmarks and the machines run these.
+# Only the soak, the benchmarks and the machines run these.
 fetch_etcd_old() {
 	have etcdctl etcd-3.4 && return
 	conda etcd-3.4.16 etcdctl etcd=3.4.16 || die "no etcd 3.4: install micromamba"

@@ -28,6 +28,7 @@ Without --apply it only shows the plan. With no cluster flags, the etcd is the d
 	}
 	var opts scrub.Options
 	cmd.Flags().BoolVar(&opts.Apply, "apply", false, "compact and defragment, instead of only showing the plan")
+	cmd.Flags().BoolVar(&opts.DiskHasRoom, "disk-has-room", false, "say that each member's disk has room for a copy of its database; etcd before 3.4.35 and 3.5.17 crashes otherwise")
 	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long a member gets to show that it is healthy")
 	clusterFlags, stateDir, output := addEtcdFlags(cmd), addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -50,6 +51,15 @@ Without --apply it only shows the plan. With no cluster flags, the etcd is the d
 	return cmd
 }
 
+func printDiskNeeded(w io.Writer, members []scrub.Member) {
+	fmt.Fprintln(w, "Each member needs that much free disk, for a second copy of its database.")
+	for _, m := range members {
+		if !m.SurvivesFullDisk {
+			fmt.Fprintf(w, "%s runs etcd %s, which crashes if it has less. Check its disk, and pass --disk-has-room with --apply.\n", text.Safe(m.Name), text.Safe(m.Version))
+		}
+	}
+}
+
 func printScrub(w io.Writer, r *scrub.Result) {
 	for _, c := range r.Clusters {
 		fmt.Fprintf(w, "Discard the history before revision %d, and defragment in this order:\n", c.Revision)
@@ -68,6 +78,9 @@ func printScrub(w io.Writer, r *scrub.Result) {
 			fmt.Fprintf(table, "[%s] %s\t%s\t%s\t%s\n", mark, text.Safe(m.Name), text.Safe(m.Endpoint), role, size)
 		}
 		_ = table.Flush()
+		if !r.Applied {
+			printDiskNeeded(w, c.Members)
+		}
 		if len(c.Members) == 1 && !r.Applied {
 			fmt.Fprintln(w, "This etcd has one member, so the API server's requests will wait while it defragments.")
 		}

@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
@@ -36,13 +37,17 @@ func inspect(ctx context.Context, client *clientv3.Client, timeout time.Duration
 		if alarm.Alarm != etcdserverpb.AlarmType_NOSPACE {
 			return nil, unhealthy(fmt.Errorf("member %x has raised the alarm %s", alarm.MemberID, alarm.Alarm))
 		}
-		c.NoSpace = true // for which a scrub is the cure
+		c.NoSpace = true // no obstacle: a scrub is what frees the space
 	}
 	var leaders []Member
 	for _, listed := range list.Members {
-		m, revision, err := reach(ctx, client, listed, timeout)
+		if listed.IsLearner || len(listed.ClientURLs) == 0 {
+			return nil, unhealthy(fmt.Errorf("member %s has not finished joining", cmp.Or(listed.Name, fmt.Sprintf("%x", listed.ID))))
+		}
+		m, revision, err := reach(ctx, client, listed, len(list.Members), timeout)
 		if err != nil {
-			return nil, unhealthy(fmt.Errorf("member %s: %w", cmp.Or(listed.Name, fmt.Sprintf("%x", listed.ID)), err))
+			return nil, fault.Unknown(fault.Errorf("could not reach etcd member %s, so it is not safe to pause any: %w", listed.Name, err).
+				WithHint(`see "etcdctl endpoint status --cluster"; if the member is well, list each member's own address in --etcd-servers, and no load balancer`))
 		}
 		c.Revision = max(c.Revision, revision)
 		if m.Leader {
@@ -64,18 +69,51 @@ func unhealthy(cause error) error {
 		WithHint(`see "etcdctl endpoint status --cluster", and run this again once every member is well; to repeat a scrub is harmless`)
 }
 
-// reach finds a member at one of the addresses that we were given, or else at
-// one that it advertises.
-func reach(ctx context.Context, client *clientv3.Client, listed *etcdserverpb.Member, timeout time.Duration) (m Member, revision int64, err error) {
-	if listed.IsLearner || len(listed.ClientURLs) == 0 {
-		return m, 0, errors.New("it has not finished joining")
+// reach finds a member, one of size, at an address that it advertises or that we
+// were given. If we were given too few for each to have its own, those may be
+// load balancers, so they come last.
+func reach(ctx context.Context, client *clientv3.Client, listed *etcdserverpb.Member, size int, timeout time.Duration) (Member, int64, error) {
+	endpoints := slices.Concat(listed.ClientURLs, client.Endpoints())
+	if len(client.Endpoints()) >= size {
+		endpoints = slices.Concat(client.Endpoints(), listed.ClientURLs)
 	}
-	for _, endpoint := range slices.Concat(client.Endpoints(), listed.ClientURLs) {
-		if m, revision, err = probe(ctx, client, endpoint, listed, timeout); err == nil {
+	var failures []string
+	for _, endpoint := range endpoints {
+		m, revision, err := probe(ctx, client, endpoint, listed, timeout)
+		if err == nil {
 			return m, revision, nil
 		}
+		failures = append(failures, err.Error())
 	}
-	return m, 0, err
+	return Member{}, 0, errors.New(strings.Join(slices.Compact(failures), "; "))
+}
+
+// identityChecks is enough questions to expose a proxy that spreads the requests
+// of one connection over several members.
+const identityChecks = 8
+
+// identify returns the status of the member with this ID, if it alone answers on conn.
+func identify(ctx context.Context, conn *grpc.ClientConn, endpoint string, id uint64) (status *etcdserverpb.StatusResponse, err error) {
+	for range identityChecks {
+		status, err = etcdserverpb.NewMaintenanceClient(conn).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
+		if err != nil {
+			return nil, fmt.Errorf("no answer at %s: %w", endpoint, rpctypes.Error(err))
+		}
+		if status.Header.GetMemberId() != id {
+			return nil, fmt.Errorf("another member answers at %s", endpoint)
+		}
+	}
+	return status, nil
+}
+
+// survivesFullDisk reports whether a release of etcd goes on working after a
+// defragmentation that ran out of disk. The others panic at their next write.
+func survivesFullDisk(release string) bool {
+	v, err := version.ParseGeneric(release)
+	if err != nil {
+		return false
+	}
+	return v.AtLeast(version.MustParseGeneric("3.5.17")) || v.Major() == 3 && v.Minor() == 4 && v.Patch() >= 35
 }
 
 func probe(ctx context.Context, client *clientv3.Client, endpoint string, listed *etcdserverpb.Member, timeout time.Duration) (Member, int64, error) {
@@ -86,18 +124,18 @@ func probe(ctx context.Context, client *clientv3.Client, endpoint string, listed
 		return Member{}, 0, err
 	}
 	defer func() { _ = conn.Close() }()
-	status, err := etcdserverpb.NewMaintenanceClient(conn).Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(false))
+	status, err := identify(ctx, conn, endpoint, listed.ID)
 	if err != nil {
-		return Member{}, 0, fmt.Errorf("no answer at %s: %w", endpoint, rpctypes.Error(err))
-	}
-	if status.Header.GetMemberId() != listed.ID {
-		return Member{}, 0, fmt.Errorf("another server answers at %s; list the member's own address in --etcd-servers", endpoint)
+		return Member{}, 0, err
 	}
 	// A member answers a linearizable read only once it has caught up.
 	read, err := etcdserverpb.NewKVClient(conn).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("/"), CountOnly: true})
 	if err != nil {
 		return Member{}, 0, fmt.Errorf("it serves no reads at %s: %w", endpoint, rpctypes.Error(err))
 	}
-	m := Member{Name: listed.Name, Endpoint: endpoint, Leader: status.Leader == listed.ID, Bytes: status.DbSize, id: listed.ID}
+	m := Member{
+		Name: listed.Name, Endpoint: endpoint, Leader: status.Leader == listed.ID, Bytes: status.DbSize,
+		Version: status.Version, SurvivesFullDisk: survivesFullDisk(status.Version), id: listed.ID,
+	}
 	return m, read.Header.GetRevision(), nil
 }

@@ -26,6 +26,10 @@ type Options struct {
 	Etcd *etcd.Client
 	// Apply does the work. Without it nothing is changed.
 	Apply bool
+	// DiskHasRoom is the operator's word that each member's disk has room for a
+	// second copy of its database, which etcd does not show. Without it, Apply
+	// refuses to start unless every member SurvivesFullDisk.
+	DiskHasRoom bool
 	// Timeout bounds each look at a cluster's health.
 	Timeout time.Duration
 	// Scrubbed, if set, is told of each member as soon as it is done.
@@ -60,6 +64,11 @@ type Member struct {
 	Bytes      int64 `json:"bytes"`
 	BytesAfter int64 `json:"bytesAfter,omitempty"`
 	Scrubbed   bool  `json:"scrubbed"`
+	// Version is etcd's release.
+	Version string `json:"version"`
+	// SurvivesFullDisk is false if a defragmentation that runs out of disk would
+	// crash the member. One needs up to Bytes of free space.
+	SurvivesFullDisk bool `json:"survivesFullDisk"`
 
 	id uint64
 }
@@ -77,6 +86,13 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	}
 	if !opts.Apply {
 		return result, nil
+	}
+	for _, cluster := range result.Clusters {
+		for _, m := range cluster.Members {
+			if err := m.checkDisk(opts); err != nil {
+				return nil, err
+			}
+		}
 	}
 	for _, cluster := range result.Clusters {
 		if err := cluster.scrub(ctx, opts); err != nil {
@@ -105,7 +121,10 @@ func (c *Cluster) scrub(ctx context.Context, opts Options) error {
 			return nil
 		}
 		next := &c.Members[turn]
-		if err := c.scrubMember(ctx, next.Endpoint); err != nil {
+		if err := next.checkDisk(opts); err != nil { // it may have joined since the plan
+			return err
+		}
+		if err := c.scrubMember(ctx, *next); err != nil {
 			return fault.Unknown(fmt.Errorf("etcd member %s: %w", next.Name, err))
 		}
 		next.Scrubbed = true
@@ -117,14 +136,32 @@ func (c *Cluster) scrub(ctx context.Context, opts Options) error {
 
 func (m Member) is(other Member) bool { return m.id == other.id }
 
-func (c *Cluster) scrubMember(ctx context.Context, endpoint string) error {
+func (m Member) checkDisk(opts Options) error {
+	if m.SurvivesFullDisk || opts.DiskHasRoom {
+		return nil
+	}
+	return fault.Unknown(fault.Errorf("etcd member %s runs %s, which crashes if its disk fills during a defragmentation, and keyturn cannot see that disk", m.Name, m.Version).
+		WithHint(`check with "df" that each member's data directory has as much free as its database takes (%s on this one), then pass --disk-has-room`, etcd.Mebibytes(m.Bytes)))
+}
+
+func (c *Cluster) scrubMember(ctx context.Context, m Member) error {
 	ctx, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
-	conn, err := c.client.Dial(endpoint)
+	conn, err := c.client.Dial(m.Endpoint)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
+	// A load balancer may give this connection to another member than the last.
+	confirm := func() error {
+		if _, err := identify(ctx, conn, m.Endpoint, m.id); err != nil {
+			return fault.Wrap(err).WithHint("list each member's own address in --etcd-servers, and run this again")
+		}
+		return nil
+	}
+	if err := confirm(); err != nil {
+		return err
+	}
 	// Members compact in the background, and a defragmentation copies whatever is
 	// still there. A physical compaction waits for the member that it is sent to,
 	// even if that answers that the revision is compacted already.
@@ -134,7 +171,11 @@ func (c *Cluster) scrubMember(ctx context.Context, endpoint string) error {
 		return fmt.Errorf("compacting: %w", rpctypes.Error(err))
 	}
 	if _, err := etcdserverpb.NewMaintenanceClient(conn).Defragment(ctx, &etcdserverpb.DefragmentRequest{}); err != nil {
-		return fmt.Errorf("defragmenting: %w", rpctypes.Error(err))
+		hint := "check that its disk has " + etcd.Mebibytes(m.Bytes) + " free, and run this again"
+		if !m.SurvivesFullDisk {
+			hint = "restart that member now, because etcd " + m.Version + " crashes at its next write after this; then " + hint
+		}
+		return fault.Errorf("defragmenting: %w", rpctypes.Error(err)).WithHint("%s", hint)
 	}
-	return nil
+	return confirm()
 }
