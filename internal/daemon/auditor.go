@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
@@ -26,64 +27,55 @@ const auditRetry = time.Minute
 // auditor decrypts all that is stored, now and then. No step depends on it: it
 // finds what went wrong outside keyturn.
 type auditor struct {
-	clock    clock.Clock
+	clock    clock.PassiveClock
 	interval time.Duration
 	snapshot func() *gate.Snapshot
 	scan     func(context.Context, *config.File) (*scan.Result, error)
 	// onDue is called when the interval has passed.
 	onDue func()
 
-	wake   signal
-	again  atomic.Bool
+	// due is when the next audit is, unless something brings it forward.
+	due    time.Time
 	latest atomic.Pointer[assess.Audit]
 	// failing means that an audit has failed since latest.
 	failing atomic.Bool
 }
 
-func (d *daemon) wireAuditor() {
-	d.auditor = auditor{
-		clock: d.clock, wake: newSignal(), interval: d.ScanInterval, snapshot: d.gate.Snapshot,
-		onDue: func() { d.rewriter.again.Store(true) },
-		scan: func(ctx context.Context, published *config.File) (*scan.Result, error) {
-			result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files(), ListCRDs: true})
-			d.kms.Audited(result)
-			return result, err
-		},
-	}
+// scanAll decrypts every stored object with the published file.
+func (d *daemon) scanAll(ctx context.Context, published *config.File) (*scan.Result, error) {
+	result, err := scan.Run(ctx, scan.Etcd(d.Cluster.Etcd), scan.Options{Config: published, Spares: d.dir.Files(), ListCRDs: true})
+	d.kms.Audited(result)
+	return result, err
 }
 
-// run audits at the start, after each publish or restore, on request, and when the interval has passed.
-func (a *auditor) run(ctx context.Context) {
-	last := new(gate.Snapshot)
-	var due <-chan time.Time
-	for a.interval > 0 {
-		select {
-		case <-ctx.Done():
-			return
-		case <-a.wake:
-		case <-due:
-			a.again.Store(true)
-			a.onDue()
-		}
-		s := a.snapshot()
-		if s.Published == nil {
-			continue
-		}
-		changed := last.Published == nil || s.Published.Hash() != last.Published.Hash() || s.Restores != last.Restores
-		if !a.again.Swap(false) && !changed {
-			continue
-		}
-		next := a.interval
-		err := a.audit(ctx, s.Published)
-		a.failing.Store(err != nil)
-		if err != nil && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "The periodic scan failed")
-			if !kmsclient.IsFragile(err) {
-				next = min(next, auditRetry)
-			}
-		}
-		last, due = s, a.clock.After(next)
+// auditAspect is the part of a snapshot whose change calls for an audit.
+type auditAspect struct {
+	published string
+	restores  int64
+}
+
+func auditAspectOf(s *gate.Snapshot) auditAspect { return auditAspect{hashOf(s.Published), s.Restores} }
+
+// sync audits, once there is a published file.
+func (a *auditor) sync(ctx context.Context) time.Duration {
+	published := a.snapshot().Published
+	if published == nil {
+		return loop.Idle
 	}
+	if !a.due.IsZero() && !a.clock.Now().Before(a.due) {
+		a.onDue()
+	}
+	next := a.interval
+	err := a.audit(ctx, published)
+	a.failing.Store(err != nil)
+	if err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "The periodic scan failed")
+		if !kmsclient.IsFragile(err) {
+			next = min(next, auditRetry)
+		}
+	}
+	a.due = a.clock.Now().Add(next)
+	return next
 }
 
 func (a *auditor) audit(ctx context.Context, published *config.File) error {

@@ -12,8 +12,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -33,7 +33,7 @@ type Config struct {
 	RewriteQPS          float64
 	// ShareSecrets is empty for no sharing.
 	ShareSecrets []share.Secret
-	Schedule     schedule.Policy
+	Schedule     rotation.Policy
 	// Cluster is not nil, but any of its parts may be.
 	Cluster *connect.Cluster
 	Hooks   *hooks.Hooks

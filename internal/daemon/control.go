@@ -26,8 +26,8 @@ var _ control.Daemon = (*daemon)(nil)
 
 func (d *daemon) Report(context.Context) (control.Report, error) {
 	r := control.Report{
-		Rotations: d.finisher.record(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
-		RewriteFor: d.gate.RewriteFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
+		Rotations: d.rotator.Rotations(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
+		RewriteFor: d.gate.Rewrites.AskedFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
 		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(d.kms.Lost()) > 0,
 	}
 	if data, err := config.ReadFile(d.Source); err == nil {
@@ -78,13 +78,13 @@ func (d *daemon) Check(ctx context.Context, source control.Source) (*check.Resul
 
 func (d *daemon) Approve(ctx context.Context, a control.Approval) (_ control.Approval, err error) {
 	defer d.reloader.Reload()
-	a.SourceHash, err = d.gate.Approve(ctx, a.SourceHash, a.Allow)
+	a.SourceHash, err = d.gate.Requests.Approve(ctx, a.SourceHash, a.Allow)
 	return a, err
 }
 
 func (d *daemon) AskRewrite(_ context.Context, sourceHash string) error {
 	defer d.reloader.Reload()
-	return d.gate.AskRewrite(sourceHash)
+	return d.gate.Rewrites.Ask(sourceHash)
 }
 
 func (d *daemon) Rescan(context.Context) error {
@@ -146,17 +146,16 @@ func (d *daemon) Stale(ctx context.Context) (control.Staleness, error) {
 }
 
 func (d *daemon) Keys(ctx context.Context) (keys control.Keys, err error) {
-	if before := d.finisher.latest.Load(); d.store != nil {
-		if keys.Rotations, err = d.store.LoadRotations(ctx); err != nil {
-			return keys, err
-		}
-		d.finisher.keep(before, keys.Rotations)
+	if err := d.rotator.Refresh(ctx); err != nil {
+		return keys, err
 	}
+	keys.Rotations = d.rotator.Rotations()
 	published := d.gate.Snapshot().Published
 	if published == nil {
 		return keys, nil
 	}
-	keys.Since, keys.KeyIDs = d.keysSince(keys.Rotations, published), map[string]string{}
+	in, _ := d.rotator.Input()
+	keys.Since, keys.KeyIDs = in.Ages.Oldest(), map[string]string{}
 	for _, r := range kmsclient.Probe(ctx, published.KMSEntries()...) { // the last probe may be from before the key was turned
 		if r.Err == nil {
 			keys.KeyIDs[r.Key.String()] = r.KeyID
@@ -169,13 +168,12 @@ func (d *daemon) SwapRotations(ctx context.Context, r ledger.Rotations) error {
 	if d.store == nil {
 		return errors.New("this daemon has no etcd flags, and so no record of rotations")
 	}
-	switch err := d.store.SwapRotations(ctx, &r); {
+	switch err := d.rotator.Swap(ctx, r); {
 	case errors.Is(err, ledger.ErrConflict):
 		return fault.Errorf("the cluster's record of rotations has just changed, so nothing was done").WithHint(`see "keyturn status", and run this again if need be`)
 	case err != nil:
 		return fault.Unknown(err)
 	}
-	d.finisher.latest.Store(&r)
-	d.finisher.wake.send()
+	d.loops.rotate.Wake()
 	return nil
 }

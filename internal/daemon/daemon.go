@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -17,12 +18,11 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config/watch"
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
-	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmswatch"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/reloader"
@@ -37,30 +37,31 @@ type daemon struct {
 	reloader *reloader.Reloader
 	registry *prometheus.Registry
 
-	rewriter  rewriter
-	auditor   auditor
-	finisher  finisher
-	notifier  notifier
-	kms       *kmswatch.Watcher
-	upkeeper  upkeeper
-	sharer    sharer
-	scheduler scheduler
-	revoked   *revoke.List
+	// Each of these does one job in the background, and keeps what it found last.
+	rewriter rewriter
+	auditor  auditor
+	notifier notifier
+	upkeeper upkeeper
+	sharer   sharer
+	rotator  *rotation.Rotator
+	kms      *kmswatch.Watcher
+	revoked  *revoke.List
 	// announcer is nil without an API server.
 	announcer *announce.Announcer
+	loops     loops
 
-	writeKeys writeKeyHistory
+	// observers are told of each of the gate's snapshots.
+	observers []func(*gate.Snapshot)
 	// fileWarnings are about the published file.
 	fileWarnings atomic.Pointer[[]string]
-	// previous is the gate's last snapshot, and headline what was made of it. They belong to the passes.
-	previous *gate.Snapshot
-	headline status.Cause
+	// logged is the headline that was logged last. It belongs to the passes.
+	logged loggedHeadline
 }
 
 // Run runs the daemon until ctx ends. Only a failure to start is an error. The
 // Config must have passed Validate.
 func Run(ctx context.Context, cfg Config) (err error) {
-	d := &daemon{Config: cfg, clock: clock.RealClock{}, registry: prometheus.NewRegistry(), previous: &gate.Snapshot{}}
+	d := &daemon{Config: cfg, clock: clock.RealClock{}, registry: prometheus.NewRegistry()}
 	if d.Source, err = filepath.Abs(d.Source); err != nil {
 		return err
 	}
@@ -94,30 +95,11 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	wg.Go(func() { serve(ctx, public, d.publicServer()) })
 	wg.Go(func() { serve(ctx, private, d.controlServer()) })
 	wg.Go(func() { published.Watch(ctx, d.reloader.Reload) })
-	wg.Go(func() { d.notifier.run(ctx, d.Hooks) })
-	wg.Go(func() { d.tellSystemd(ctx) })
 	wg.Go(func() { d.reloadOnSignal(ctx) })
-	if d.Cluster.API != nil {
-		wg.Go(func() { d.upkeeper.run(ctx) })
-		wg.Go(func() { d.announcer.Run(ctx) })
+	for _, run := range d.background() {
+		wg.Go(func() { run(ctx) })
 	}
-	if d.store != nil {
-		wg.Go(func() { d.store.Watch(ctx, d.reloader.Reload) })
-		wg.Go(func() { d.watchRevocations(ctx) })
-		wg.Go(func() { d.rewriter.run(ctx) })
-		wg.Go(func() { d.auditor.run(ctx) })
-		wg.Go(func() { d.kms.Run(ctx) })
-		wg.Go(func() { d.finisher.run(ctx) })
-		wg.Go(func() { d.watchRewrites(ctx) })
-		wg.Go(func() { d.store.WatchRecords(ctx, ledger.RotationRecord, d.finisher.reload) })
-	}
-	if d.sharer.member != nil {
-		wg.Go(func() { d.store.WatchRecords(ctx, share.Records, d.sharer.wake.send) })
-		wg.Go(func() { d.runSharing(ctx) })
-	}
-	if d.Schedule.Every > 0 {
-		wg.Go(func() { d.scheduler.run(ctx) })
-	}
+	defer tellSystemd(systemd.SdNotifyStopping)
 	return d.reloader.Run(ctx)
 }
 
@@ -149,10 +131,10 @@ func (d *daemon) reloadOnSignal(ctx context.Context) {
 func (d *daemon) rescan() {
 	d.gate.Rescan()
 	d.gate.LookAgain()
-	d.gate.RetryKMS()
+	d.gate.Trials.Retry()
 	d.kms.Rescan()
-	d.rewriter.again.Store(true)
-	d.auditor.again.Store(true)
-	d.upkeeper.again.Store(true)
+	d.rewriter.doubt()
+	d.loops.audit.Wake()
+	d.loops.upkeep.Wake()
 	d.reloader.Reload()
 }

@@ -14,7 +14,7 @@ func (d *daemon) newKMSWatcher() *kmswatch.Watcher {
 	// The reloader's transformers dial each endpoint as it is written, so the rest has to.
 	kmsclient.FollowMounts(nil)
 	retry := func() {
-		d.gate.RetryKMS()
+		d.gate.Trials.Retry()
 		d.gate.Rescan()
 		d.reloader.Reload()
 	}
@@ -24,8 +24,8 @@ func (d *daemon) newKMSWatcher() *kmswatch.Watcher {
 		Health:    func() []kms.Health { return d.reloader.Health() },
 		OnRestart: retry,
 		OnChange: func() {
-			d.auditor.again.Store(true)
-			d.rewriter.again.Store(true)
+			d.loops.audit.Wake()
+			d.rewriter.doubt()
 			retry()
 		},
 	})

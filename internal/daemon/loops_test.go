@@ -9,12 +9,15 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
@@ -28,33 +31,35 @@ func parse(t *testing.T, keys ...string) *config.File {
 	return f
 }
 
-// start runs a loop in a bubble, where synctest.Wait returns once it is idle.
-func start(t *testing.T, loop func(context.Context)) {
-	go loop(klog.NewContext(t.Context(), klog.Logger{}))
+// start runs a loop in a bubble, and returns once it is idle.
+func start(t *testing.T, sync loop.Sync) *loop.Loop {
+	l := loop.New(sync)
+	go l.Run(klog.NewContext(t.Context(), klog.Logger{}))
 	synctest.Wait()
+	return l
 }
 
 func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		now, snapshot := testingclock.NewFakeClock(time.Now()), &gate.Snapshot{}
+		snapshot := &gate.Snapshot{}
 		var scans int
 		var outage error
 		a := &auditor{
-			clock: now, interval: time.Hour, wake: newSignal(), onDue: func() {},
+			clock: clock.RealClock{}, interval: time.Hour, onDue: func() {},
 			snapshot: func() *gate.Snapshot { return snapshot },
 			scan: func(context.Context, *config.File) (*scan.Result, error) {
 				scans++
 				return &scan.Result{}, outage
 			},
 		}
+		observe := loop.OnChange(auditAspectOf, start(t, a.sync).Wake)
 		after := func(what string, d time.Duration, want int) {
 			t.Helper()
-			now.Step(d)
-			a.wake.send()
+			observe(snapshot)
+			time.Sleep(d)
 			synctest.Wait()
 			fx.Equal(t, "scans after "+what, scans, want)
 		}
-		start(t, a.run)
 		after("a pass with nothing published", 0, 0)
 		snapshot = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "a")}}
 		after("the first publish", 0, 1)
@@ -83,11 +88,11 @@ func TestTheWaitForALeaseIsNoDrain(t *testing.T) {
 
 func TestAFailingRewriteBacksOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		now, order := testingclock.NewFakeClock(time.Now()), gate.RewriteOrder{Wanted: true, SourceHash: "one"}
+		now, order := testingclock.NewFakeClock(time.Now()), demand.Order{Wanted: true, SourceHash: "one"}
 		var runs int
 		r := &rewriter{
-			clock: now, wake: newSignal(), keyIDs: func() string { return "" }, onEnd: func(gate.RewriteOrder, time.Time, *rewrite.Result) {},
-			order: func() gate.RewriteOrder { return order },
+			clock: now, keyIDs: func() map[string]string { return nil }, onEnd: func(demand.Order, time.Time, *rewrite.Result) {},
+			order: func() demand.Order { return order },
 			rewrite: func(context.Context, rewrite.Options) (*rewrite.Result, error) {
 				runs++
 				return nil, fault.Errorf("denied").WithHint("ask nicely")
@@ -96,11 +101,9 @@ func TestAFailingRewriteBacksOff(t *testing.T) {
 		after := func(d time.Duration, want int) {
 			t.Helper()
 			now.Step(d)
-			r.wake.send()
-			synctest.Wait()
+			r.sync(klog.NewContext(t.Context(), klog.Logger{}))
 			fx.Equal(t, fmt.Sprint("rewrites after ", d), runs, want)
 		}
-		start(t, r.run)
 		after(0, 1)
 		fx.Equal(t, "message", r.failure.Load().Message, "the rewrite failed, and will be tried again: denied")
 		fx.Equal(t, "hint", r.failure.Load().Hint, "ask nicely")
@@ -114,21 +117,22 @@ func TestAFailingRewriteBacksOff(t *testing.T) {
 
 func TestARewriteEndsWithItsOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		order, ended := gate.RewriteOrder{Wanted: true, SourceHash: "one"}, false
+		order, ended := demand.Order{Wanted: true, SourceHash: "one"}, false
 		r := &rewriter{
-			clock: testingclock.NewFakeClock(time.Now()), wake: newSignal(), keyIDs: func() string { return "" },
-			order: func() gate.RewriteOrder { return order },
-			onEnd: func(gate.RewriteOrder, time.Time, *rewrite.Result) { ended = true },
+			clock: testingclock.NewFakeClock(time.Now()), keyIDs: func() map[string]string { return nil },
+			order: func() demand.Order { return order },
+			onEnd: func(demand.Order, time.Time, *rewrite.Result) { ended = true },
 			rewrite: func(ctx context.Context, _ rewrite.Options) (*rewrite.Result, error) {
 				<-ctx.Done()
 				return nil, ctx.Err()
 			},
 		}
-		r.wake.send()
-		start(t, r.run)
+		l := start(t, r.sync)
+		fx.Equal(t, "outdated while the order stands", r.outdated(), false)
 		fx.Equal(t, "ended while the order stands", ended, false)
 		order.Blocked = status.Waiting.Because(status.LedgerRestored, "restored")
-		r.wake.send()
+		fx.Equal(t, "outdated", r.outdated(), true)
+		l.Restart()
 		synctest.Wait()
 		fx.Equal(t, "ended", ended, true)
 		fx.Equal(t, "failure", r.failure.Load(), nil)

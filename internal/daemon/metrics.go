@@ -68,7 +68,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			out.gauge("kms_key_id_since_timestamp_seconds", "When a KMS v2 provider's key ID was first seen.", float64(id.Since.Unix()), "provider", id.Provider, "key_id", id.ID)
 		}
 	}
-	if last := c.d.finisher.record().Last; last != nil {
+	if last := c.d.rotator.Rotations().Last; last != nil {
 		out.gauge("last_rotation_timestamp_seconds", "When the cluster's last rotation was completed.", float64(last.Completed.Unix()))
 	}
 	out.gauge("kms_lost_objects", "Stored objects whose key their KMS no longer decrypts with.", float64(c.d.kms.Lost().Objects()))
@@ -85,9 +85,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
 	}
 	if view.Published != nil {
-		for pattern, since := range c.d.writeKeys.since(c.d.dir.Archive, view.Published) {
-			out.gauge("write_key_since_timestamp_seconds", "When a static key became the write key, or keyturn first found it so.",
-				float64(since.Unix()), "resource", pattern, "key", view.Published.Shape().WriteKey(pattern).String())
+		ages := c.d.rotator.Ages()
+		for pattern, keys := range view.Published.Shape().Rules {
+			if since := ages.Since(keys[0]); !since.IsZero() && keys[0].Provider.IsStatic() {
+				out.gauge("write_key_since_timestamp_seconds", "When the age of a static write key starts.", float64(since.Unix()), "resource", pattern, "key", keys[0].String())
+			}
 		}
 	}
 	if api := c.d.Cluster.API; api != nil {

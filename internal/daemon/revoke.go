@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -22,15 +23,14 @@ func (d *daemon) Revoke(ctx context.Context, next config.Shape) ([]string, error
 	return keys, nil
 }
 
-// watchRevocations keeps a copy of what other members revoke, and puts back what
+// syncRevocations keeps a copy of what other members revoke, and puts back what
 // a restore of etcd has lost.
-func (d *daemon) watchRevocations(ctx context.Context) {
-	d.store.WatchRecords(ctx, revoke.Records, func() {
-		if err := d.revoked.Sync(ctx); err != nil {
-			klog.FromContext(ctx).V(1).Info("Cannot follow the list of revoked keys", "err", err)
-		}
-		d.reloader.Reload()
-	})
+func (d *daemon) syncRevocations(ctx context.Context) time.Duration {
+	if err := d.revoked.Sync(ctx); err != nil {
+		klog.FromContext(ctx).V(1).Info("Cannot follow the list of revoked keys", "err", err)
+	}
+	d.reloader.Reload()
+	return loop.Idle
 }
 
 func (d *daemon) revocationFaults(s *gate.Snapshot) []string {

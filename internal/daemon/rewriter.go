@@ -3,8 +3,8 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,7 +12,8 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
-	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
@@ -24,20 +25,25 @@ const (
 	maxRewritePause = 5 * time.Minute
 )
 
-// rewriter carries out the gate's rewrite orders.
+// rewriter carries out rewrite orders.
 type rewriter struct {
 	clock clock.PassiveClock
-	order func() gate.RewriteOrder
+	order func() demand.Order
 	// keyIDs changes when a KMS has turned its key.
-	keyIDs func() string
+	keyIDs func() map[string]string
 	// rewrite completes the options, and waits for its turn among the members.
 	rewrite func(context.Context, rewrite.Options) (*rewrite.Result, error)
 	// onEnd is told of each rewrite. Its result may be nil.
-	onEnd func(order gate.RewriteOrder, began time.Time, result *rewrite.Result)
+	onEnd func(order demand.Order, began time.Time, result *rewrite.Result)
 
-	wake signal
-	// again is set when objects may have become stale with no new order.
-	again    atomic.Bool
+	// last is what the last rewrite was for, and retryAt when it may be repeated.
+	last    rewriteBasis
+	backoff time.Duration
+	retryAt time.Time
+
+	doubts atomic.Int64
+	// running is the order of the rewrite in progress, or nil.
+	running  atomic.Pointer[demand.Order]
 	progress atomic.Pointer[status.Rewrite]
 	failure  atomic.Pointer[status.Cause]
 	// pause is why the rewrite in progress stands still.
@@ -51,53 +57,61 @@ func (r *rewriter) report() assess.Rewriter {
 	return assess.Rewriter{Progress: r.progress.Load(), Failure: r.failure.Load(), Pause: r.pause.Load(), Leftovers: r.leftovers.Load()}
 }
 
-func (r *rewriter) run(ctx context.Context) {
-	var last gate.RewriteOrder
-	var lastKeyIDs string
-	var retryAt time.Time
-	pause := minRewritePause
-	for r.wake.await(ctx) {
-		order, keyIDs := r.order(), r.keyIDs()
-		if !order.Wanted || order.Blocked != nil {
-			r.failure.Store(nil)
-			r.leftovers.Store(nil)
-			continue
-		}
-		switch {
-		case r.again.Swap(false) || !order.Same(last) || keyIDs != lastKeyIDs:
-			pause = minRewritePause
-		case (r.failure.Load() != nil || order.Needed) && r.clock.Now().After(retryAt):
-			pause = min(2*pause, maxRewritePause)
-		default:
-			continue
-		}
-		last, lastKeyIDs = order, keyIDs
-		began := r.clock.Now()
-		result, cause := r.carryOut(ctx, order)
-		if old := r.failure.Swap(cause); cause != nil && (old == nil || old.Message != cause.Message) {
-			klog.FromContext(ctx).Error(nil, "The rewrite is not complete", "cause", text.SafeLines(cause.Message))
-		}
-		r.leftovers.Store(leftoversOf(result))
-		retryAt = r.clock.Now().Add(pause)
-		r.onEnd(order, began, result)
-	}
+// rewriteBasis is all that a finished rewrite speaks for.
+type rewriteBasis struct {
+	order  demand.Order
+	keyIDs map[string]string
+	doubts int64
 }
 
-// carryOut runs one rewrite, for as long as its order stands.
-func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewrite.Result, *status.Cause) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
+func (b rewriteBasis) same(other rewriteBasis) bool {
+	return b.order.Same(other.order) && maps.Equal(b.keyIDs, other.keyIDs) && b.doubts == other.doubts
+}
+
+// doubt notes that objects may have become stale with no new order.
+func (r *rewriter) doubt() { r.doubts.Add(1) }
+
+// outdated reports whether the rewrite in progress, if any, has lost its order.
+func (r *rewriter) outdated() bool {
+	running, now := r.running.Load(), r.order()
+	return running != nil && (now.Blocked != nil || now.SourceHash != running.SourceHash || !now.Wanted)
+}
+
+// sync rewrites if that is wanted and has not been done. It is woken after each pass.
+func (r *rewriter) sync(ctx context.Context) time.Duration {
+	order := r.order()
+	if !order.Wanted || order.Blocked != nil {
+		r.failure.Store(nil)
+		r.leftovers.Store(nil)
+		return loop.Idle
+	}
+	basis := rewriteBasis{order, r.keyIDs(), r.doubts.Load()}
+	switch {
+	case !basis.same(r.last):
+		r.backoff = minRewritePause
+	case (r.failure.Load() != nil || order.Needed) && r.clock.Now().After(r.retryAt):
+		r.backoff = min(2*r.backoff, maxRewritePause)
+	default:
+		return loop.Idle
+	}
+	r.last = basis
+	began := r.clock.Now()
+	result, cause := r.carryOut(ctx, order)
+	if old := r.failure.Swap(cause); cause != nil && (old == nil || old.Message != cause.Message) {
+		klog.FromContext(ctx).Error(nil, "The rewrite is not complete", "cause", text.SafeLines(cause.Message))
+	}
+	r.leftovers.Store(leftoversOf(result))
+	r.retryAt = r.clock.Now().Add(r.backoff)
+	r.onEnd(order, began, result)
+	return loop.Idle
+}
+
+// carryOut runs one rewrite.
+func (r *rewriter) carryOut(ctx context.Context, order demand.Order) (*rewrite.Result, *status.Cause) {
+	r.running.Store(&order)
+	defer r.running.Store(nil)
 	defer r.progress.Store(nil)
 	defer r.pause.Store(nil)
-	defer watcher.Wait()
-	defer cancel()
-	watcher.Go(func() {
-		for r.wake.await(ctx) {
-			if now := r.order(); now.Blocked != nil || now.SourceHash != order.SourceHash || !now.Wanted {
-				cancel()
-			}
-		}
-	})
 
 	log := klog.FromContext(ctx)
 	result, err := r.rewrite(ctx, rewrite.Options{
@@ -119,7 +133,7 @@ func (r *rewriter) carryOut(ctx context.Context, order gate.RewriteOrder) (*rewr
 	}
 	switch {
 	case ctx.Err() != nil:
-		r.again.Store(true)
+		r.doubt()
 		return result, nil
 	case err != nil:
 		return result, status.Waiting.Because(status.RewriteFailed, "the rewrite failed, and will be tried again: %w", err)

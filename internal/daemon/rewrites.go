@@ -2,40 +2,27 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
+	"github.com/keyturn-project/keyturn/internal/rotation"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
-func (d *daemon) wireRewriter() {
-	d.rewriter = rewriter{
-		clock: d.clock, wake: newSignal(), order: d.rewriteOrder, rewrite: d.rewrite, onEnd: d.onRewrite,
-		keyIDs: func() string { return fmt.Sprint(d.keyIDs()) },
-	}
-}
-
-// rewriteOrder is the gate's, unless that would stand in the way of a rescue.
-// While a key is lost nothing is published, so waiting for the source's write
-// keys would be for ever. The objects go to those of the published file.
-func (d *daemon) rewriteOrder() gate.RewriteOrder {
+func (d *daemon) rewriteOrder() demand.Order {
 	s := d.gate.Snapshot()
-	if len(d.kms.Lost()) == 0 || s.Rewrite.Blocked == nil || s.Survey == nil || s.Survey.Published == nil {
+	if len(d.kms.Lost()) == 0 || s.Survey == nil {
 		return s.Rewrite
 	}
-	in := s.Survey.Input
-	in.Source = in.Published
-	rescue := gate.RewriteOrder{Wanted: s.Rewrite.Wanted || d.AutoRewrite, Config: in.Published, SourceHash: in.Published.Hash()}
-	rescue.Blocked, _ = plan.Rewritable(in)
-	return rescue
+	return d.gate.Rewrites.Rescue(s.Rewrite, s.Survey.Input)
 }
 
 func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Result, error) {
-	opts.Etcd, opts.API, opts.Concurrency, opts.QPS = d.Cluster.Etcd, d.Cluster.API, d.RewriteConcurrency, d.RewriteQPS
+	opts.Etcd, opts.API = d.Cluster.Etcd, d.Cluster.API
+	opts.Concurrency, opts.QPS = d.RewriteConcurrency, d.RewriteQPS
 	result, err := rewrite.RunExclusively(ctx, d.store, opts)
 	if result != nil && result.Rewritten > 0 {
 		d.log(ctx, statedir.RewriteEvent(d.clock.Now(), result.Rewritten, result.Remaining, result.Revision))
@@ -43,32 +30,34 @@ func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Re
 	return result, err
 }
 
-func (d *daemon) onRewrite(order gate.RewriteOrder, began time.Time, result *rewrite.Result) {
+func (d *daemon) onRewrite(order demand.Order, began time.Time, result *rewrite.Result) {
 	if result != nil && result.Rewritten > 0 {
-		d.auditor.again.Store(true)
+		d.loops.audit.Wake()
 		d.kms.Rescan()
 	}
 	if result != nil && result.Settled {
-		d.gate.Rewritten(order, result.Rewritten)
-		d.finisher.proof.Store(&proof{order, began, result.Revision})
+		d.gate.Rewrites.Fulfil(order, result.Rewritten)
+		d.rotator.Rewritten(rotation.Proof{Order: order, Began: began, Revision: result.Revision})
 	}
 	d.gate.Rescan()
 	d.reloader.Reload()
 }
 
-// watchRewrites looks again after anyone has moved objects.
-func (d *daemon) watchRewrites(ctx context.Context) {
+// syncMoves returns the loop.Sync that looks again after anyone has moved objects.
+func (d *daemon) syncMoves() loop.Sync {
 	seen := int64(-1)
-	d.store.WatchRecords(ctx, ledger.RewriteRecord, func() {
+	return func(ctx context.Context) time.Duration {
 		record, err := d.store.Get(ctx, ledger.RewriteRecord)
 		if err != nil {
-			return
+			return loop.Idle // the watch wakes it when etcd is back
 		}
 		if seen >= 0 && record.Revision != seen {
-			d.auditor.again.Store(true)
-			d.gate.Moved()
+			d.loops.audit.Wake()
+			d.gate.Rewrites.Moved()
+			d.gate.Rescan()
 			d.reloader.Reload()
 		}
 		seen = record.Revision
-	})
+		return loop.Idle
+	}
 }

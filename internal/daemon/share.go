@@ -2,8 +2,9 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
@@ -17,20 +18,17 @@ import (
 type sharer struct {
 	member *share.Member
 	dir    share.Dir
-	wake   signal
-	// told is the gate's last snapshot, as far as sharing cares.
-	told string
 }
 
 func (d *daemon) wireSharing(ctx context.Context, cfg *gate.Config) (err error) {
-	d.sharer = sharer{dir: share.OpenDir(d.StateDir, d.Source), wake: newSignal()}
+	d.sharer = sharer{dir: share.OpenDir(d.StateDir, d.Source)}
 	if len(d.ShareSecrets) == 0 {
 		return nil
 	}
 	cfg.Holds = append(cfg.Holds, d.sharer.hold)
 	d.sharer.member, err = share.New(ctx, share.Config{
 		Name: d.MemberName, Signer: share.Signer{Prefix: d.Cluster.Etcd.Prefix(), Secrets: d.ShareSecrets},
-		Store: share.Etcd{Store: d.store}, Disk: d.sharer.dir, Now: d.clock.Now, Ages: d.scheduler.ages,
+		Store: share.Etcd{Store: d.store}, Disk: d.sharer.dir, Now: d.clock.Now, Ages: d.rotator.Ages,
 	})
 	return err
 }
@@ -78,16 +76,19 @@ func onlyMends(in plan.Input, step *plan.Step) bool {
 	return true
 }
 
-// onSnapshot wakes the loop for a new verdict or member, and not for each of the gate's passes.
-func (s *sharer) onSnapshot(snapshot *gate.Snapshot) {
-	told := fmt.Sprint(snapshot.SourceHash, verdictOf(snapshot), snapshot.LedgerErr == nil)
-	if snapshot.Ledger != nil {
-		told += fmt.Sprint(snapshot.Ledger.Names())
+// shareAspect is the part of a snapshot that sharing acts on.
+type shareAspect struct {
+	source, members string
+	verdict         share.Gate
+	hasLedger       bool
+}
+
+func shareAspectOf(s *gate.Snapshot) shareAspect {
+	aspect := shareAspect{source: s.SourceHash, verdict: verdictOf(s), hasLedger: s.LedgerErr == nil}
+	if s.Ledger != nil {
+		aspect.members = strings.Join(s.Ledger.Names(), " ")
 	}
-	if told != s.told {
-		s.told = told
-		s.wake.send()
-	}
+	return aspect
 }
 
 func verdictOf(s *gate.Snapshot) share.Gate {
@@ -103,20 +104,21 @@ func verdictOf(s *gate.Snapshot) share.Gate {
 	return verdict
 }
 
-func (d *daemon) runSharing(ctx context.Context) {
-	for d.sharer.wake.awaitFor(ctx, d.clock, d.sharer.view().Rest()) {
-		d.sharePass(ctx)
-	}
-}
-
-func (d *daemon) sharePass(ctx context.Context) {
-	basisOfHold := func(v *share.View) string { return fmt.Sprint(v.Chain.Newest(), v.Base, v.Choice, v.Trouble) }
-	before := basisOfHold(d.sharer.view())
+// syncShare exchanges the source with the other members.
+func (d *daemon) syncShare(ctx context.Context) time.Duration {
+	before := d.sharer.view()
 	d.sharer.member.Pass(ctx, verdictOf(d.gate.Snapshot()))
-	if basisOfHold(d.sharer.view()) != before {
+	after := d.sharer.view()
+	if !holdsAlike(before, after) {
 		d.reloader.Reload()
 	}
-	d.scheduler.wake.send()
+	d.loops.rotate.Wake()
+	return after.Rest()
+}
+
+// holdsAlike reports whether two views would hold back the same sources.
+func holdsAlike(a, b *share.View) bool {
+	return a.Chain.Newest() == b.Chain.Newest() && a.Base == b.Base && a.Choice == b.Choice && (a.Trouble == nil) == (b.Trouble == nil)
 }
 
 func (d *daemon) Share(ctx context.Context, take share.Side) (share.Summary, error) {
@@ -124,12 +126,12 @@ func (d *daemon) Share(ctx context.Context, take share.Side) (share.Summary, err
 		return share.Summary{}, fault.Errorf("this daemon does not share its source").WithHint("run every member with --share-secret")
 	}
 	if take != "" {
-		d.sharePass(ctx) // so that the choice is against the newest generation
+		d.syncShare(ctx) // so that the choice is against the newest generation
 		if err := d.sharer.member.Take(take); err != nil {
 			return share.Summary{}, err
 		}
 		d.reloader.Reload()
 	}
-	d.sharePass(ctx)
+	d.syncShare(ctx)
 	return d.sharer.dir.Summarize(d.sharer.view()), nil
 }

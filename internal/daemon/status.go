@@ -21,14 +21,14 @@ func (d *daemon) snapshot() assess.Snapshot {
 	s := assess.Snapshot{
 		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
 		AuditFailing: d.auditor.failing.Load(), Rewriter: d.rewriter.report(),
-		Share: d.sharer.view(), Schedule: d.scheduler.latest.Load(), PostSwap: d.notifier.failure.Load(),
+		Share: d.sharer.view(), Schedule: (*assess.Schedule)(d.rotator.Schedule()), PostSwap: d.notifier.failure.Load(),
 	}
 	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
 	if warnings := d.fileWarnings.Load(); warnings != nil {
 		s.Faults = append(s.Faults, *warnings...)
 	}
 	s.Faults = append(s.Faults, d.upkeeper.warnings()...)
-	rotations, keyIDs := d.finisher.record(), d.keyIDs()
+	rotations, keyIDs := d.rotator.Rotations(), d.keyIDs()
 	if r := rotations.Current; r != nil {
 		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}
 	}
@@ -40,29 +40,29 @@ func (d *daemon) snapshot() assess.Snapshot {
 
 func (d *daemon) status() status.Status { return assess.Status(d.snapshot()) }
 
+// loggedHeadline is the part of a headline whose change is worth a line in the log.
+type loggedHeadline struct {
+	phase  status.Phase
+	reason status.Reason
+	source string
+}
+
 // onSnapshot wakes the loops, and tells the log, kubectl and the other members of the headline.
 func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summary {
-	before := d.previous
-	if isDrained(now) && !isDrained(before) {
-		d.auditor.again.Store(true)
-	}
-	if now.Published != before.Published && now.Published != nil {
-		d.fileWarnings.Store(new(now.Published.Warnings()))
-	}
-	d.sharer.onSnapshot(now)
-	for _, loop := range []signal{d.scheduler.wake, d.finisher.wake, d.rewriter.wake, d.auditor.wake, d.upkeeper.wake} {
-		loop.send()
+	for _, observe := range d.observers {
+		observe(now)
 	}
 
 	snapshot := d.snapshot()
 	headline := snapshot.Headline()
-	changed := d.headline.Phase != headline.Phase || d.headline.Reason != headline.Reason || before.SourceHash != now.SourceHash
-	if changed && headline.Reason != status.SourceInvalid && headline.Reason != status.Publishing { // which are logged where they happen
+	logged := loggedHeadline{headline.Phase, headline.Reason, now.SourceHash}
+	if logged != d.logged && headline.Reason != status.SourceInvalid && headline.Reason != status.Publishing { // which are logged where they happen
 		klog.FromContext(ctx).Info(string(headline.Phase), "reason", headline.Reason, "message", text.SafeLines(headline.Error()))
 	}
-	d.previous, d.headline = now, *headline
+	d.logged = logged
 	if d.announcer != nil {
 		d.announcer.Note(status.Status{Cause: *snapshot.Conceal(headline), SourceHash: now.SourceHash})
+		d.loops.announce.Wake()
 	}
 	return snapshot.Summary(headline)
 }

@@ -2,45 +2,39 @@ package daemon
 
 import (
 	"context"
-	"os"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// tellSystemd reports readiness, the phase and signs of life to a Type=notify
-// unit. Ready means that a unit ordered after this one finds the published file,
+// tellSystemd does nothing outside a Type=notify unit. systemd acts on silence, so a failure needs no handling.
+func tellSystemd(state string) { _, _ = systemd.SdNotify(false, state) }
+
+// syncSystemd returns the loop.Sync that reports readiness, the phase and signs of
+// life. Ready means that a unit ordered after this one finds the published file,
 // or that waiting longer would not help. As with /readyz, nothing that the
 // daemon waits for makes it look dead.
-func (d *daemon) tellSystemd(ctx context.Context) {
-	if os.Getenv("NOTIFY_SOCKET") == "" {
-		return
-	}
-	notify := func(state string) { _, _ = systemd.SdNotify(false, state) } // systemd acts on silence
-	defer notify(systemd.SdNotifyStopping)
-	interval := 5 * time.Second
+func (d *daemon) syncSystemd() loop.Sync {
+	interval, ready := 5*time.Second, false
 	if watchdog, _ := systemd.SdWatchdogEnabled(false); watchdog > 0 {
 		interval = min(interval, watchdog/3)
 	}
-	for ready := false; ctx.Err() == nil; {
-		s, pause := d.snapshot().Headline(), interval
-		switch {
-		case ready:
-		case d.reloader.Current() != nil || s.Phase == status.Waiting || s.Phase == status.Refused:
+	return func(context.Context) time.Duration {
+		s := d.snapshot().Headline()
+		if !ready && (d.reloader.Current() != nil || s.Phase == status.Waiting || s.Phase == status.Refused) {
 			ready = true
-			notify(systemd.SdNotifyReady)
-		default:
-			pause = 20 * time.Millisecond
+			tellSystemd(systemd.SdNotifyReady)
 		}
 		if d.reloader.Running() {
-			notify(systemd.SdNotifyWatchdog + "\nSTATUS=" + string(s.Phase) + ": " + text.Safe(s.Message))
+			tellSystemd(systemd.SdNotifyWatchdog + "\nSTATUS=" + string(s.Phase) + ": " + text.Safe(s.Message))
 		}
-		select {
-		case <-ctx.Done():
-		case <-d.clock.After(pause):
+		if !ready {
+			return 20 * time.Millisecond
 		}
+		return interval
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/upkeep"
@@ -23,41 +22,20 @@ const (
 
 // upkeeper looks for what the installation has outgrown. No step depends on it.
 type upkeeper struct {
-	clock    clock.Clock
-	snapshot func() *gate.Snapshot
-	look     func(context.Context, []*config.File) ([]string, error)
-
-	wake   signal
-	again  atomic.Bool
+	look   func(context.Context) ([]string, error)
 	latest atomic.Pointer[[]string]
 }
 
-// run looks at the start, when a config changes, on request, and now and then.
-func (u *upkeeper) run(ctx context.Context) {
-	var last []*config.File
-	var due <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-u.wake:
-		case <-due:
-			u.again.Store(true)
-		}
-		s := u.snapshot()
-		configs := slices.DeleteFunc([]*config.File{s.Source, s.Published}, func(f *config.File) bool { return f == nil })
-		same := slices.EqualFunc(configs, last, func(a, b *config.File) bool { return a.Hash() == b.Hash() })
-		if !u.again.Swap(false) && same && due != nil {
-			continue
-		}
-		last, due = configs, u.clock.After(u.refresh(ctx, configs))
-	}
+// upkeepAspect is the part of a snapshot whose change calls for another look.
+type upkeepAspect struct{ source, published string }
+
+func upkeepAspectOf(s *gate.Snapshot) upkeepAspect {
+	return upkeepAspect{hashOf(s.Source), hashOf(s.Published)}
 }
 
-// refresh returns the time until the next look. An API server that is down takes
-// back no warning.
-func (u *upkeeper) refresh(ctx context.Context, configs []*config.File) time.Duration {
-	found, err := u.look(ctx, configs)
+// sync keeps its warnings while the API server is down.
+func (u *upkeeper) sync(ctx context.Context) time.Duration {
+	found, err := u.look(ctx)
 	if err != nil && len(found) == 0 {
 		return upkeepRetry
 	}
@@ -80,7 +58,9 @@ func (u *upkeeper) warnings() []string {
 	return nil
 }
 
-func (d *daemon) lookOverInstallation(ctx context.Context, configs []*config.File) ([]string, error) {
+func (d *daemon) lookOverInstallation(ctx context.Context) ([]string, error) {
+	s := d.gate.Snapshot()
+	configs := slices.DeleteFunc([]*config.File{s.Source, s.Published}, func(f *config.File) bool { return f == nil })
 	return upkeep.Installation{
 		API: d.Cluster.API, Manifest: d.Cluster.Options.Manifest, Configs: configs, Service: os.Getenv("NOTIFY_SOCKET") != "",
 	}.Warnings(ctx, d.clock.Now())

@@ -8,9 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"k8s.io/utils/clock"
-
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -21,22 +20,12 @@ func TestUpkeeper(t *testing.T) {
 			warnings []string
 			err      error
 		}
-		answers, snapshots := make(chan answer, 1), make(chan *gate.Snapshot, 1)
-		current := new(gate.Snapshot)
-		u := &upkeeper{
-			clock: clock.RealClock{}, wake: newSignal(),
-			snapshot: func() *gate.Snapshot {
-				if len(snapshots) > 0 {
-					current = <-snapshots
-				}
-				return current
-			},
-			look: func(context.Context, []*config.File) ([]string, error) { a := <-answers; return a.warnings, a.err },
-		}
-		go u.run(t.Context())
+		answers, current := make(chan answer, 1), new(gate.Snapshot)
+		u := &upkeeper{look: func(context.Context) ([]string, error) { a := <-answers; return a.warnings, a.err }}
+		observe := loop.OnChange(upkeepAspectOf, start(t, u.sync).Wake)
 		expect := func(what string, wait time.Duration, want string) {
 			t.Helper()
-			u.wake.send()
+			observe(current)
 			time.Sleep(wait)
 			synctest.Wait()
 			fx.Equal(t, what, strings.Join(u.warnings(), ","), want)
@@ -53,7 +42,7 @@ func TestUpkeeper(t *testing.T) {
 
 		source, err := config.Generate(config.Secretbox, []string{"configmaps"})
 		fx.Must(t, err)
-		snapshots <- &gate.Snapshot{Facts: gate.Facts{Source: source}}
+		current = &gate.Snapshot{Facts: gate.Facts{Source: source}}
 		answers <- answer{warnings: []string{"RBAC"}}
 		expect("with a new source", 0, "RBAC")
 	})

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"k8s.io/apiserver/pkg/storage/value"
@@ -19,12 +18,11 @@ import (
 
 // wire connects the gate and the loops to each other and to the world.
 func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
-	d.notifier.events = make(chan hooks.Event, 64)
 	hostname, _ := os.Hostname() // then the server's own word names its Lease
 	cfg := gate.Config{
 		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk, Plugins: ledger.Plugins{},
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: d.clock.Now,
-		OnPublish: d.notifier.add, OnSnapshot: d.onSnapshot, SampleLife: d.KMSProbeInterval,
+		OnPublish: func(e hooks.Event) { d.notifier.add(e); d.loops.notify.Wake() }, OnSnapshot: d.onSnapshot, SampleLife: d.KMSProbeInterval,
 		KMSOut: d.kmsOut,
 		Setup:  (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
 	}
@@ -44,7 +42,10 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 			return d.reloader
 		}}
 	}
-	if err := errors.Join(d.wireSchedule(), d.wireSharing(ctx, &cfg)); err != nil {
+	if d.rotator, err = d.newRotator(ctx); err != nil {
+		return err
+	}
+	if err := d.wireSharing(ctx, &cfg); err != nil {
 		return err
 	}
 	if d.revoked, err = revoke.Open(revoke.Config{StateDir: d.StateDir, Member: d.MemberName, Store: d.store}); err != nil {
@@ -55,10 +56,11 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	}
 	cfg.Holds = append(cfg.Holds, func(in plan.Input, step *plan.Step) *status.Cause { return d.revoked.Hold(ctx, in, step) })
 	d.gate, d.announcer = gate.New(cfg), d.newAnnouncer()
-	d.wireRewriter()
-	d.wireAuditor()
-	d.wireFinisher(ctx)
-	d.upkeeper = upkeeper{clock: d.clock, wake: newSignal(), snapshot: d.gate.Snapshot, look: d.lookOverInstallation}
+	d.notifier.hooks = d.Hooks
+	d.rewriter = rewriter{clock: d.clock, order: d.rewriteOrder, keyIDs: d.keyIDs, rewrite: d.rewrite, onEnd: d.onRewrite}
+	d.auditor = auditor{clock: d.clock, interval: d.ScanInterval, snapshot: d.gate.Snapshot, scan: d.scanAll, onDue: d.rewriter.doubt}
+	d.upkeeper.look = d.lookOverInstallation
+	d.wireLoops()
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
 		Path: d.Source, Gate: d.gate, Registerer: d.registry, ProbeInterval: d.KMSProbeInterval, ProviderErr: d.kms.ProviderErr,

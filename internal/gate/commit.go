@@ -118,8 +118,8 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 		return errOvertaken
 	}
 	var approved []status.Allowance
-	g.amend(func(r *requests) { approved, r.approved = r.approved, step.Outlasting(r.approved) })
-	giveBack := func() { g.amend(func(r *requests) { r.approved = union(r.approved, approved) }) }
+	g.Requests.amend(func(r *requests) { approved, r.approved = r.approved, step.Outlasting(r.approved) })
+	giveBack := func() { g.Requests.amend(func(r *requests) { r.approved = union(r.approved, approved) }) }
 	g.record.Pending = &statedir.Pending{Hash: step.File.Hash(), Stamp: content.Stamp, StillOverwritten: step.StillOverwritten}
 	if err := g.save(); err != nil {
 		giveBack()
@@ -132,7 +132,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 		return fmt.Errorf("cannot write the published file: %w", err)
 	}
 	g.recordPublish(step.File, g.cfg.Now(), step.Summary, g.scans.Revision())
-	g.amend(func(r *requests) {
+	g.Requests.amend(func(r *requests) {
 		r.done = append(slices.Clip(r.done), status.Step{Kind: step.Kind, Summary: step.Summary, Done: true})
 	})
 	g.failure = failure{}
@@ -144,7 +144,9 @@ func (g *Gate) recordPublish(f *config.File, at time.Time, summary string, scann
 	if !g.record.Pending.StillOverwritten {
 		g.record.Overwritten = nil
 	}
-	g.Published, g.record.Published, g.record.Pending, g.rewriteDrain.since = f, f.Hash(), nil, time.Time{}
+	g.Published, g.record.Published = f, f.Hash()
+	g.record.Pending = nil
+	g.Rewrites.Published()
 	if g.HasServer {
 		g.Tracker.Publish(f.Shape(), at)
 		g.observed = time.Time{}

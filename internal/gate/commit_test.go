@@ -75,7 +75,7 @@ func TestAnApprovalToMoveAPluginLastsUntilTheFileIsReplaced(t *testing.T) {
 			if next(moved, first).Config != nil {
 				t.Fatal("the plugin moves with no approval")
 			}
-			_, err := g.Approve(t.Context(), moved.Hash(), []status.Allowance{status.AllowDropKey})
+			_, err := g.Requests.Approve(t.Context(), moved.Hash(), []status.Allowance{status.AllowDropKey})
 			fx.Must(t, err)
 
 			step := next(moved, first)
@@ -109,11 +109,11 @@ func TestAnApprovalDoesNotOutliveTheFirstPublish(t *testing.T) {
 	fx.Must(t, err)
 	step, err := g.Next(t.Context(), reloader.Pass{Source: (*kms.Config)(source), SourceHash: source.Hash()})
 	fx.Must(t, err)
-	_, err = g.Approve(t.Context(), source.Hash(), []status.Allowance{status.AllowDropKey, status.AllowPlaintext})
+	_, err = g.Requests.Approve(t.Context(), source.Hash(), []status.Allowance{status.AllowDropKey, status.AllowPlaintext})
 	fx.Must(t, err)
 
 	fx.Must(t, step.Commit(t.Context()))
-	if want := []status.Allowance{status.AllowPlaintext}; !slices.Equal(g.requests.Load().approved, want) {
-		t.Errorf("still approved: %v, want %v", g.requests.Load().approved, want)
+	if want := []status.Allowance{status.AllowPlaintext}; !slices.Equal(g.Requests.current.Load().approved, want) {
+		t.Errorf("still approved: %v, want %v", g.Requests.current.Load().approved, want)
 	}
 }

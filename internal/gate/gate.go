@@ -6,16 +6,16 @@ package gate
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/kmsplugin/trials"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
@@ -46,12 +46,6 @@ type Etcd interface {
 	Swap(context.Context, *ledger.Ledger) error
 }
 
-// Plugins makes and tries samples. See ledger.Plugins.
-type Plugins interface {
-	Seal(context.Context, config.Entry) (ledger.Sample, error)
-	Open(context.Context, config.Entry, ledger.Sample) (bool, error)
-}
-
 // Hold lets another loop keep a source back: it returns why, or nil. step is
 // the one that would be published, or nil if there is none or it has to wait.
 // It is called during a pass, and again before a reservation, and must be quick.
@@ -68,7 +62,7 @@ type Config struct {
 	// Etcd may be nil: then one API server is assumed, and dropping a key takes
 	// an approval. Otherwise Server and Plugins are required.
 	Etcd    Etcd
-	Plugins Plugins
+	Plugins trials.Plugins
 	// SampleLife is the time between checks of this member's samples, if that is under a minute.
 	SampleLife time.Duration
 	// Setup, if set, holds the daemon's flags against the API server's manifest.
@@ -97,44 +91,38 @@ type Config struct {
 // are called one at a time. The other methods may be called at any time, and
 // never wait for a pass.
 type Gate struct {
+	// Requests, Rewrites and Trials take what is asked of the gate between passes.
+	Requests *Requests
+	Rewrites *demand.Demand
+	Trials   *trials.Trials
+
 	cfg Config
 	// run tells this process from an earlier one, or a twin, with the same ID.
 	run string
 
 	snapshot atomic.Pointer[Snapshot]
-	requests atomic.Pointer[requests]
 	// rescan is set when what is stored, or a hook's mind, may have changed.
 	rescan atomic.Bool
 	// looks counts the calls of LookAgain.
 	looks atomic.Int64
-	// retryKMS is set when a KMS plugin may have changed.
-	retryKMS atomic.Bool
-	// saving is held to change requests or to write the record, of which saved
-	// is the passes' part as it last stood.
-	saving sync.Mutex
-	saved  statedir.Record
 
 	// The rest belongs to the passes. Facts becomes the next snapshot.
 	Facts
 	record statedir.Record
 	// past is the record that this process started with.
-	past         statedir.Record
-	setup        survey.Setup
-	renewals     survey.Renewals
-	observed     time.Time
-	rewriteDrain rewriteDrain
-	scans        survey.Scans
-	samples      samples
-	summary      ledger.Summary
+	past     statedir.Record
+	setup    survey.Setup
+	renewals survey.Renewals
+	observed time.Time
+	scans    survey.Scans
+	summary  ledger.Summary
 	// registered is whether this process has written its record in the ledger.
 	registered bool
 	// attempt is the config that this pass handed to the reloader.
 	attempt *config.File
 	failure failure
-	// upsets counts the times that a rewrite became impossible.
-	upsets int64
 	// routeFor is what Facts.Ahead was planned for.
-	routeFor string
+	routeFor routeBasis
 }
 
 var _ reloader.Gate = (*Gate)(nil)
@@ -142,12 +130,30 @@ var _ reloader.Gate = (*Gate)(nil)
 // New returns a gate that does nothing until it is asked.
 func New(cfg Config) *Gate {
 	r := cfg.Disk.Record()
-	g := &Gate{cfg: cfg, run: rand.Text(), record: r, saved: r, past: r, summary: ledger.Summary{Phase: status.Starting}}
-	g.Member, g.HasServer, g.HasEtcd, g.Tracker.Drain = cfg.Name, cfg.Server != nil, cfg.Etcd != nil, cfg.Drain
+	g := &Gate{cfg: cfg, run: rand.Text(), record: r, past: r, summary: ledger.Summary{Phase: status.Starting}}
+	g.Facts = Facts{Member: cfg.Name, HasServer: cfg.Server != nil, HasEtcd: cfg.Etcd != nil}
+	g.Tracker.Drain = cfg.Drain
 	if g.HasServer {
 		g.Tracker.Record = r.Tracked
 	}
-	g.requests.Store(&requests{source: r.Source, sourceErr: errors.New("it has not been read yet"), approved: r.Approved, done: r.Steps, rewriteFor: r.RewriteFor})
+	g.Requests = newRequests(cfg.Disk, cfg.Now)
+	g.Rewrites = demand.New(demand.Config{Member: cfg.Name, Auto: cfg.AutoRewrite, Drain: cfg.Drain, Journal: g.Requests, Now: cfg.Now}, r.Source, r.RewriteFor)
+	g.Requests.rewriteFor = g.Rewrites.AskedFor
+	g.Trials = &trials.Trials{Member: cfg.Name, Plugins: cfg.Plugins, SampleLife: cfg.SampleLife, Now: cfg.Now}
 	g.snapshot.Store(&Snapshot{Facts: g.Facts})
 	return g
+}
+
+// Rescan has the next pass take nothing on the word of an earlier scan or hook.
+func (g *Gate) Rescan() { g.rescan.Store(true) }
+
+// LookAgain has the next pass ask the API server afresh. A snapshot with at least
+// the returned Looks is of such a pass.
+func (g *Gate) LookAgain() int64 { return g.looks.Add(1) }
+
+// save writes the state. It is for a pass.
+func (g *Gate) save() error {
+	record := g.record
+	record.Tracked = g.Tracker.Record
+	return g.Requests.saveWith(record)
 }

@@ -45,7 +45,9 @@ func (g *Gate) sync(ctx context.Context) error {
 				`if this machine has lost its state directory, run "keyturn member remove --force" here, with that name`)
 	}
 	g.checkPast(ctx, l)
-	g.refreshSamples(ctx, l)
+	if g.Trials.Refresh(ctx, l, g.kmsEntries(g.cfg.Disk)) {
+		g.scans = survey.Scans{}
+	}
 	if g.Published == nil && len(l.Members) == 0 && len(g.record.Seen) == 0 {
 		return nil // the first member registers with its first reservation
 	}
@@ -62,7 +64,9 @@ func (g *Gate) announce(ctx context.Context) error {
 	l, m := g.Ledger, g.member()
 	old := l.Members[g.cfg.Name]
 	current := old.Equal(m.Server) && m.LastSeen.Sub(old.LastSeen).Abs() < ledger.Heartbeat
-	old.Server, old.Serial, old.LastSeen = m.Server, m.Serial, m.LastSeen
+	// What is left to compare is the rest of the record.
+	old.Server = m.Server
+	old.Serial, old.LastSeen = m.Serial, m.LastSeen
 	if current && reflect.DeepEqual(old, m) && !g.awaited() {
 		g.record.Seen = l.Seen()
 		return nil
@@ -83,7 +87,8 @@ func (g *Gate) register(ctx context.Context, m ledger.Member) error {
 		g.scans = survey.Scans{}
 		klog.FromContext(ctx).Error(nil, "The ledger has gone backwards, as after a restore of etcd", "awaiting", l.Awaited)
 	}
-	g.Ledger, g.registered, g.record.Seen = l, true, l.Seen()
+	g.Ledger, g.record.Seen = l, l.Seen()
+	g.registered = true
 	return nil
 }
 
@@ -91,8 +96,8 @@ func (g *Gate) register(ctx context.Context, m ledger.Member) error {
 func (g *Gate) member() ledger.Member {
 	return ledger.Member{
 		ID: g.cfg.ID, Run: g.run, Lease: g.lease(), Server: g.Tracker.Server,
-		Samples: g.samples.own, Trials: g.samples.trials,
-		Rewrite:    g.Source != nil && g.RewriteFor() == g.SourceHash,
+		Samples: g.Trials.Samples, Trials: g.Trials.Results,
+		Rewrite:    g.Source != nil && g.Rewrites.AskedFor() == g.SourceHash,
 		SourceHash: g.SourceHash, LiveHash: g.Tracker.Hash(), Summary: g.summary,
 		LastSeen: g.cfg.Now().UTC().Truncate(time.Second),
 	}
@@ -113,7 +118,7 @@ func (g *Gate) RemoveMember(ctx context.Context, name string, force bool) error 
 }
 
 // forget is all that removing a member can be with no ledger.
-func (g *Gate) forget(name string, force bool) (err error) {
+func (g *Gate) forget(name string, force bool) error {
 	if _, known := g.Snapshot().machine.Record.Seen[name]; !known || name == g.cfg.Name {
 		return fmt.Errorf("this daemon has no etcd flags, and so no members, and its state records no peer named %q", name)
 	}
@@ -121,11 +126,8 @@ func (g *Gate) forget(name string, force bool) (err error) {
 		return fault.Errorf("with no etcd flags, nothing shows that the API server of %q has stopped", name).
 			WithHint("use --force if you know that it will not run again")
 	}
-	g.amend(func(r *requests) {
-		r.forgotten = append(slices.Clip(r.forgotten), name)
-		err = g.cfg.Disk.Save(r.in(g.saved))
-	})
-	return err
+	g.Requests.amend(func(r *requests) { r.forgotten = append(slices.Clip(r.forgotten), name) })
+	return g.Requests.Save()
 }
 
 func (g *Gate) remove(ctx context.Context, name string, force bool) error {

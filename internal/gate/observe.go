@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -23,15 +24,16 @@ const (
 
 var errStale = errors.New("its answer came too late to go by")
 
-func (g *Gate) observeInterval() time.Duration {
-	switch settled := g.Tracker.Evidence != "" && g.Tracker.Answered(); {
-	case settled && g.Survey != nil && g.Survey.Unverified != nil:
+// observeInterval returns how often to ask, as things stand.
+func (f *Facts) observeInterval(now time.Time) time.Duration {
+	switch settled := f.Tracker.Evidence != "" && f.Tracker.Answered(); {
+	case settled && f.Survey != nil && f.Survey.Unverified != nil:
 		return slowInterval
 	case settled:
 		return idleInterval
-	case g.Tracker.Down() || g.cfg.Now().Sub(g.Tracker.PublishedAt) < eagerFor:
+	case f.Tracker.Down() || now.Sub(f.Tracker.PublishedAt) < eagerFor:
 		return watchInterval
-	case g.Published == nil:
+	case f.Published == nil:
 		return watchInterval * 2
 	}
 	return slowInterval
@@ -47,12 +49,13 @@ func (g *Gate) observe(ctx context.Context, now bool) {
 		g.setup = g.cfg.Setup()
 	}
 	g.Tracker.SetOtherFile(g.setup.OtherFile)
-	if g.Tracker.NewSource = ""; g.Source != nil {
+	g.Tracker.NewSource = ""
+	if g.Source != nil {
 		if _, archived := g.cfg.Disk.Get(g.SourceHash); !archived {
 			g.Tracker.NewSource = g.SourceHash
 		}
 	}
-	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval() {
+	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval(g.cfg.Now()) {
 		limited, cancel := context.WithTimeout(ctx, observeLimit)
 		defer cancel()
 		asked := g.cfg.Now()
@@ -65,7 +68,7 @@ func (g *Gate) observe(ctx context.Context, now bool) {
 			err = errStale // this process was held up, and the time that passed would count as quiet
 		}
 		g.observed = asked
-		g.Tracker.ExpectKMS(g.archived(g.Tracker.Running)...)
+		g.Tracker.ExpectKMS(archived(g.cfg.Disk, g.Tracker.Running)...)
 		g.Tracker.Observe(o, err, answered, g.shapeOf)
 	}
 	g.Tracker.Tick(g.cfg.Now())
@@ -91,14 +94,14 @@ func (g *Gate) nextLook(d plan.Decision) time.Duration {
 		return 0
 	}
 	now := g.cfg.Now()
-	wait := min(ledger.Heartbeat, g.observed.Add(g.observeInterval()).Sub(now))
+	wait := min(ledger.Heartbeat, g.observed.Add(g.observeInterval(g.cfg.Now())).Sub(now))
 	if left := g.Tracker.Tick(now); left > 0 {
 		wait = min(wait, left)
 	}
 	if g.verifying() {
 		wait = min(wait, watchInterval)
 	}
-	if left := g.rewriteDrain.left(g.cfg.Drain, now); left > 0 {
+	if left := g.Rewrites.DrainLeft(); left > 0 {
 		wait = min(wait, left)
 	}
 	if d.Wait != nil && d.Wait.Phase != status.Refused {
@@ -108,8 +111,8 @@ func (g *Gate) nextLook(d plan.Decision) time.Duration {
 }
 
 // verifying reports whether the last survey was waiting for the server to renew its Lease.
-func (g *Gate) verifying() bool {
-	return g.Survey != nil && g.Survey.Unsure == nil && g.Survey.Unverified != nil && g.Survey.Unverified.Reason == status.Verifying
+func (f *Facts) verifying() bool {
+	return f.Survey != nil && f.Survey.Unsure == nil && f.Survey.Unverified != nil && f.Survey.Unverified.Reason == status.Verifying
 }
 
 // server is what a survey needs to know of the API server.
@@ -122,4 +125,32 @@ func (g *Gate) server() survey.Server {
 		s.Elsewhere = trouble
 	}
 	return s
+}
+
+// kmsEntries returns the KMS providers of the source and of every config that
+// the API server may be using.
+func (f *Facts) kmsEntries(archive survey.Archive) []config.Entry {
+	files := append([]*config.File{f.Published, f.Source}, archived(archive, slices.Concat(f.Tracker.Running, f.Tracker.Draining))...)
+	var entries []config.Entry
+	for _, file := range files {
+		if file == nil {
+			continue
+		}
+		for _, e := range file.KMSEntries() {
+			if !slices.ContainsFunc(entries, func(have config.Entry) bool { return have.Key == e.Key }) {
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries
+}
+
+// archived returns the files of those shapes that are in the archive.
+func archived(archive survey.Archive, shapes []config.Shape) (files []*config.File) {
+	for _, shape := range shapes {
+		if f, ok := archive.Get(shape.Hash); ok {
+			files = append(files, f)
+		}
+	}
+	return files
 }

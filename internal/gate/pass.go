@@ -3,13 +3,13 @@ package gate
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/kms"
@@ -22,7 +22,8 @@ const retryInterval = 5 * time.Second
 // Next implements reloader.Gate.
 func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, error) {
 	g.setSource(pass)
-	g.attempt, g.Failure, g.Accepted = nil, nil, false
+	g.attempt, g.Failure = nil, nil
+	g.Accepted = false
 	if g.rescan.Swap(false) {
 		g.scans, g.failure.retryAt = survey.Scans{}, time.Time{}
 	}
@@ -47,7 +48,8 @@ func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, err
 	if err := ctx.Err(); err != nil {
 		return reloader.Step{}, err
 	}
-	g.Survey, g.Decision, g.Looks = s, d, looks
+	g.Survey, g.Decision = s, d
+	g.Looks = looks
 	g.conclude(ctx)
 
 	// 3. Have the reloader prove the step's KMS plugins, and then call commit.
@@ -65,23 +67,24 @@ func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, err
 // setSource takes in the source. An approval lasts only while its source does:
 // the same bytes may come back later, when they would drop another key.
 func (g *Gate) setSource(pass reloader.Pass) {
-	g.Source, g.SourceHash, g.SourceErr = (*config.File)(pass.Source), pass.SourceHash, pass.SourceErr
-	g.amend(func(r *requests) {
-		if r.sourceErr = g.SourceErr; g.Source == nil || r.source == g.SourceHash {
+	g.Source = (*config.File)(pass.Source)
+	g.SourceHash, g.SourceErr = pass.SourceHash, pass.SourceErr
+	g.Requests.amend(func(r *requests) {
+		r.sourceErr = g.SourceErr
+		if g.Source == nil || r.source == g.SourceHash {
 			return
 		}
-		if r.rewriteFor == r.source {
-			r.rewriteFor = ""
-		}
-		r.source, r.approved, r.done, r.cleanSince = g.SourceHash, nil, nil, time.Time{}
-		g.failure, g.rewriteDrain = failure{}, rewriteDrain{}
-		g.samples.recheck()
+		*r = requests{source: g.SourceHash, forgotten: r.forgotten}
+		g.failure = failure{}
+		g.Rewrites.SetSource(g.SourceHash)
+		g.Trials.Expire()
 	})
 }
 
 // machine is what a survey needs to know of this one. It shares nothing that a pass changes.
 func (g *Gate) machine() survey.Machine {
-	record, lease, idHash := g.requests.Load().in(g.record), g.lease(), g.Tracker.IDHash()
+	lease, idHash := g.lease(), g.Tracker.IDHash()
+	record := g.Requests.merge(g.record, g.Requests.current.Load())
 	record.Tracked = g.Tracker.Record
 	return survey.Machine{
 		Name: g.cfg.Name, Source: g.Source, Published: g.Published, Record: record, Archive: g.cfg.Disk,
@@ -108,16 +111,21 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	if s.Lease != nil && g.Tracker.IDHash() != "" && s.Lease.IDHash() == g.Tracker.IDHash() {
 		g.record.Lease = s.Lease.Name
 	}
-	if g.Accepted = false; s.Source == nil {
+	g.Accepted = false
+	if s.Source == nil {
 		return s, plan.Decision{}
 	}
-	s.Hold = cmp.Or(g.Tracker.Hold(), g.rewriteDrain.hold(g.cfg.Drain, g.cfg.Now()))
+	s.Hold = cmp.Or(g.Tracker.Hold(), g.Rewrites.Draining())
 	if g.Published == nil && g.HasServer && !g.Tracker.Answered() && !g.Tracker.Down() {
 		// It may be running anything.
 		s.Unsure = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
 	}
-	d := g.drainRewrite(s, s.Next(ctx, &g.scans, g.cfg.Now))
-	if g.Accepted = d.Wait == nil || !d.Wait.Rejects(); !g.Accepted {
+	d := s.Next(ctx, &g.scans, g.cfg.Now)
+	if g.HasEtcd {
+		d = g.Rewrites.HoldRetirement(s.Input, d, g.Requests.current.Load().done, g.Rewrite.Awaited)
+	}
+	g.Accepted = d.Wait == nil || !d.Wait.Rejects()
+	if !g.Accepted {
 		return s, d
 	}
 	held := g.held(s.Input, d.Step)
@@ -158,15 +166,14 @@ func (g *Gate) conclude(ctx context.Context) {
 	if d.Step != nil && g.failure.hash == d.Step.File.Hash() {
 		g.Failure = g.failure.cause
 	}
-	g.amend(func(r *requests) {
-		g.orderRewrite(r)
-		if published && !g.Unconfirmed() && !g.Rewrite.Awaited { // what was asked for this source is used up
-			if r.approved = nil; r.rewriteFor == g.SourceHash {
-				r.rewriteFor = ""
-				g.orderRewrite(r)
-			}
-		}
+	live := published && !g.Unconfirmed()
+	g.Rewrite = g.Rewrites.Order(demand.Situation{
+		Input: g.Survey.Input, SourceHash: g.SourceHash, SourceErr: g.SourceErr, Decision: d,
+		HasEtcd: g.HasEtcd, Ledger: g.Ledger, Restores: g.Restores, Live: live,
 	})
+	if live && !g.Rewrite.Awaited {
+		g.Requests.dropApprovals() // they are used up
+	}
 	g.planRoute()
 	g.takeSnapshot(ctx)
 	if g.registered && g.LedgerErr == nil && d.Step == nil {
@@ -178,19 +185,33 @@ func (g *Gate) conclude(ctx context.Context) {
 	}
 }
 
+// routeBasis is all that the steps ahead depend on.
+type routeBasis struct {
+	source, published          string
+	overwritten                int
+	alone, rewriting, accepted bool
+}
+
+// planRoute works out the steps ahead, if they may have changed.
 func (g *Gate) planRoute() {
 	in := g.Survey.Input
-	key := fmt.Sprint(g.SourceHash, g.record.Published, len(in.Overwritten), len(in.Peers)+len(in.Strangers) > 0, g.Rewrite.Awaited, g.Accepted)
-	if key == g.routeFor {
+	basis := routeBasis{
+		source: g.SourceHash, published: g.record.Published, overwritten: len(in.Overwritten),
+		alone: len(in.Peers)+len(in.Strangers) == 0, rewriting: g.Rewrite.Awaited, accepted: g.Accepted,
+	}
+	if basis == g.routeFor {
 		return
 	}
-	if g.Ahead, g.routeFor = nil, key; g.Source != nil {
-		if g.Accepted { // so a name that it reuses is a repair
-			in = in.Supposing(plan.FreeNames)
-		}
-		var obstacle *status.Cause
-		if g.Ahead, obstacle = plan.Route(in); obstacle == nil && g.Rewrite.Awaited {
-			g.Ahead = plan.WithRewrite(g.Ahead)
-		}
+	g.Ahead, g.routeFor = nil, basis
+	if g.Source == nil {
+		return
+	}
+	if g.Accepted { // so a name that it reuses is a repair
+		in = in.Supposing(plan.FreeNames)
+	}
+	var obstacle *status.Cause
+	g.Ahead, obstacle = plan.Route(in)
+	if obstacle == nil && g.Rewrite.Awaited {
+		g.Ahead = plan.WithRewrite(g.Ahead)
 	}
 }

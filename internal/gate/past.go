@@ -22,7 +22,8 @@ func (g *Gate) checkPast(ctx context.Context, l *ledger.Ledger) (outdated bool) 
 	}
 	klog.FromContext(ctx).Error(nil, "The state directory is older than this member's record in the ledger, and is not relied on")
 	g.past, g.record.Overwritten = statedir.Record{}, nil
-	g.amend(func(r *requests) { r.approved, r.rewriteFor = nil, "" })
+	g.Requests.dropApprovals()
+	g.Rewrites.Withdraw()
 	g.Tracker.Record = confirm.Record{Server: l.Members[g.cfg.Name].Server}
 	if g.Published != nil {
 		g.Tracker.Adopt(g.Published.Shape(), g.cfg.Now())

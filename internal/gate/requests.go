@@ -2,10 +2,13 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -16,46 +19,51 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// requests is the part of the record that belongs to one source, and that the
-// operator and the rewriter change between passes or during one. A value is
-// never changed once stored.
+// Requests is the part of the saved state that changes between passes, or during
+// one: what the operator has approved for the source, and the steps taken towards it.
+// It writes the state file, so that a request and a pass never undo each other's part.
+type Requests struct {
+	disk       Disk
+	now        func() time.Time
+	rewriteFor func() string
+
+	// mu is held to change current or to write the file. Readers take no lock.
+	mu      sync.Mutex
+	current atomic.Pointer[requests]
+	// saved is the passes' part of the file, as it was last written.
+	saved statedir.Record
+}
+
+// requests is never changed once stored.
 type requests struct {
 	// source is the hash of the last valid source, and sourceErr why the file is not that now.
 	source    string
 	sourceErr error
 	approved  []status.Allowance
 	done      []status.Step
-	// rewriteFor is the source, present or to come, that a rewrite has been asked for.
-	rewriteFor string
-	rewrites   int64
-	// rewritten is the last order that was fulfilled.
-	rewritten RewriteOrder
-	// cleanSince is when a rewrite for this source first found nothing more to move.
-	cleanSince time.Time
 	// forgotten are the peers that were removed with no etcd.
 	forgotten []string
 }
 
+func newRequests(disk Disk, now func() time.Time) *Requests {
+	q := &Requests{disk: disk, now: now, saved: disk.Record()}
+	q.current.Store(&requests{source: q.saved.Source, sourceErr: errors.New("it has not been read yet"), approved: q.saved.Approved, done: q.saved.Steps})
+	return q
+}
+
 // amend changes the requests. The next save makes that last.
-func (g *Gate) amend(change func(*requests)) {
-	g.saving.Lock()
-	defer g.saving.Unlock()
-	r := *g.requests.Load()
+func (q *Requests) amend(change func(*requests)) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r := *q.current.Load()
 	change(&r)
-	g.requests.Store(&r)
+	q.current.Store(&r)
 }
 
-// save is for a pass.
-func (g *Gate) save() error {
-	g.saving.Lock()
-	defer g.saving.Unlock()
-	g.saved = g.record
-	g.saved.Tracked = g.Tracker.Record
-	return g.cfg.Disk.Save(g.requests.Load().in(g.saved))
-}
-
-func (r *requests) in(record statedir.Record) statedir.Record {
-	record.Source, record.Approved, record.Steps, record.RewriteFor = r.source, r.approved, r.done, r.rewriteFor
+// merge returns the passes' record with the requests filled in.
+func (q *Requests) merge(record statedir.Record, r *requests) statedir.Record {
+	record.Source, record.Approved = r.source, r.approved
+	record.Steps, record.RewriteFor = r.done, q.rewriteFor()
 	if len(r.forgotten) > 0 {
 		record.Seen = maps.Clone(record.Seen)
 		maps.DeleteFunc(record.Seen, func(name string, _ int64) bool { return slices.Contains(r.forgotten, name) })
@@ -63,33 +71,59 @@ func (r *requests) in(record statedir.Record) statedir.Record {
 	return record
 }
 
+func (q *Requests) saveWith(record statedir.Record) (err error) {
+	q.amend(func(r *requests) {
+		q.saved = record
+		err = q.disk.Save(q.merge(record, r))
+	})
+	return err
+}
+
+// Save implements demand.Journal.
+func (q *Requests) Save() (err error) {
+	q.amend(func(r *requests) { err = q.disk.Save(q.merge(q.saved, r)) })
+	return err
+}
+
+// NoteStep implements demand.Journal.
+func (q *Requests) NoteStep(sourceHash string, step status.Step) {
+	q.amend(func(r *requests) {
+		if r.source == sourceHash && !slices.Contains(r.done, step) {
+			r.done = append(slices.Clip(r.done), step)
+		}
+	})
+}
+
+func (q *Requests) dropApprovals() { q.amend(func(r *requests) { r.approved = nil }) }
+
 // Approve grants allowances to the current source, which hash must name.
-func (g *Gate) Approve(ctx context.Context, hash string, allow []status.Allowance) (sourceHash string, err error) {
-	g.amend(func(r *requests) {
-		switch sourceHash = r.source; {
+func (q *Requests) Approve(ctx context.Context, hash string, allow []status.Allowance) (sourceHash string, err error) {
+	q.amend(func(r *requests) {
+		sourceHash = r.source
+		switch {
 		case r.sourceErr != nil:
 			err = fmt.Errorf("the source is refused, and no approval changes that: %w", r.sourceErr)
 		case !text.IsHashPrefix(hash, r.source):
 			err = fault.Errorf("%q is not the hash of the source, which is %s; nothing was approved", hash, text.ShortHash(r.source)).
 				WithHint(`look at "keyturn status" again, as the file may have changed`)
 		default:
-			err = g.grant(ctx, r, allow)
+			err = q.grant(ctx, r, allow)
 		}
 	})
 	return sourceHash, err
 }
 
 // grant changes r only if the approval is on disk.
-func (g *Gate) grant(ctx context.Context, r *requests, allow []status.Allowance) error {
+func (q *Requests) grant(ctx context.Context, r *requests, allow []status.Allowance) error {
 	words := make([]string, len(allow))
 	for i, a := range allow {
 		words[i] = string(a)
 	}
 	granted := *r
 	granted.approved = union(r.approved, allow)
-	err := g.cfg.Disk.Log(statedir.Event{Time: g.cfg.Now(), Kind: statedir.Approved, Hash: r.source, Detail: strings.Join(words, ",")})
+	err := q.disk.Log(statedir.Event{Time: q.now(), Kind: statedir.Approved, Hash: r.source, Detail: strings.Join(words, ",")})
 	if err == nil {
-		err = g.cfg.Disk.Save(granted.in(g.saved))
+		err = q.disk.Save(q.merge(q.saved, &granted))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the approval: %w", err)
@@ -102,10 +136,3 @@ func (g *Gate) grant(ctx context.Context, r *requests, allow []status.Allowance)
 func union(a, b []status.Allowance) []status.Allowance {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
-
-// Rescan has the next pass take nothing on the word of an earlier scan or hook.
-func (g *Gate) Rescan() { g.rescan.Store(true) }
-
-// LookAgain has the next pass ask the API server afresh. A snapshot with at least
-// the returned Looks is of such a pass.
-func (g *Gate) LookAgain() int64 { return g.looks.Add(1) }

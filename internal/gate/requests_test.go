@@ -42,9 +42,9 @@ func TestRequestsDoNotWaitForAPass(t *testing.T) {
 		<-server.entered
 
 		// The bubble's clock stands still while this goroutine is not waiting on it.
-		_, err = g.Approve(t.Context(), source.Hash(), []status.Allowance{status.AllowPlaintext})
+		_, err = g.Requests.Approve(t.Context(), source.Hash(), []status.Allowance{status.AllowPlaintext})
 		fx.Must(t, err)
-		fx.Must(t, g.AskRewrite(source.Hash()))
+		fx.Must(t, g.Rewrites.Ask(source.Hash()))
 		fx.Equal(t, "the pass has ended", !g.Snapshot().At.IsZero(), false)
 		_, record, err := statedir.Peek(filepath.Dir(dir.PublishedPath()))
 		fx.Must(t, err)

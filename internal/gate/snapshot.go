@@ -8,6 +8,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate/confirm"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
@@ -33,7 +34,7 @@ type Facts struct {
 	Failure *status.Cause
 	// Ahead are the steps still to come.
 	Ahead   []status.Step
-	Rewrite RewriteOrder
+	Rewrite demand.Order
 	SaveErr error
 	// Looks is the last call of LookAgain that a pass has answered.
 	Looks int64
@@ -69,10 +70,10 @@ type Snapshot struct {
 func (g *Gate) Snapshot() *Snapshot { return g.snapshot.Load() }
 
 func (g *Gate) takeSnapshot(ctx context.Context) {
-	r := g.requests.Load()
+	r := g.Requests.current.Load()
 	s := &Snapshot{
 		Facts: g.Facts, At: g.cfg.Now(), Approved: r.approved, Done: r.done,
-		PluginOut: g.publishedPluginOut(), Own: g.member(), machine: g.machine(),
+		PluginOut: g.Trials.AnyOut(g.Published), Own: g.member(), machine: g.machine(),
 	}
 	g.snapshot.Store(s)
 	if g.cfg.OnSnapshot != nil {
@@ -83,7 +84,8 @@ func (g *Gate) takeSnapshot(ctx context.Context) {
 // SurveyFor looks at the cluster as a pass would if the source were another.
 func (g *Gate) SurveyFor(ctx context.Context, source *config.File) *survey.Survey {
 	m := g.Snapshot().machine
-	if m.Source = source; g.cfg.Etcd == nil {
+	m.Source = source
+	if g.cfg.Etcd == nil {
 		return survey.Alone(ctx, m)
 	}
 	l, err := g.cfg.Etcd.Load(ctx)

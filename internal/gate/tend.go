@@ -13,7 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// tend squares the record with the published file: it settles a publish that
+// tend brings the record into line with the published file: it settles a publish that
 // was cut short, and deals with whatever someone else has done to the file.
 func (g *Gate) tend(ctx context.Context) error {
 	content, err := g.cfg.Disk.ReadPublished()
@@ -61,7 +61,8 @@ func (g *Gate) settle(content statedir.Content, hash string) error {
 		g.record.Pending, g.Tracker.Given = nil, false // start over from what is there
 		return nil
 	case content.Stamp == pending.Stamp && hash != pending.Hash:
-		if g.record.Pending = nil; g.HasServer {
+		g.record.Pending = nil
+		if g.HasServer {
 			g.Tracker.Withdraw(f.Shape())
 		}
 	default:
@@ -85,7 +86,7 @@ func (g *Gate) accept(ctx context.Context, f *config.File, content statedir.Cont
 		if !slices.Contains(g.record.Overwritten, previous) {
 			g.record.Overwritten = append(slices.Clip(g.record.Overwritten), previous)
 		}
-		g.amend(func(r *requests) { r.approved = nil }) // they were given for the way from another file
+		g.Requests.dropApprovals() // they were given for the way from another file
 		if g.Tracker.Given {
 			g.Tracker.Overwrite(f.Shape(), content.Changed)
 		}
@@ -116,7 +117,8 @@ func (g *Gate) replaceDamaged(ctx context.Context, content statedir.Content, cau
 // restore puts back the file that was published last, if there was one.
 func (g *Gate) restore(ctx context.Context, what string) error {
 	if g.Published == nil || g.remembersTooOld(ctx) {
-		g.record.Published, g.Tracker.Given, g.Tracker.Evidence, g.Tracker.Origin = "", false, "", ""
+		g.record.Published, g.Tracker.Given = "", false
+		g.Tracker.Evidence, g.Tracker.Origin = "", ""
 		return nil
 	}
 	if err := g.cfg.Disk.Publish(g.Published); err != nil {

@@ -27,11 +27,11 @@ func (m *machine) attend() {
 	switch s := d.status(); {
 	case s.Reason == status.ApprovalNeeded:
 		d.request("approves plaintext", func() error {
-			_, err := d.gate.Approve(silent, s.SourceHash, []status.Allowance{status.AllowPlaintext})
+			_, err := d.gate.Requests.Approve(silent, s.SourceHash, []status.Allowance{status.AllowPlaintext})
 			return err
 		})
 	case s.Reason == status.KeyInUse, m.calm && !view.Rewrite.Wanted && m.awaitsJoin() && m.stale():
-		d.request("asks for a rewrite", func() error { return d.gate.AskRewrite(s.SourceHash) })
+		d.request("asks for a rewrite", func() error { return d.gate.Rewrites.Ask(s.SourceHash) })
 	case d.gate.Snapshot().Tracker.Unpublished != nil && m.calm && m.server.runs != nil:
 		m.server.stop()
 	case s.Reason == status.DuplicateMember:
@@ -44,8 +44,8 @@ func (m *machine) attend() {
 	}
 	if order := view.Rewrite; order.Wanted && order.Blocked == nil && m.server.runs != nil && !m.etcd.out {
 		m.rewrite()
-		if order.Drained && d.gate.RewriteFor() == order.SourceHash {
-			d.request("ends a rewrite", func() error { d.gate.Rewritten(order, 0); return nil })
+		if order.Drained && d.gate.Rewrites.AskedFor() == order.SourceHash {
+			d.request("ends a rewrite", func() error { d.gate.Rewrites.Fulfil(order, 0); return nil })
 		}
 	}
 }

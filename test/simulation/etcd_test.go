@@ -67,7 +67,7 @@ func (w *world) copyOf(l *ledger.Ledger) *ledger.Ledger {
 	return c
 }
 
-// cluster is etcd and the KMS plugins as one machine reaches them. It implements gate.Etcd and gate.Plugins.
+// cluster is etcd and the KMS plugins as one machine reaches them. It implements gate.Etcd and trials.Plugins.
 type cluster struct{ *machine }
 
 func (c cluster) reach(ctx context.Context, call string, out *bool) error {

@@ -41,27 +41,29 @@ type Config struct {
 	Status          func() status.Status
 	// Archive's history is announced from the moment of New.
 	Archive *statedir.Archive
-	Clock   clock.Clock
+	Clock   clock.PassiveClock
 }
 
-// Announcer is one daemon's loop.
+// Announcer announces one daemon.
 type Announcer struct {
 	Config
-	wake chan struct{}
 
 	mu      sync.Mutex
 	pending []*corev1.Event
 	noted   status.Status
 
-	// The rest belongs to Run.
+	// The rest belongs to Sync.
+	restUntil time.Time
+	// refused means that the server's refusal has been logged.
+	refused     bool
 	historyRead int64
 	written     Member
 	uid         types.UID
 }
 
-// New returns an Announcer. It writes nothing before Run.
+// New returns an Announcer. It writes nothing before Sync.
 func New(cfg Config) *Announcer {
-	a := &Announcer{Config: cfg, wake: make(chan struct{}, 1)}
+	a := &Announcer{Config: cfg}
 	_, a.historyRead = cfg.Archive.HistoryFrom(0)
 	return a
 }
@@ -79,10 +81,6 @@ func (a *Announcer) Note(s status.Status) {
 	if changed {
 		a.queue(a.ofStatus(s))
 	}
-	select {
-	case a.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (a *Announcer) queue(event *corev1.Event) {
@@ -92,39 +90,27 @@ func (a *Announcer) queue(event *corev1.Event) {
 	a.pending = a.pending[max(0, len(a.pending)-maxPending):]
 }
 
-// Run announces until ctx ends.
-func (a *Announcer) Run(ctx context.Context) {
-	var logged bool
-	for {
-		rest := pause
-		switch err := a.round(ctx); {
-		case err == nil || ctx.Err() != nil:
-			logged = false
-		case !isRefusal(err):
-			klog.FromContext(ctx).V(2).Info("Cannot announce the status yet", "err", fault.Message(err))
-			rest = retryPause
-		default:
-			if !logged {
-				message, hint := fault.Split(err)
-				klog.FromContext(ctx).Info("kubectl will not show all of this member's status and Events", "err", message, "hint", hint)
-			}
-			rest, logged = heartbeat, true
-		}
-		if !a.sleep(ctx, rest, nil) || !a.sleep(ctx, heartbeat-rest, a.wake) {
-			return
-		}
+// Sync is a loop.Sync. However often it is woken, it rests between rounds of writes.
+func (a *Announcer) Sync(ctx context.Context) time.Duration {
+	if left := a.restUntil.Sub(a.Clock.Now()); left > 0 {
+		return left
 	}
-}
-
-func (a *Announcer) sleep(ctx context.Context, d time.Duration, early <-chan struct{}) bool {
-	timer := a.Clock.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-early:
-	case <-timer.C():
+	rest := pause
+	switch err := a.round(ctx); {
+	case err == nil || ctx.Err() != nil:
+		a.refused = false
+	case !isRefusal(err):
+		klog.FromContext(ctx).V(2).Info("Cannot announce the status yet", "err", fault.Message(err))
+		rest = retryPause
+	default:
+		if !a.refused {
+			message, hint := fault.Split(err)
+			klog.FromContext(ctx).Info("kubectl will not show all of this member's status and Events", "err", message, "hint", hint)
+		}
+		rest, a.refused = heartbeat, true
 	}
-	return ctx.Err() == nil
+	a.restUntil = a.Clock.Now().Add(rest)
+	return heartbeat
 }
 
 // round writes the status first, since that is what the Events are about.

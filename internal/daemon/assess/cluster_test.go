@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -16,7 +16,7 @@ func TestAHooksOutputStaysOnItsMachine(t *testing.T) {
 	s := Snapshot{
 		Snapshot: &gate.Snapshot{At: time.Now()}, PostSwap: new("output of postSwap"),
 		Schedule: &Schedule{
-			Decision: &schedule.Decision{Due: time.Now(), Overdue: true},
+			Decision: &rotation.Decision{Due: time.Now(), Overdue: true},
 			Failure:  status.Waiting.Because(status.HookFailed, "output of turnKey"),
 		},
 	}

@@ -6,19 +6,13 @@ import (
 
 	"github.com/prometheus/common/model"
 
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// Schedule is what the loop that starts rotations found last.
-type Schedule struct {
-	Policy schedule.Policy
-	// Decision is nil until there is a published file.
-	Decision *schedule.Decision
-	// Failure is why the last attempt came to nothing, and SaveErr why the ages are not on disk.
-	Failure, SaveErr error
-}
+// Schedule is rotation.Schedule, to be put into words.
+type Schedule rotation.Schedule
 
 func (s *Schedule) status() *status.Schedule {
 	if s == nil {

@@ -11,12 +11,12 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
 // heartbeat is how often an announcement is renewed although nothing has changed.
-const heartbeat = schedule.MaxSilence / 3
+const heartbeat = rotation.MaxSilence / 3
 
 // Announcement is what a member says of itself.
 type Announcement struct {
@@ -26,7 +26,7 @@ type Announcement struct {
 	Generation int64         `json:"generation"`
 	Standing   Standing      `json:"standing"`
 	Writable   bool          `json:"writable"`
-	Ages       schedule.Ages `json:"ages,omitempty"`
+	Ages       rotation.Ages `json:"ages,omitempty"`
 	Request    *request      `json:"request,omitempty"`
 }
 

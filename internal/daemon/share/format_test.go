@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -62,7 +62,7 @@ func TestSamplesOfTheChainAndAnAnnouncement(t *testing.T) {
 	opensWhole(t, chainKind, "", sampleChain)
 	opensWhole(t, memberKind, "cp2", Announcement{
 		Time: sampleTime, Source: sampleChain[0].Hash, Generation: 1, Standing: Behind, Writable: true,
-		Ages:    schedule.Ages{"kms-v2/vault": {Seen: sampleTime, Rotated: sampleTime.Add(time.Hour)}},
+		Ages:    rotation.Ages{"kms-v2/vault": {Seen: sampleTime, Rotated: sampleTime.Add(time.Hour)}},
 		Request: &sampleAsking(t).request,
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
@@ -26,7 +26,7 @@ type Config struct {
 	Disk   Disk
 	Now    func() time.Time
 	// Ages, if set, gives what to tell the others of the write keys' ages.
-	Ages func() schedule.Ages
+	Ages func() rotation.Ages
 }
 
 // Member takes part in sharing. Its methods are safe for concurrent use.

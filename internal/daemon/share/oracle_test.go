@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 )
 
 // oracle judges each write by what has really happened, never by a member's State.
@@ -158,7 +158,7 @@ func (o *oracle) minting(m *machine, old, next string) {
 }
 
 // starting is told of a decision to rotate, and of the records that m had read.
-func (o *oracle) starting(m *machine, in schedule.Input) {
+func (o *oracle) starting(m *machine, in rotation.Input) {
 	if o.w.now.Hour()%2 == 1 {
 		o.w.fatalf("%s started a rotation outside the window", m.name)
 	}

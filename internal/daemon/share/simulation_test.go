@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -20,7 +20,7 @@ var seeds = flag.Uint64("seeds", 40, "how many histories to simulate")
 const rotateEvery = 3 * time.Hour
 
 // rotation stands in for the cluster's record: one at a time, by compare-and-swap.
-type rotation struct {
+type turn struct {
 	key                string
 	started, completed time.Time
 	revision           int64
@@ -31,7 +31,7 @@ type rotation struct {
 type simulation struct {
 	*world
 	rand    *rand.Rand
-	policy  schedule.Policy
+	policy  rotation.Policy
 	events  []func(*machine)
 	serial  int
 	written []string
@@ -240,10 +240,10 @@ func (s *simulation) schedule(m *machine) {
 	if _, seen := s.oracle.firstPublished[key]; !seen {
 		s.oracle.firstPublished[key] = s.now
 	}
-	in := schedule.Input{
-		Policy: s.policy, Now: s.now, Source: hashOf(source), Ages: m.ages, Sharing: true,
+	in := rotation.Input{
+		Policy: s.policy, Now: s.now, Source: hashOf(source), Ages: m.ages, Readiness: rotation.Readiness{Sharing: true},
 		WriteKeys: []config.Key{{Provider: config.AESGCM, Name: key}},
-		Last:      schedule.Rotation{Started: last.started, Completed: last.completed, Keys: []config.Key{{Provider: config.AESGCM, Name: last.key}}},
+		Last:      rotation.Rotation{Started: last.started, Completed: last.completed, Keys: []config.Key{{Provider: config.AESGCM, Name: last.key}}},
 	}
 	for _, other := range s.machines {
 		if other == m || slices.Contains(s.etcd.members, other.name) {
@@ -252,8 +252,8 @@ func (s *simulation) schedule(m *machine) {
 			in.Members = append(in.Members, member)
 		}
 	}
-	m.ages = schedule.Learn(in)
-	if in.Ages = m.ages; !schedule.Decide(in).Start {
+	m.ages = rotation.Learn(in)
+	if in.Ages = m.ages; !rotation.Decide(in).Start {
 		return
 	}
 	s.oracle.starting(m, in)
@@ -263,7 +263,7 @@ func (s *simulation) schedule(m *machine) {
 	s.serial++
 	s.etcd.revision++
 	next := fmt.Sprint("k", s.serial)
-	s.etcd.rotation = rotation{key: next, started: s.now, revision: s.etcd.revision}
+	s.etcd.rotation = turn{key: next, started: s.now, revision: s.etcd.revision}
 	if s.between(m); m.source == source && !m.readOnly && (s.etcd.rotation.key == next || s.oracle.rewound) {
 		s.oracle.minting(m, key, next)
 		m.edit(sourceWith(next, s.serial))
@@ -289,7 +289,7 @@ func (s *simulation) finishRotation() {
 		r.completed, s.oracle.completed[r.key] = s.now, s.now
 		s.etcd.rotation = r
 	case !anywhere && s.now.Sub(r.started) > 10*time.Minute:
-		s.etcd.rotation = rotation{revision: r.revision}
+		s.etcd.rotation = turn{revision: r.revision}
 	}
 }
 

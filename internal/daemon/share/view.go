@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
@@ -46,9 +46,9 @@ func (v *View) Rest() time.Duration {
 }
 
 // ForSchedule returns what a member's announcement says, which may be nothing.
-func (v *View) ForSchedule(name string) schedule.Member {
+func (v *View) ForSchedule(name string) rotation.Member {
 	a := v.Members[name]
-	return schedule.Member{Name: name, Heard: a.Time, Source: a.Source, Current: a.Standing == Current, Writable: a.Writable, Ages: a.Ages}
+	return rotation.Member{Name: name, Heard: a.Time, Source: a.Source, Current: a.Standing == Current, Writable: a.Writable, Ages: a.Ages}
 }
 
 // Hold returns why the gate may not publish the source with this hash, or nil.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -43,7 +43,7 @@ type database struct {
 	records  map[string]Stored
 	revision int64
 	members  []string
-	rotation rotation
+	rotation turn
 }
 
 func (d database) clone() database {
@@ -57,7 +57,7 @@ type files struct {
 	writes            int // of the source
 	state             []byte
 	kept              map[string]string
-	ages              schedule.Ages
+	ages              rotation.Ages
 }
 
 func (f files) clone() files {
@@ -155,7 +155,7 @@ func (m *machine) start() {
 	}
 	member, err := New(m.w.ctx, Config{
 		Name: m.name, Signer: m.signer(), Store: m, Disk: m,
-		Now: func() time.Time { return m.w.now }, Ages: func() schedule.Ages { return m.ages },
+		Now: func() time.Time { return m.w.now }, Ages: func() rotation.Ages { return m.ages },
 	})
 	fx.Must(m.w.t, err)
 	m.member = member

@@ -32,7 +32,7 @@ const tick = time.Second
 // Config connects a Watcher to a daemon.
 type Config struct {
 	Etcd  scan.Source
-	Clock clock.Clock
+	Clock clock.PassiveClock
 	// ProbeInterval is that of the health probe. Rounds are a quarter longer,
 	// which leaves some calls a minute to spare for scans.
 	ProbeInterval time.Duration
@@ -50,20 +50,22 @@ type Config struct {
 type Watcher struct {
 	cfg     Config
 	verdict atomic.Pointer[verdict]
-	// again asks for a scan.
-	again atomic.Bool
+	// rescan asks for a scan.
+	rescan atomic.Bool
 	// audited is the latest full scan, until the loop has taken its samples.
 	audited atomic.Pointer[scan.Result]
 
-	// The rest belongs to Run.
-	keyIDs  map[string]string
-	samples samples
+	// The rest belongs to Sync. watched is the hash of the file that it last saw.
+	watched   string
+	nextRound time.Time
+	keyIDs    map[string]string
+	samples   samples
 	// denied paces the scans that would repeat a refusal, and retryAt is the next.
 	denied  wait.Backoff
 	retryAt time.Time
 }
 
-// New returns a watcher that does nothing until Run.
+// New returns a watcher that does nothing until Sync.
 func New(cfg Config) *Watcher {
 	w := &Watcher{cfg: cfg, keyIDs: map[string]string{}, denied: kmsclient.Backoff()}
 	w.verdict.Store(&verdict{})
@@ -71,64 +73,60 @@ func New(cfg Config) *Watcher {
 }
 
 // Rescan asks for a scan now, whatever pause is in force.
-func (w *Watcher) Rescan() { w.again.Store(true) }
+func (w *Watcher) Rescan() { w.rescan.Store(true) }
 
 // Audited takes in a scan that decrypted everything with the published file.
 func (w *Watcher) Audited(result *scan.Result) { w.audited.Store(result) }
 
-// Run watches until ctx ends.
-func (w *Watcher) Run(ctx context.Context) {
-	for ctx.Err() == nil {
-		w.follow(ctx, w.cfg.Published())
+// Sync is a loop.Sync, to be woken when another file is published.
+func (w *Watcher) Sync(ctx context.Context) time.Duration {
+	file, now := w.cfg.Published(), w.cfg.Clock.Now()
+	if file == nil {
+		return 0
 	}
+	if file.Hash() != w.watched {
+		w.watched, w.nextRound = file.Hash(), now
+		w.Rescan()
+	}
+	roundIsDue := !now.Before(w.nextRound)
+	if roundIsDue {
+		w.nextRound = now.Add(w.cfg.ProbeInterval * 5 / 4)
+	}
+	w.step(ctx, file, roundIsDue)
+	if len(file.KMSEntries()) == 0 && len(w.Lost()) == 0 {
+		return 0
+	}
+	return tick
 }
 
-// follow watches the providers of file for as long as that is the published one.
-func (w *Watcher) follow(ctx context.Context, file *config.File) {
+// WatchPlugins notices at once when a plugin of the published file ends or comes
+// back. It is a loop.Sync that runs until it is restarted for another file.
+func (w *Watcher) WatchPlugins(ctx context.Context) time.Duration {
+	file := w.cfg.Published()
+	if file == nil {
+		return 0
+	}
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	restarted := make(chan struct{}, 1)
-	if file != nil {
-		for _, entry := range file.KMSEntries() {
-			wg.Go(func() { kmsclient.Watch(ctx, entry, restarted) })
-		}
+	for _, entry := range file.KMSEntries() {
+		wg.Go(func() { kmsclient.Watch(ctx, entry, restarted) })
 	}
-
-	w.again.Store(true)
-	var nextRound time.Time
-	for hashOf(w.cfg.Published()) == hashOf(file) {
-		now := w.cfg.Clock.Now()
-		roundIsDue := !now.Before(nextRound)
-		if roundIsDue {
-			nextRound = now.Add(w.cfg.ProbeInterval * 5 / 4)
-		}
-		if file != nil {
-			w.step(ctx, file, roundIsDue)
-		}
+	for {
 		select {
 		case <-ctx.Done():
-			return
+			return 0
 		case <-restarted:
-			w.again.Store(true)
+			w.Rescan()
 			w.cfg.OnRestart()
-		case <-w.cfg.Clock.After(tick):
 		}
 	}
-}
-
-func hashOf(file *config.File) string {
-	if file == nil {
-		return ""
-	}
-	return file.Hash()
 }
 
 // step scans if there is a reason to.
 func (w *Watcher) step(ctx context.Context, file *config.File, roundIsDue bool) {
 	last, health := w.verdict.Load(), w.cfg.Health()
-	due := w.again.Swap(false)
+	due := w.rescan.Swap(false)
 	if w.keyIDChanged(health) {
 		due = true
 		w.cfg.OnChange()

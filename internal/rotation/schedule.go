@@ -1,4 +1,4 @@
-package schedule
+package rotation
 
 import (
 	"cmp"
@@ -27,16 +27,22 @@ type Input struct {
 	// WriteKeys are those of the published file, without identity.
 	WriteKeys []config.Key
 	Ages      Ages
-	// FirstSeen has those that are known here from before there was a schedule.
+	// Shared are the ages in etcd, and FirstSeen is when keys first wrote on this machine.
+	Shared    Ages
 	FirstSeen map[config.Key]time.Time
+	Last      Rotation
+	// Revision is that of the record which Last is from. A rotation may start only on that.
+	Revision int64
+	Readiness
+}
+
+// Readiness is how the cluster stands to a rotation.
+type Readiness struct {
 	// CanTurnKMS is whether there is a turnKey hook.
 	CanTurnKMS bool
 	Sharing    bool
 	// Members are all that are in the ledger, and this one in any case.
 	Members []Member
-	Last    Rotation
-	// Revision is that of the record which Last is from. A rotation may start only on that.
-	Revision int64
 	// Unknown, if set, is why Members may be wrong, and Hold why a new key could not be promoted.
 	Unknown, Hold error
 }
@@ -75,7 +81,7 @@ type Decision struct {
 	// oldest comes of age, and Next the first chance from then and from now.
 	// Each is zero if there is none.
 	Rotated, Due, Next time.Time
-	// Overdue is whether a chance to rotate has come, and none is under way.
+	// Overdue means that a rotation could have started and has not, or is unfinished after 24 hours.
 	Overdue bool
 	// Broken, if set, is why the schedule cannot work, whether or not it is due.
 	Broken error
@@ -91,8 +97,8 @@ func (in Input) canTurn(key config.Key) bool {
 
 // due returns when the oldest of keys comes of age.
 func (in Input) due(keys []config.Key) time.Time {
-	oldest := slices.MinFunc(keys, func(a, b config.Key) int { return in.Ages.since(a).Compare(in.Ages.since(b)) })
-	return in.Ages.since(oldest).Add(in.Every)
+	oldest := slices.MinFunc(keys, func(a, b config.Key) int { return in.Ages.Since(a).Compare(in.Ages.Since(b)) })
+	return in.Ages.Since(oldest).Add(in.Every)
 }
 
 // Decide expects in.Ages to be what Learn has returned. Since an age starts when
@@ -110,9 +116,7 @@ func Decide(in Input) Decision {
 	// A key that keyturn cannot turn is overdue, but must not set off rotations of the others.
 	turnable := slices.DeleteFunc(slices.Clone(in.WriteKeys), func(key config.Key) bool { return !in.canTurn(key) })
 	unfit := in.unfitMember(turnable)
-	if d.Broken = unfit; unfit == nil {
-		d.Broken = in.fixedKey()
-	}
+	d.Broken = cmp.Or(unfit, in.fixedKey())
 	if in.Last.UnderWay() {
 		// Attempts that come to nothing, one after another, must not hide that.
 		d.Overdue = in.Now.Sub(earlier(in.Last.Started, in.Window.opening(d.Due))) > maxUnderWay

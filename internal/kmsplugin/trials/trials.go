@@ -1,25 +1,25 @@
-package gate
+// Package trials shows that the members' KMS plugins can read each other: each
+// decrypts a sample that the others have encrypted and put in the ledger.
+//
+// A denied Decrypt can take a plugin, and its API server, out of service. So a
+// plugin that is new or has changed first tries the samples in the ledger, and its
+// own goes there only once those open. Only the plugin with the wrong key is denied.
+package trials
 
 import (
 	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
-
-// Members show that their KMS plugins read each other by opening each other's
-// samples. A denied Decrypt can take a plugin, and its API server, out of
-// service. So a plugin that is new or has changed first tries the samples in the
-// ledger, and its own goes there only once those open: whoever has the wrong key
-// is the only one to be denied.
 
 const (
 	// maxSampleLife bounds how long a sample speaks for a plugin whose key has changed.
@@ -27,14 +27,30 @@ const (
 	// trialLife is how long a pass stands while neither plugin changes. It is
 	// also the life of a sample that nobody has any use for yet.
 	trialLife = time.Hour
+	// retryInterval is how long a plugin that did not answer is left alone.
+	retryInterval = 5 * time.Second
 )
 
-// samples is this member's part in that.
-type samples struct {
-	plugins map[config.Key]*plugin
-	// own and trials are what goes into the ledger.
-	own    []ledger.Sample
-	trials []ledger.Trial
+// Plugins makes and tries samples. See ledger.Plugins.
+type Plugins interface {
+	Seal(context.Context, config.Entry) (ledger.Sample, error)
+	Open(context.Context, config.Entry, ledger.Sample) (bool, error)
+}
+
+// Trials is one member's part. Only Retry may be called beside the other methods.
+type Trials struct {
+	Member  string
+	Plugins Plugins
+	// SampleLife is the time between checks of this member's samples, if that is under a minute.
+	SampleLife time.Duration
+	Now        func() time.Time
+
+	// Samples and Results are what goes into the ledger, as of the last Refresh.
+	Samples []ledger.Sample
+	Results []ledger.Trial
+
+	known map[config.Key]*plugin
+	retry atomic.Bool
 }
 
 // plugin is what is known of the plugin behind one provider.
@@ -58,24 +74,25 @@ type trial struct {
 	denied wait.Backoff
 }
 
-// RetryKMS has the next pass check each plugin and repeat the trials that failed.
-func (g *Gate) RetryKMS() { g.retryKMS.Store(true) }
+// Retry has the next Refresh check each plugin, and repeat the trials that failed.
+func (s *Trials) Retry() { s.retry.Store(true) }
 
-// recheck ends the life of this member's samples.
-func (s *samples) recheck() {
-	for _, p := range s.plugins {
+// Expire ends the life of this member's samples.
+func (s *Trials) Expire() {
+	for _, p := range s.known {
 		p.checked = time.Time{}
 	}
 }
 
-// refreshSamples tries each KMS provider in play here on the samples of its
-// name, and offers a sample for each that may.
-func (g *Gate) refreshSamples(ctx context.Context, l *ledger.Ledger) {
-	s, entries, announced := &g.samples, g.kmsEntries(), l.Members[g.cfg.Name].Samples
-	retry := g.retryKMS.Swap(false)
+// Refresh tries each of the KMS providers on the samples of its name, and offers a
+// sample for each that may. It reports whether a plugin has a key that it did not
+// have before, so that it may now decrypt what it could not.
+func (s *Trials) Refresh(ctx context.Context, l *ledger.Ledger, entries []config.Entry) (newKey bool) {
+	announced := l.Members[s.Member].Samples
+	retry := s.retry.Swap(false)
 	plugins := map[config.Key]*plugin{}
 	for _, e := range entries {
-		p := s.plugins[e.Key]
+		p := s.known[e.Key]
 		if p == nil {
 			p = &plugin{denied: kmsclient.Backoff()}
 			if i := slices.IndexFunc(announced, func(sample ledger.Sample) bool { return sample.Key == e.Key }); i >= 0 {
@@ -86,11 +103,11 @@ func (g *Gate) refreshSamples(ctx context.Context, l *ledger.Ledger) {
 			p.checked, p.retry = time.Time{}, time.Time{}
 			p.forget(false)
 		}
-		life := min(cmp.Or(g.cfg.SampleLife, maxSampleLife), maxSampleLife)
-		if !hasRivals(l, g.cfg.Name, entries, e) {
+		life := min(cmp.Or(s.SampleLife, maxSampleLife), maxSampleLife)
+		if !hasRivals(l, s.Member, entries, e) {
 			life = trialLife
 		}
-		g.checkSample(ctx, e, p, life)
+		newKey = s.checkSample(ctx, e, p, life) || newKey
 		plugins[e.Key] = p
 	}
 
@@ -98,7 +115,7 @@ func (g *Gate) refreshSamples(ctx context.Context, l *ledger.Ledger) {
 	// new endpoints of one name the second has to open the sample of the first.
 	var own, others []ledger.Sample
 	for _, name := range l.Names() {
-		if name != g.cfg.Name {
+		if name != s.Member {
 			others = append(others, l.Members[name].Samples...)
 		}
 	}
@@ -112,21 +129,23 @@ func (g *Gate) refreshSamples(ctx context.Context, l *ledger.Ledger) {
 	}
 	for _, e := range entries {
 		if p := plugins[e.Key]; p.sample.Digest != "" && !isIn(own, p) {
-			if _, all := g.tryAll(ctx, e, p, slices.Concat(own, others)); all && g.stillOpensOwn(ctx, e, p) {
+			if _, all := s.tryAll(ctx, e, p, slices.Concat(own, others)); all && s.stillOpensOwn(ctx, e, p) {
 				own = append(own, p.sample)
 			}
 		}
 	}
 
-	*s = samples{plugins: plugins}
+	s.known = plugins
+	s.Samples, s.Results = nil, nil
 	for _, e := range entries {
 		p := plugins[e.Key]
 		if isIn(own, p) {
-			s.own = append(s.own, p.sample)
+			s.Samples = append(s.Samples, p.sample)
 		}
-		trials, _ := g.tryAll(ctx, e, p, slices.Concat(own, others))
-		s.trials = append(s.trials, trials...)
+		trials, _ := s.tryAll(ctx, e, p, slices.Concat(own, others))
+		s.Results = append(s.Results, trials...)
 	}
+	return newKey
 }
 
 // hasRivals reports whether any other plugin may have to open e's sample.
@@ -135,39 +154,40 @@ func hasRivals(l *ledger.Ledger, self string, entries []config.Entry, e config.E
 		slices.ContainsFunc(entries, func(other config.Entry) bool { return other.Key != e.Key && other.Key.Named() == e.Key.Named() })
 }
 
-// checkSample keeps a plugin's sample for as long as a new one would show no more.
-func (g *Gate) checkSample(ctx context.Context, e config.Entry, p *plugin, life time.Duration) {
-	now := g.cfg.Now()
+// checkSample keeps a plugin's sample for as long as a new one would show no more,
+// and reports whether it has replaced it.
+func (s *Trials) checkSample(ctx context.Context, e config.Entry, p *plugin, life time.Duration) (replaced bool) {
+	now := s.Now()
 	if (p.out && now.Before(p.retry)) || (!p.out && now.Sub(p.checked) < life) {
-		return
+		return false
 	}
-	fresh, err := g.cfg.Plugins.Seal(ctx, e)
+	fresh, err := s.Plugins.Seal(ctx, e)
 	same := false
 	if err == nil && p.sample.Digest != "" && p.sample.Sealed.KeyID == fresh.Sealed.KeyID {
-		same, err = g.cfg.Plugins.Open(ctx, e, p.sample)
+		same, err = s.Plugins.Open(ctx, e, p.sample)
 	}
 	if err != nil {
 		p.fail(ctx, err, now)
-		return
+		return false
 	}
 	p.checked, p.out = now, false
 	if !same {
 		p.sample, p.trials = fresh, nil
-		g.scans = survey.Scans{} // what it could not decrypt before, it may now
 	}
+	return !same
 }
 
 // tryAll returns the trials of e on the samples of its name, and whether it opened all.
-func (g *Gate) tryAll(ctx context.Context, e config.Entry, p *plugin, offered []ledger.Sample) (trials []ledger.Trial, all bool) {
+func (s *Trials) tryAll(ctx context.Context, e config.Entry, p *plugin, offered []ledger.Sample) (trials []ledger.Trial, all bool) {
 	all = true
-	kept, now := map[string]trial{}, g.cfg.Now()
+	kept, now := map[string]trial{}, s.Now()
 	for _, sample := range offered {
 		if sample.Key.Named() != e.Key.Named() || sample.Digest == p.sample.Digest {
 			continue
 		}
 		t, tried := p.trials[sample.Digest]
 		if !p.out && !now.Before(t.again) {
-			if passed, err := g.cfg.Plugins.Open(ctx, e, sample); err != nil {
+			if passed, err := s.Plugins.Open(ctx, e, sample); err != nil {
 				p.fail(ctx, err, now)
 			} else {
 				t, tried = t.next(passed, now), true
@@ -188,14 +208,14 @@ func (g *Gate) tryAll(ctx context.Context, e config.Entry, p *plugin, offered []
 
 // stillOpensOwn makes sure that the plugin which passed the trials is the one that
 // made the sample. It may have been given the right key in between.
-func (g *Gate) stillOpensOwn(ctx context.Context, e config.Entry, p *plugin) bool {
+func (s *Trials) stillOpensOwn(ctx context.Context, e config.Entry, p *plugin) bool {
 	if !p.newlyPassed {
 		return true
 	}
-	passed, err := g.cfg.Plugins.Open(ctx, e, p.sample)
+	passed, err := s.Plugins.Open(ctx, e, p.sample)
 	switch {
 	case err != nil:
-		p.fail(ctx, err, g.cfg.Now())
+		p.fail(ctx, err, s.Now())
 	case passed:
 		p.newlyPassed = false
 	default:
@@ -231,39 +251,11 @@ func (p *plugin) forget(passed bool) {
 	maps.DeleteFunc(p.trials, func(_ string, t trial) bool { return t.passed == passed })
 }
 
-// publishedPluginOut reports whether a plugin of the published file could not be
+// AnyOut reports whether a plugin of a config, which may be nil, could not be
 // asked. Peers that move to a new endpoint wait for its trials.
-func (g *Gate) publishedPluginOut() bool {
-	return g.Published != nil && slices.ContainsFunc(g.Published.KMSEntries(), func(e config.Entry) bool {
-		p := g.samples.plugins[e.Key]
+func (s *Trials) AnyOut(f *config.File) bool {
+	return f != nil && slices.ContainsFunc(f.KMSEntries(), func(e config.Entry) bool {
+		p := s.known[e.Key]
 		return p != nil && p.out
 	})
-}
-
-// kmsEntries returns the KMS providers of the source and of every config that
-// the API server may be using.
-func (g *Gate) kmsEntries() []config.Entry {
-	files := append([]*config.File{g.Published, g.Source}, g.archived(slices.Concat(g.Tracker.Running, g.Tracker.Draining))...)
-	var entries []config.Entry
-	for _, f := range files {
-		if f == nil {
-			continue
-		}
-		for _, e := range f.KMSEntries() {
-			if !slices.ContainsFunc(entries, func(have config.Entry) bool { return have.Key == e.Key }) {
-				entries = append(entries, e)
-			}
-		}
-	}
-	return entries
-}
-
-// archived returns the files of those shapes that are in the archive.
-func (g *Gate) archived(shapes []config.Shape) (files []*config.File) {
-	for _, shape := range shapes {
-		if f, ok := g.cfg.Disk.Get(shape.Hash); ok {
-			files = append(files, f)
-		}
-	}
-	return files
 }

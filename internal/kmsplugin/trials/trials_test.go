@@ -1,4 +1,4 @@
-package gate
+package trials
 
 import (
 	"context"
@@ -14,6 +14,16 @@ import (
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
 
+// member is one whose published file is all that names a KMS.
+type member struct {
+	Trials
+	published *config.File
+}
+
+func (m *member) pass(ctx context.Context, l *ledger.Ledger) {
+	m.Refresh(ctx, l, m.published.KMSEntries())
+}
+
 func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	socket := filepath.Join(testenv.SocketDir(t), "kms")
 	start := func(key string) *kmstest.Plugin {
@@ -26,13 +36,13 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	file, err := config.Parse([]byte(fx.File(fx.KMS("v2", "vault", plugin, time.Second))))
 	fx.Must(t, err)
 	now := time.Now()
-	g := &Gate{cfg: Config{Name: "cp1", Plugins: ledger.Plugins{}, Now: func() time.Time { return now }}, Facts: Facts{Published: file}}
-	theirs, err := g.cfg.Plugins.Seal(t.Context(), file.KMSEntries()[0])
+	m := &member{Trials{Member: "cp1", Plugins: ledger.Plugins{}, Now: func() time.Time { return now }}, file}
+	theirs, err := m.Plugins.Seal(t.Context(), file.KMSEntries()[0])
 	fx.Must(t, err)
 	aMinuteOn := func() []ledger.Trial {
 		now = now.Add(time.Minute)
-		g.refreshSamples(t.Context(), &ledger.Ledger{Members: map[string]ledger.Member{"cp2": {Samples: []ledger.Sample{theirs}}}})
-		return g.samples.trials
+		m.pass(t.Context(), &ledger.Ledger{Members: map[string]ledger.Member{"cp2": {Samples: []ledger.Sample{theirs}}}})
+		return m.Results
 	}
 
 	if trials := aMinuteOn(); len(trials) != 1 || !trials[0].Passed {
@@ -42,10 +52,10 @@ func TestATrialDoesNotOutliveThePluginsKey(t *testing.T) {
 	if trials := aMinuteOn(); len(trials) != 0 {
 		t.Fatalf("with no plugin: %+v", trials)
 	}
-	fx.Equal(t, "the plugin is out", g.publishedPluginOut(), true)
+	fx.Equal(t, "the plugin is out", m.AnyOut(file), true)
 	now = now.Add(retryInterval)
-	g.refreshSamples(t.Context(), &ledger.Ledger{})
-	fx.Equal(t, "the plugin is out", g.publishedPluginOut(), true)
+	m.pass(t.Context(), &ledger.Ledger{})
+	fx.Equal(t, "the plugin is out", m.AnyOut(file), true)
 	start("another")
 	if trials := aMinuteOn(); len(trials) != 1 || trials[0].Passed {
 		t.Fatalf("with another key: %+v", trials)
@@ -74,22 +84,22 @@ func (c *counted) Open(ctx context.Context, e config.Entry, sample ledger.Sample
 func TestTrialsAreSeldomRepeated(t *testing.T) {
 	now := time.Now()
 	l := &ledger.Ledger{Members: map[string]ledger.Member{}}
-	var gates []*Gate
-	join := func(name, key string) (*Gate, *counted) {
+	var members []*member
+	join := func(name, key string) (*member, *counted) {
 		p, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms"), Key: []byte(key)})
 		fx.Must(t, err)
 		t.Cleanup(p.Stop)
 		file, err := config.Parse([]byte(fx.File(fx.KMS("v2", "vault", p, time.Minute))))
 		fx.Must(t, err)
 		plugins := &counted{}
-		gates = append(gates, &Gate{cfg: Config{Name: name, Plugins: plugins, Now: func() time.Time { return now }}, Facts: Facts{Published: file}})
-		return gates[len(gates)-1], plugins
+		members = append(members, &member{Trials{Member: name, Plugins: plugins, Now: func() time.Time { return now }}, file})
+		return members[len(members)-1], plugins
 	}
 	run := func(d time.Duration) {
 		for end := now.Add(d); now.Before(end); now = now.Add(10 * time.Second) {
-			for _, g := range gates {
-				g.refreshSamples(t.Context(), l)
-				l.Members[g.cfg.Name] = ledger.Member{Samples: g.samples.own, Trials: g.samples.trials}
+			for _, m := range members {
+				m.pass(t.Context(), l)
+				l.Members[m.Member] = ledger.Member{Samples: m.Samples, Trials: m.Results}
 			}
 		}
 	}
@@ -107,7 +117,7 @@ func TestTrialsAreSeldomRepeated(t *testing.T) {
 	fx.Equal(t, "samples that the newcomer offers", len(l.Members["cp3"].Samples), 0)
 	fx.Equal(t, "its denials, one for each peer", third.denials, 2)
 
-	wrong.RetryKMS()
+	wrong.Retry()
 	run(4 * time.Minute)
 	fx.Equal(t, "its denials after a request", third.denials, 4)
 	run(10 * time.Minute)
@@ -130,10 +140,10 @@ func TestASampleFromBeforeAMendIsNeverOffered(t *testing.T) {
 	fx.Must(t, err)
 	l := &ledger.Ledger{Members: map[string]ledger.Member{"cp1": {Samples: []ledger.Sample{theirs}}}}
 	wrong, file := start(dir+"/own", "wrong")
-	g := &Gate{cfg: Config{Name: "cp2", Plugins: plugins, Now: func() time.Time { return now }}, Facts: Facts{Published: file}}
+	m := &member{Trials{Member: "cp2", Plugins: plugins, Now: func() time.Time { return now }}, file}
 	passAfter := func(d time.Duration) {
 		now = now.Add(d)
-		g.refreshSamples(t.Context(), l)
+		m.pass(t.Context(), l)
 	}
 
 	passAfter(0)
@@ -141,10 +151,10 @@ func TestASampleFromBeforeAMendIsNeverOffered(t *testing.T) {
 	wrong.Stop()
 	start(dir+"/own", "shared")
 	passAfter(time.Second)
-	fx.Equal(t, "samples offered once the trial has passed", len(g.samples.own), 0)
+	fx.Equal(t, "samples offered once the trial has passed", len(m.Samples), 0)
 	passAfter(time.Second)
-	fx.Equal(t, "samples offered after the next pass", len(g.samples.own), 1)
-	passed, err := plugins.Open(t.Context(), peer.KMSEntries()[0], g.samples.own[0])
+	fx.Equal(t, "samples offered after the next pass", len(m.Samples), 1)
+	passed, err := plugins.Open(t.Context(), peer.KMSEntries()[0], m.Samples[0])
 	fx.Must(t, err)
 	fx.Equal(t, "the peer opens it", passed, true)
 }

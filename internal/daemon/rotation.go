@@ -1,12 +1,9 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -14,74 +11,50 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/command/preflight"
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
-	"github.com/keyturn-project/keyturn/internal/rotation/schedule"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
-// agesFile is in the state directory.
-const agesFile = "ages.json"
-
-type storedAges struct {
-	Version int           `json:"version"`
-	Ages    schedule.Ages `json:"ages"`
+func (d *daemon) newRotator(ctx context.Context) (*rotation.Rotator, error) {
+	cfg := rotation.Config{
+		Policy: d.Schedule, Clock: d.clock, Dir: d.dir, StateDir: d.StateDir, Observe: d.observeForRotation, Start: d.startRotation,
+		AskRewrite: func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
+	}
+	if d.store != nil {
+		cfg.Store = d.store
+	}
+	return rotation.New(cfg)
 }
 
-func (d *daemon) wireSchedule() error {
-	s := &d.scheduler
-	s.clock, s.wake, s.observe, s.start = d.clock, newSignal(), d.observeForSchedule, d.startRotation
-	s.save = func(ages schedule.Ages) error {
-		data, err := json.Marshal(storedAges{statedir.Version, ages})
-		if err != nil {
-			return err
-		}
-		return statedir.WriteFile(filepath.Join(d.StateDir, agesFile), data)
+func (d *daemon) observeForRotation() (rotation.Cluster, bool) {
+	s := d.snapshot()
+	if s.Survey == nil {
+		return rotation.Cluster{}, false
 	}
-	if d.Schedule.Every == 0 {
-		return nil
+	cluster := rotation.Cluster{
+		Member: s.Member, Source: s.Source, Published: s.Published, SourceHash: s.SourceHash, Known: s.Survey.Unsure == nil,
+		KeyIDs: d.keyIDs(), RewriteFor: d.gate.Rewrites.AskedFor(), Readiness: d.readiness(s),
+		WasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
 	}
-	var stored storedAges
-	found, err := statedir.ReadVersioned(d.dir, agesFile, &stored, func() bool { return stored.Version == statedir.Version })
-	if found {
-		s.known.Store(&stored.Ages)
+	if s.Ledger != nil {
+		cluster.Names = s.Ledger.Names()
 	}
-	s.latest.Store(&assess.Schedule{Policy: d.Schedule})
-	return err
+	return cluster, true
 }
 
-func (d *daemon) observeForSchedule() (schedule.Input, bool) {
-	// The record is read first. If it shows no rotation, the rest is from after the last one.
-	record, s := d.finisher.record(), d.snapshot()
-	if s.Published == nil || s.Survey == nil {
-		return schedule.Input{}, false
-	}
-	in := schedule.Input{
-		Policy: d.Schedule, Now: d.clock.Now(), Source: s.SourceHash, CanTurnKMS: d.Hooks.Has(hooks.TurnKey),
-		Sharing: s.Share != nil, FirstSeen: map[config.Key]time.Time{}, Revision: record.Revision,
-	}
-	history := d.writeKeys.since(d.dir.Archive, s.Published)
-	for pattern, keys := range s.Published.Shape().Rules {
-		if key := keys[0]; key != config.Plaintext && !slices.Contains(in.WriteKeys, key) {
-			in.WriteKeys = append(in.WriteKeys, key)
-			in.FirstSeen[key] = cmp.Or(history[pattern], record.Since(key.String(), record.Settled[key.String()]))
-		}
-	}
-	slices.SortFunc(in.WriteKeys, func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) })
-	if r := cmp.Or(record.Current, record.Last); r != nil {
-		in.Last = schedule.Rotation{Started: r.Started, Completed: r.Completed, Keys: slices.Concat(r.Keys, turnedBy(r, in.WriteKeys))}
-	}
-
+func (d *daemon) readiness(s assess.Snapshot) rotation.Readiness {
+	in := rotation.Readiness{CanTurnKMS: d.Hooks.Has(hooks.TurnKey), Sharing: s.Share != nil}
 	for _, row := range s.Members(s.Headline()) {
-		var m schedule.Member
+		var m rotation.Member
 		if in.Sharing {
 			m = s.Share.ForSchedule(row.Name)
 		} else {
-			m = schedule.Member{Name: row.Name, Heard: in.Now, Source: in.Source, Current: true, Writable: d.sharer.dir.Writable() == nil}
+			m = rotation.Member{Name: row.Name, Heard: d.clock.Now(), Source: s.SourceHash, Current: true}
+			m.Writable = d.Schedule.Every > 0 && d.sharer.dir.Writable() == nil
 		}
 		m.InSync = row.Phase == status.InSync || row.KeepsOnlyLeftovers()
 		in.Members = append(in.Members, m)
@@ -96,17 +69,12 @@ func (d *daemon) observeForSchedule() (schedule.Input, bool) {
 	case len(s.Survey.Strangers) > 0:
 		in.Hold = errors.New("no keyturn runs beside the API server on " + strings.Join(s.Survey.Strangers, ", "))
 	}
-	return in, true
-}
-
-// turnedBy returns those of keys that r turns in a KMS.
-func turnedBy(r *ledger.Rotation, keys []config.Key) []config.Key {
-	return slices.DeleteFunc(slices.Clone(keys), func(key config.Key) bool { return r.From[key.String()] == "" })
+	return in
 }
 
 // startRotation does what "keyturn rotate" does, if the source and the cluster's
 // record are still those in the decision.
-func (d *daemon) startRotation(ctx context.Context, in schedule.Input, decision schedule.Decision) error {
+func (d *daemon) startRotation(ctx context.Context, in rotation.Input, decision rotation.Decision) error {
 	var r *rotate.Rotation
 	opts := rotate.Options{StateDir: d.StateDir, Keep: in.Keep, By: "schedule", OnlyKMS: decision.OnlyKMS}
 	if in.CanTurnKMS {
@@ -125,7 +93,7 @@ func (d *daemon) startRotation(ctx context.Context, in schedule.Input, decision 
 	defer cancel()
 	r, err := rotate.Prepare(limited, d, opts)
 	if err == nil && (r.Resumed || r.Record.Revision != in.Revision || r.Daemon.OnDisk != in.Source) {
-		return errOvertaken
+		return rotation.ErrOvertaken
 	}
 	if err == nil {
 		err = r.Start(ctx)
@@ -136,7 +104,7 @@ func (d *daemon) startRotation(ctx context.Context, in schedule.Input, decision 
 	}
 	// To lose to another member is no failure.
 	if keys, readErr := d.Keys(ctx); readErr == nil && keys.Rotations.Current != nil && keys.Rotations.Current.Member != d.MemberName {
-		return errOvertaken
+		return rotation.ErrOvertaken
 	}
 	return err
 }

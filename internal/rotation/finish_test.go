@@ -1,4 +1,4 @@
-package daemon
+package rotation
 
 import (
 	"context"
@@ -9,21 +9,29 @@ import (
 	"k8s.io/klog/v2"
 	testingclock "k8s.io/utils/clock/testing"
 
-	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/rotation/demand"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-// bench is a finisher with a record in memory, on a machine named cp1 of two.
+func parse(t *testing.T, keys ...string) *config.File {
+	f, err := config.Parse([]byte(fx.File(fx.Static("aescbc", keys...))))
+	fx.Must(t, err)
+	return f
+}
+
+// bench is a Rotator with records in memory, on a machine named cp1 of two.
 type bench struct {
-	finisher
-	t      *testing.T
-	now    *testingclock.FakeClock
-	stored ledger.Rotations
-	gate   gate.Snapshot
-	keyID  string
-	asks   int
+	*Rotator
+	t       *testing.T
+	now     *testingclock.FakeClock
+	stored  ledger.Rotations
+	ages    ledger.Record
+	cluster Cluster
+	keyID   string
+	asks    int
 }
 
 func (b *bench) LoadRotations(context.Context) (ledger.Rotations, error) { return b.stored, nil }
@@ -33,26 +41,48 @@ func (b *bench) SwapRotations(_ context.Context, r *ledger.Rotations) error {
 	return nil
 }
 
+func (b *bench) Get(context.Context, string) (ledger.Record, error) { return b.ages, nil }
+
+func (b *bench) Put(_ context.Context, _ string, data []byte, revision int64) (int64, error) {
+	b.ages = ledger.Record{Data: data, Revision: revision + 1}
+	return b.ages.Revision, nil
+}
+
 func newBench(t *testing.T, current ledger.Rotation) *bench {
-	b := &bench{t: t, now: testingclock.NewFakeClock(time.Now()), stored: ledger.Rotations{Current: &current}, keyID: "v1"}
-	b.gate.Member, b.gate.Source, b.gate.SourceHash, b.gate.Survey = "cp1", parse(t, "a"), "source", &survey.Survey{}
-	b.gate.Ledger = &ledger.Ledger{Members: map[string]ledger.Member{"cp1": {}, "cp2": {}}}
-	b.clock, b.store, b.wake = b.now, b, newSignal()
-	b.snapshot = func() *gate.Snapshot { return &b.gate }
-	b.keyIDs = func() map[string]string { return map[string]string{"kms-v2/vault": b.keyID} }
-	b.wasPublished, b.rewriteFor, b.askRewrite = func(*ledger.Rotation) bool { return false }, func() string { return "" }, func(string) { b.asks++ }
+	b := &bench{t: t, now: testingclock.NewFakeClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)), stored: ledger.Rotations{Current: &current}, keyID: "v1"}
+	b.cluster = Cluster{
+		Member: "cp1", Names: []string{"cp1", "cp2"}, Source: parse(t, "a"), SourceHash: "source", Known: true,
+		WasPublished: func(*ledger.Rotation) bool { return false },
+	}
+	b.onMachine(t.TempDir(), Policy{})
 	return b
+}
+
+// onMachine starts the Rotator afresh with a state directory.
+func (b *bench) onMachine(stateDir string, policy Policy) {
+	dir, err := statedir.Open(stateDir, "")
+	fx.Must(b.t, err)
+	b.t.Cleanup(func() { dir.Close() })
+	b.Rotator, err = New(Config{
+		Policy: policy, Clock: b.now, Store: b, Dir: dir, StateDir: stateDir, AskRewrite: func(string) { b.asks++ },
+		Observe: func() (Cluster, bool) {
+			b.cluster.KeyIDs = map[string]string{"kms-v2/vault": b.keyID}
+			b.cluster.Members = []Member{{Name: "cp1", InSync: true, Heard: b.now.Now(), Source: "source", Current: true}}
+			return b.cluster, true
+		},
+	})
+	fx.Must(b.t, err)
 }
 
 // after looks once d has passed, and reports whether the rotation is still unfinished.
 func (b *bench) after(d time.Duration) bool {
 	b.now.Step(d)
-	fx.Must(b.t, b.look(klog.NewContext(b.t.Context(), klog.Logger{})))
+	b.Sync(klog.NewContext(b.t.Context(), klog.Logger{}))
 	return b.stored.Current != nil
 }
 
 func (b *bench) rewrite() {
-	b.proof.Store(&proof{gate.RewriteOrder{SourceHash: "source", Drained: true}, b.now.Now(), 42})
+	b.Rewritten(Proof{demand.Order{SourceHash: "source", Drained: true}, b.now.Now(), 42})
 }
 
 func TestAKMSRotationOutwaitsTheOtherServers(t *testing.T) {
@@ -64,7 +94,7 @@ func TestAKMSRotationOutwaitsTheOtherServers(t *testing.T) {
 	b.keyID = "v2"
 	b.after(0)
 	b.rewrite()
-	fx.Equal(t, "unfinished after the first rewrite", b.after(keyIDLag-time.Second), true)
+	fx.Equal(t, "unfinished after the first rewrite", b.after(KeyIDLag-time.Second), true)
 	fx.Equal(t, "rewrites asked for", b.asks, 1)
 	fx.Equal(t, "unfinished before the second", b.after(time.Second), true)
 	fx.Equal(t, "rewrites asked for", b.asks, 2)
@@ -111,7 +141,7 @@ func TestARotationThatARestoreBringsBackNeedsANewRewrite(t *testing.T) {
 	b.after(0)
 
 	b.stored = backup
-	b.reload()
+	b.Outdate()
 	fx.Equal(t, "unfinished after the restore", b.after(time.Minute), true)
 	fx.Equal(t, "rewrites asked for", b.asks, 2)
 	b.rewrite()

@@ -1,4 +1,4 @@
-package schedule
+package rotation
 
 import (
 	"errors"
@@ -44,7 +44,7 @@ func TestWindow(t *testing.T) {
 func due() Input {
 	member := Member{Name: "cp1", InSync: true, Heard: saturday, Source: "s", Current: true, Writable: true}
 	in := Input{
-		Policy: Policy{Every: 90 * day}, Now: saturday, Source: "s", Sharing: true, Members: []Member{member, member},
+		Policy: Policy{Every: 90 * day}, Now: saturday, Source: "s", Readiness: Readiness{Sharing: true, Members: []Member{member, member}},
 		WriteKeys: []config.Key{static}, Ages: Ages{idOf(static): {Seen: saturday.Add(-91 * day)}, idOf(vault): {Seen: saturday.Add(-200 * day)}},
 	}
 	in.Members[1].Name = "cp2"
@@ -134,7 +134,7 @@ func TestLearn(t *testing.T) {
 		in := due()
 		in.Ages = nil
 		c.change(&in)
-		fx.Equal(t, name, Learn(in).since(static), c.want)
+		fx.Equal(t, name, Learn(in).Since(static), c.want)
 	}
 }
 

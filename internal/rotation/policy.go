@@ -1,6 +1,4 @@
-// Package schedule decides when the keys are to turn by themselves. It does no
-// I/O and reads no clock.
-package schedule
+package rotation
 
 import (
 	"errors"
