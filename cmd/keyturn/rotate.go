@@ -62,13 +62,16 @@ one to the others. The cluster has one rotation at a time.`,
 	kubeconfig := flags.String("kubeconfig", "", "credentials for the preflight checks (default: the daemon's)")
 	timeout := flags.Duration("timeout", 0, "how long to follow the rotation (default: until it ends)")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if formats.Set(opts.Output) == nil {
 			opts.Output = "" // "json" means what it does for every other command
 		}
 		switch {
 		case opts.Provider != "" && !opts.Provider.IsStatic():
 			return usage(fmt.Errorf("--provider must be %s, %s or %s; to move to a KMS, write it into the source", config.AESCBC, config.AESGCM, config.Secretbox))
+		case slices.Contains([]string{"yaml", "yml", "html", "wide", "name", "-"}, strings.ToLower(opts.Output)):
+			return usage(fault.Errorf("--output names a file for the new keys, and %q looks like a format; nothing was written", opts.Output).
+				WithHint("give a path, such as ./%s; for JSON on standard output, use -o json", opts.Output))
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
 		case opts.Revoke && ((flags.Changed("keep") && opts.Keep > 0) || opts.IfOlderThan > 0):
@@ -84,32 +87,54 @@ one to the others. The cluster has one rotation at a time.`,
 			return abandonRotation(cmd, daemon, *output)
 		}
 		opts.By = cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
-		if result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts); err != nil {
+		turn := func() (err error) {
+			if result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts); err != nil || result.NotDue != "" {
+				return err
+			}
+			if !result.Resumed {
+				checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir
+				if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
+					return err
+				}
+			}
+			warnOfEarlierKey(cmd, result.Rotation, opts.Revoke)
+			if result.Undelivered() {
+				result.Output = opts.Output
+			}
+			if !result.DryRun {
+				result.Complete, err = runRotation(cmd, result.Rotation, *timeout)
+			}
 			return err
+		}
+		if err := turn(); err != nil {
+			return err
+		}
+		if result.MustRepeat() && result.Complete && opts.Output == "" {
+			revoked := result.Revoked
+			if err := turn(); err != nil {
+				return err
+			}
+			result.Revoked = append(revoked, result.Revoked...)
 		}
 		if result.NotDue != "" {
 			return printResult(cmd, *output, result, func(w io.Writer, r rotation) { fmt.Fprintf(w, "Nothing to do: %s.\n", text.Safe(r.NotDue)) })
 		}
-		if !result.Resumed {
-			checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir
-			if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
-				return err
-			}
+		if err := printResult(cmd, *output, result, printRotation); err != nil || result.DryRun || !result.MustRepeat() {
+			return err
 		}
-		if opts.Revoke && result.Resumed {
-			cmd.PrintErrln("warning: this resumes a rotation whose key was made earlier; if that may have leaked too, run this again afterwards")
-		}
-		if result.Undelivered() {
-			result.Output = opts.Output
-		}
-		if !result.DryRun {
-			if result.Complete, err = runRotation(cmd, result.Rotation, *timeout); err != nil {
-				return err
-			}
-		}
-		return errors.Join(printResult(cmd, *output, result, printRotation), result.CheckRevoked())
+		return fault.Errorf("the newest key was made before this command, and is not revoked").
+			WithHint("once this rotation has ended, run this again; with --output, name a new file")
 	}
 	return cmd
+}
+
+func warnOfEarlierKey(cmd *cobra.Command, r *rotate.Rotation, revoke bool) {
+	switch {
+	case r.MustRepeat():
+		cmd.PrintErrln("A rotation is under way, and its key may have leaked too. It has to end first, and another has to follow.")
+	case revoke && r.Resumed:
+		cmd.PrintErrln("warning: this resumes a revocation whose key was made earlier; if that key may have leaked since, run this again afterwards")
+	}
 }
 
 func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format) error {

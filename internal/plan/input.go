@@ -136,6 +136,20 @@ func (in Input) files() []*config.File {
 	return append([]*config.File{in.Published}, in.Overwritten...)
 }
 
+// NewKeys returns the keys of next that neither the published file has, nor one that it overwrote.
+func (in Input) NewKeys(next *config.File) []config.Key {
+	var added []config.Key
+	for _, keys := range next.Shape().Rules {
+		for _, key := range keys {
+			has := func(f *config.File) bool { _, found := f.Entry(key); return found }
+			if key != config.Plaintext && !slices.ContainsFunc(in.files(), has) {
+				added = appendNew(added, key)
+			}
+		}
+	}
+	return added
+}
+
 // patterns splits the resources as finely as any config in play does.
 func (in Input) patterns() []string {
 	shapes := []config.Shape{in.Source.Shape()}

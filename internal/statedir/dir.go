@@ -45,6 +45,8 @@ type Dir struct {
 	saved           []byte
 	// access is that of the published file when it was last seen.
 	access *access
+	// ServerUID is the user that the API server runs as, if that is known.
+	ServerUID *uint32
 }
 
 // member is the content of memberFile, which is written once.
@@ -95,7 +97,8 @@ func Open(path, published string) (_ *Dir, err error) {
 		return nil, err
 	}
 	removeLeftovers(dir, name)
-	removeLeftovers(path, recordFile)
+	removeLeftovers(path, "*.json")
+	removeLeftovers(path, "*.yaml")
 	removeLeftovers(filepath.Join(path, archiveDir), "*.yaml")
 	removeLeftovers(filepath.Join(path, sourcesDir, archiveDir), "*.yaml")
 	return d, nil

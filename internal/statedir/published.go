@@ -1,13 +1,10 @@
 package statedir
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -48,28 +45,5 @@ func (d *Dir) ReadPublished() (Content, error) {
 // Publish replaces the published file. If that has been deleted, it gets the
 // owner and mode that it had, which the API server may need.
 func (d *Dir) Publish(f *config.File) error {
-	return writeFile(d.published, f.Bytes(), d.access, func() error { return nil })
-}
-
-// access is a file's owner and mode.
-type access struct {
-	Version int         `json:"version"`
-	UID     uint32      `json:"uid"`
-	GID     uint32      `json:"gid"`
-	Mode    fs.FileMode `json:"mode"`
-}
-
-func accessOf(info fs.FileInfo) access {
-	stat := info.Sys().(*syscall.Stat_t)
-	return access{Version, stat.Uid, stat.Gid, info.Mode().Perm()}
-}
-
-func (d *Dir) remember(a access) {
-	usual := access{Version, uint32(os.Geteuid()), uint32(os.Getegid()), 0o600}
-	if a == *cmp.Or(d.access, &usual) {
-		return
-	}
-	d.access = &a
-	data, _ := json.Marshal(a)                             // four plain fields
-	_ = WriteFile(filepath.Join(d.path, accessFile), data) // or else only this process knows
+	return writeFile(d.published, f.Bytes(), writeOptions{ifNew: d.access, tighten: d.mayTighten()})
 }

@@ -20,7 +20,7 @@ import (
 // to, so that a reader or a crash finds the old content or the new and nothing
 // else. A new file gets mode 0600; an existing one keeps its owner and mode.
 func WriteFile(path string, data []byte) error {
-	return writeFile(path, data, nil, func() error { return nil })
+	return writeFile(path, data, writeOptions{})
 }
 
 // ErrChanged means that someone else has written a file since it was read.
@@ -28,9 +28,9 @@ var ErrChanged = errors.New("the file has just been changed")
 
 // ReplaceFile is WriteFile for a config that others write too. It returns
 // ErrChanged unless, just before the rename, the file has oldHash, which is
-// empty for no file.
+// empty for no file. A file that everyone could read gets mode 0600.
 func ReplaceFile(path string, data []byte, oldHash string) error {
-	return writeFile(path, data, nil, func() error {
+	unchanged := func() error {
 		old, err := config.ReadFile(path)
 		var hash string
 		if err == nil {
@@ -42,11 +42,20 @@ func ReplaceFile(path string, data []byte, oldHash string) error {
 			return ErrChanged
 		}
 		return nil
-	})
+	}
+	return writeFile(path, data, writeOptions{tighten: true, beforeRename: unchanged})
 }
 
-// writeFile gives a new file ifNew's owner and mode, if that is not nil.
-func writeFile(path string, data []byte, ifNew *access, lastLook func() error) error {
+type writeOptions struct {
+	// ifNew, if set, is the owner and mode for a file that does not exist yet.
+	ifNew *access
+	// tighten gives mode 0600 to a file that everyone could read.
+	tighten bool
+	// beforeRename, if set, may call the write off at the last moment.
+	beforeRename func() error
+}
+
+func writeFile(path string, data []byte, opts writeOptions) error {
 	path, err := Resolve(path)
 	if err != nil {
 		return err
@@ -60,15 +69,17 @@ func writeFile(path string, data []byte, ifNew *access, lastLook func() error) e
 	if _, err := pending.Write(data); err != nil {
 		return err
 	}
-	if err := inherit(pending.File, path, ifNew); err != nil {
+	if err := inherit(pending.File, path, opts); err != nil {
 		return err
 	}
-	// The slow part comes before the last look.
+	// Syncing is slow, so it comes first, and leaves little time between the check and the rename.
 	if err := pending.Sync(); err != nil {
 		return err
 	}
-	if err := lastLook(); err != nil {
-		return err
+	if opts.beforeRename != nil {
+		if err := opts.beforeRename(); err != nil {
+			return err
+		}
 	}
 	if err := pending.CloseAtomicallyReplace(); err != nil {
 		if errors.Is(err, syscall.EBUSY) {
@@ -79,8 +90,9 @@ func writeFile(path string, data []byte, ifNew *access, lastLook func() error) e
 	return syncDir(dir)
 }
 
-// inherit gives f the owner and mode of the file at path, or else those of a.
-func inherit(f *os.File, path string, a *access) error {
+// inherit gives f the owner and mode of the file at path, or else opts.ifNew.
+func inherit(f *os.File, path string, opts writeOptions) error {
+	a := opts.ifNew
 	switch old, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -95,6 +107,9 @@ func inherit(f *os.File, path string, a *access) error {
 	}
 	if err := f.Chown(int(a.UID), int(a.GID)); err != nil {
 		return fmt.Errorf("cannot keep the owner of %s: %w", path, err)
+	}
+	if opts.tighten && a.worldReadable() {
+		return nil // f was made with mode 0600
 	}
 	return f.Chmod(a.Mode.Perm())
 }

@@ -77,7 +77,7 @@ func TestLeak(t *testing.T) {
 	m.Expect(2, "rotate", "--revoke", "--keep", "1")
 	next := filepath.Join(t.TempDir(), "next.yaml")
 	m.Expect(0, "rotate", "--output", next)
-	fx.Contains(t, m.Expect(1, "rotate", "--revoke", "--output", next), "Revoked: aescbc/leaked.", "still a reader")
+	fx.Contains(t, m.Expect(1, "rotate", "--revoke", "--output", next), "Revoked: aescbc/leaked.", "is not revoked")
 	m.AwaitReason(status.Waiting, status.KeyRevoked)
 	// That file never arrives, and the way out is another rotation.
 	m.Expect(0, "rotate", "--abandon")

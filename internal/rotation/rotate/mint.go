@@ -29,7 +29,7 @@ func (r *Rotation) mint(keys control.Keys) error {
 		next, fresh = r.old, nil
 	}
 	r.leadTo(next)
-	r.own = &ledger.Rotation{Member: r.Daemon.Status.Member, By: r.opts.By, Keys: fresh, From: map[string]string{}, Output: r.opts.Output != ""}
+	r.own = &ledger.Rotation{Member: r.Daemon.Status.Member, By: r.opts.By, Keys: fresh, From: map[string]string{}, Output: r.opts.Output != "", Revokes: r.opts.Revoke}
 	r.NewKeys = r.own.KeyNames()
 	v2 := r.KMS
 	for _, provider := range v2 {

@@ -16,6 +16,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -123,6 +124,11 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 	}
 	if err := r.mint(keys); err != nil {
 		return nil, err
+	}
+	if len(r.NewKeys) > 0 && opts.Output == "" {
+		if err := statedir.CheckSourceMode(r.opts.Source, opts.StateDir); err != nil {
+			return nil, err
+		}
 	}
 	return r, r.preview(ctx)
 }

@@ -1,6 +1,7 @@
 package rotate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
@@ -28,23 +28,13 @@ func (r *Rotation) Start(ctx context.Context) (err error) {
 	return nil
 }
 
-// CheckRevoked fails if the rotation was to revoke, and its source still reads with
-// an old key, as that of one which was started without Revoke does.
-func (r *Rotation) CheckRevoked() error {
-	if !r.opts.Revoke {
-		return nil
-	}
-	writers, readers := map[string]bool{}, []config.Key{}
-	for _, keys := range r.next.Shape().Rules {
-		writers[keys[0].Fingerprint], readers = true, append(readers, keys...)
-	}
-	for _, key := range readers {
-		if key.Provider.IsStatic() && !writers[key.Fingerprint] {
-			return fault.Errorf("the revoked key %s is still a reader in the source", key).
-				WithHint("once this rotation has ended, run this again, or take the key out of the source")
-		}
-	}
-	return nil
+// MustRepeat reports whether another rotation has to follow this one. That is so
+// if Options.Revoke resumes a rotation that was started without it: the new key of
+// that one is older than the request to revoke, and may have leaked with the rest.
+func (r *Rotation) MustRepeat() bool {
+	resumed := cmp.Or(r.Record.Current, r.Record.Last)
+	revokes := resumed != nil && resumed.Revokes && resumed.WrittenBy(r.next)
+	return r.opts.Revoke && r.Resumed && !revokes
 }
 
 // start records the rotation, then writes the new source. In that order, no

@@ -43,6 +43,8 @@ type Rotation struct {
 	Keys []config.Key `json:"keys,omitempty"`
 	// From has the key ID that each KMS provider in it is leaving.
 	From map[string]string `json:"from,omitempty"`
+	// Revokes means that it was started to revoke every earlier key.
+	Revokes bool `json:"revokes,omitempty"`
 	// Output means that other tooling is to deliver the source.
 	Output    bool      `json:"output,omitempty"`
 	Started   time.Time `json:"started"`
