@@ -78,19 +78,14 @@ func (l *loader) describe(path string, typ types.Type) []string {
 }
 
 func (l *loader) describeField(path string, field *types.Var, tag string) []string {
-	name, options, _ := strings.Cut(reflect.StructTag(tag).Get("json"), ",")
+	name, _, _ := strings.Cut(reflect.StructTag(tag).Get("json"), ",")
 	switch {
 	case name == "" && field.Embedded():
 		return l.describe(path, field.Type())
 	case name == "-" || !field.Exported():
 		return nil
 	}
-	path += "." + cmp.Or(name, field.Name())
-	lines := l.describe(path, field.Type())
-	if !strings.Contains(options, "omit") {
-		lines = append(lines, path+" is never omitted")
-	}
-	return lines
+	return l.describe(path+"."+cmp.Or(name, field.Name()), field.Type())
 }
 
 // encodedAs returns the type that stands in for one that encodes itself, or nil.
