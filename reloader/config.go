@@ -13,13 +13,20 @@ type Config struct {
 	Path string
 
 	// Gate decides which config may go live. If nil, any valid and healthy
-	// source does, even one that drops a key that stored data still needs. Only
-	// a live key's name with another secret is refused.
+	// source does, even one that drops a reader that stored data still needs.
+	//
+	// With or without a Gate, a config is refused if it has a live key's name with
+	// another secret, drops a live write key, or turns an encrypted resource to
+	// plaintext. A Gate gets such a source as a Pass.SourceErr.
 	Gate Gate
 
-	// RefuseReusedKeyNames keeps that refusal when there is a Gate, which then
-	// gets such a source as a Pass.SourceErr. Leave it false only for a Gate
-	// that knows what is stored, and judges this for itself.
+	// GateKnowsWhatIsStored leaves those three refusals to the Gate. Set it only
+	// for a Gate that checks each step against the stored data.
+	GateKnowsWhatIsStored bool
+
+	// RefuseReusedKeyNames has no effect.
+	//
+	// Deprecated: reused names are refused unless GateKnowsWhatIsStored is set.
 	RefuseReusedKeyNames bool
 
 	// OnPass, if not nil, is called at the end of each pass, except one that was

@@ -180,3 +180,21 @@ func TestSkipHealth(t *testing.T) {
 	fx.Write(t, h)
 	h.expectReloads(1, 0)
 }
+
+func TestOnlyAGateThatKnowsWhatIsStoredMayDropTheWriteKey(t *testing.T) {
+	t.Parallel()
+	dropped := fx.File(fx.Static("aesgcm", "other"))
+	for _, knows := range []bool{false, true} {
+		own := parse(t, dropped)
+		h := start(t, reloader.Config{GateKnowsWhatIsStored: knows, Gate: gateFunc(func(_ context.Context, pass reloader.Pass) (reloader.Step, error) {
+			if pass.Current == nil {
+				return reloader.Step{Config: pass.Source}, nil
+			}
+			return reloader.Step{Config: own}, nil
+		})}, version(0))
+		h.awaitPasses(2)
+		fx.Equal(t, "whether the Gate's own config is live", h.isLive(dropped), knows)
+		h.put(dropped)
+		fx.Equal(t, "whether the source is accepted", h.awaitPass(dropped).Err == nil, knows)
+	}
+}

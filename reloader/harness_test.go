@@ -176,8 +176,26 @@ func (h *harness) expectLogged(text string, times int) {
 	}
 }
 
-// version returns the nth of a series of configs that differ in their key.
-func version(n int) string { return fx.File(fx.Static("aesgcm", fmt.Sprint("key", n)), fx.Identity) }
+// version returns the nth of a series of configs that differ in their write key.
+// Each reads what the first ten write, so any may follow one of those.
+func version(n int) string {
+	names := []string{fmt.Sprint("key", n)}
+	for other := range 10 {
+		if other != n {
+			names = append(names, fmt.Sprint("key", other))
+		}
+	}
+	return fx.File(fx.Static("aesgcm", names...), fx.Identity)
+}
+
+// anyChange lets a test go between configs that have no key in common.
+func anyChange(cfg reloader.Config) reloader.Config {
+	cfg.GateKnowsWhatIsStored = true
+	cfg.Gate = gateFunc(func(_ context.Context, pass reloader.Pass) (reloader.Step, error) {
+		return reloader.Step{Config: pass.Source}, nil
+	})
+	return cfg
+}
 
 // hash returns the SourceHash of content, where "" stands for no file.
 func hash(content string) string {

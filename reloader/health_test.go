@@ -32,7 +32,7 @@ func TestUnhealthyConfigWaitsForItsPlugin(t *testing.T) {
 			set(bad, true)
 			var commits atomic.Int64
 			h := start(t, reloader.Config{
-				HealthTimeout: 200 * time.Millisecond,
+				HealthTimeout: 200 * time.Millisecond, GateKnowsWhatIsStored: true,
 				Gate: gateFunc(func(_ context.Context, pass reloader.Pass) (reloader.Step, error) {
 					if pass.Source == nil || pass.SourceHash == hash(version(0)) {
 						return reloader.Step{Config: pass.Source}, nil
@@ -78,7 +78,7 @@ func TestProbesFollowAnOutage(t *testing.T) {
 	t.Parallel()
 	p, hung := fx.Plugin(t), fx.Plugin(t)
 	content := fx.File(fx.KMS("v2", "p", p, patience), fx.KMS("v2", "hung", hung, time.Hour))
-	h := start(t, reloader.Config{ProbeInterval: 20 * time.Millisecond}, content)
+	h := start(t, anyChange(reloader.Config{ProbeInterval: 20 * time.Millisecond}), content)
 	h.awaitLive(content)
 	fx.Must(t, h.Check(nil))
 	hung.SetHung(true) // must not hold up the other's probes

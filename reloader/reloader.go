@@ -58,6 +58,9 @@ func New(config Config) (*Reloader, error) {
 	if min(config.ResyncInterval, config.HealthTimeout, config.ProbeInterval, config.StartupHold) < 0 {
 		return nil, errors.New("reloader: a duration in Config is negative")
 	}
+	if config.GateKnowsWhatIsStored && config.Gate == nil {
+		return nil, errors.New("reloader: Config.GateKnowsWhatIsStored is set, and there is no Gate")
+	}
 	config.ResyncInterval = cmp.Or(config.ResyncInterval, defaultResyncInterval)
 	config.ProbeInterval = cmp.Or(config.ProbeInterval, defaultProbeInterval)
 	config.StartupHold = cmp.Or(config.StartupHold, defaultStartupHold)

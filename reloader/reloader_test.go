@@ -25,7 +25,7 @@ func TestNew(t *testing.T) {
 	_, err := reloader.New(reloader.Config{Path: "file", Registerer: registry})
 	fx.Must(t, err)
 
-	for _, bad := range []reloader.Config{{}, {Path: "file", ProbeInterval: -1}, {Path: "file", Registerer: registry}} {
+	for _, bad := range []reloader.Config{{}, {Path: "file", ProbeInterval: -1}, {Path: "file", GateKnowsWhatIsStored: true}, {Path: "file", Registerer: registry}} {
 		if _, err := reloader.New(bad); err == nil {
 			t.Errorf("accepted %+v", bad)
 		}
@@ -70,6 +70,9 @@ func TestBadSourceChangesNothingAndIsReportedOnce(t *testing.T) {
 		"name used twice":      fx.File(fx.Static("aesgcm", "key1"), fx.Static("aesgcm", "key1")),
 		"KMS v1 is off":        fx.File("  - kms: {name: old, endpoint: \"unix:///none/kms.sock\"}\n"),
 		"new secret, old name": strings.Replace(version(0), fx.Secret("key0"), fx.Secret("key1"), 1),
+		"write key dropped":    fx.File(fx.Static("aesgcm", "key1"), fx.Identity),
+		"identity first":       fx.File(fx.Identity, fx.Static("aesgcm", "key0")),
+		"resource unlisted":    strings.Replace(version(0), `"secrets"`, `"configmaps"`, 1),
 		"cut inside a key":     strings.TrimSuffix(fx.File(fx.Static("aesgcm", "key1")), fx.Secret("key1")[32:]+"\n"),
 		"second document":      version(1) + "---\n" + version(2),
 		"singular resource":    strings.Replace(version(1), `"secrets"`, `"secret"`, 1),
@@ -148,7 +151,7 @@ func TestNewerFileCancelsAHungLoad(t *testing.T) {
 	t.Parallel()
 	p := fx.Plugin(t)
 	p.SetHung(true)
-	hung := fx.File(fx.KMS("v2", "p", p, time.Hour))
+	hung := fx.File(fx.KMS("v2", "p", p, time.Hour), fx.Static("aesgcm", "key1"))
 	h := start(t, reloader.Config{}, hung)
 	h.await("the load to hang", func() bool { return p.Calls().Status > 0 })
 

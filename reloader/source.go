@@ -42,7 +42,7 @@ func (s *source) update(ctx context.Context, file *watch.File) (changed, settled
 
 // pass judges the source against the live config, which a Gate may have
 // changed since the source was parsed.
-func (s *source) pass(path string, current *kms.Config, refuseReusedNames bool) Pass {
+func (s *source) pass(path string, current *kms.Config, settings Config) Pass {
 	err := s.parseErr
 	switch {
 	case err != nil:
@@ -51,8 +51,8 @@ func (s *source) pass(path string, current *kms.Config, refuseReusedNames bool) 
 	default:
 		err = s.parsed.Hazards((*config.File)(current))
 	}
-	if err == nil && current != nil && refuseReusedNames {
-		err = changedSecret((*config.File)(current).Shape(), s.parsed.Shape())
+	if err == nil {
+		err = settings.checkLosses(current, (*kms.Config)(s.parsed))
 	}
 	pass := Pass{SourceHash: s.snapshot.Hash, Current: current}
 	switch {
@@ -64,20 +64,4 @@ func (s *source) pass(path string, current *kms.Config, refuseReusedNames bool) 
 		pass.SourceErr = fmt.Errorf("%s: %w", text.Safe(path), err)
 	}
 	return pass
-}
-
-// changedSecret refuses a live key's name with another secret. Stored objects
-// name their key, so they would be decrypted with the wrong one.
-func changedSecret(live, next config.Shape) error {
-	for _, resource := range config.Patterns(live, next) {
-		for _, key := range live.Keys(resource) {
-			if namesake, ok := next.Find(resource, key); ok && namesake != key && !key.Provider.IsKMS() {
-				return &kms.ConfigError{
-					Cause: fmt.Sprintf("key %q for %q has a different secret than the live key of that name, so what is stored under it would become unreadable", key, resource),
-					Hint:  "give the new secret a new name, and keep the old key after it",
-				}
-			}
-		}
-	}
-	return nil
 }

@@ -70,7 +70,7 @@ func TestOldSetClosesWhenItsCallsEnd(t *testing.T) {
 	defer other.Close()
 	cold := fx.Write(t, other)
 
-	h := start(t, reloader.Config{ProbeInterval: time.Hour}, version(0))
+	h := start(t, anyChange(reloader.Config{ProbeInterval: time.Hour}), version(0))
 	h.awaitLive(version(0))
 	withoutKMS := descriptors(t)
 	h.put(content)

@@ -66,7 +66,7 @@ func (w *worker) pass(runCtx context.Context) {
 		klog.FromContext(runCtx).V(1).Info("Waiting for a write to the source to end", "path", w.file.Path())
 		w.queue.Add(queueKey)
 	}
-	pass := w.source.pass(w.file.Path(), w.Current(), w.config.Gate == nil || w.config.RefuseReusedKeyNames)
+	pass := w.source.pass(w.file.Path(), w.Current(), w.config)
 	if isNew(&w.loggedSource, pass.SourceErr) && !errors.Is(pass.SourceErr, errBeingWritten) {
 		w.metrics.failures.Inc()
 		klog.FromContext(runCtx).Error(pass.SourceErr, "Cannot use the source; nothing was changed", "path", w.file.Path(), "hash", pass.SourceHash)
@@ -118,6 +118,9 @@ func (w *worker) untilSourceChanges(ctx context.Context) (_ context.Context, end
 func (w *worker) take(runCtx, ctx context.Context, step Step) (swapped bool, err error) {
 	if current := w.Current(); step.Config == nil || (current != nil && current.Hash() == step.Config.Hash()) {
 		return false, commit(ctx, step)
+	}
+	if err := w.config.checkLosses(w.Current(), step.Config); err != nil { // a Gate may name a config of its own
+		return false, err
 	}
 	if w.unloadable.err != nil && w.unloadable.hash == step.Config.Hash() {
 		return false, w.unloadable.err

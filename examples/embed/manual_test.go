@@ -77,8 +77,9 @@ func TestWiring(t *testing.T) {
 		func() runtime.Object { return &corev1.Secret{} }, func() runtime.Object { return &corev1.SecretList{} }, "/secrets")
 	fx.Must(t, err)
 	defer destroy()
-	for _, key := range []string{"key1", "key2"} {
-		fx.Must(t, os.WriteFile(path, []byte(fx.File(fx.Static("aesgcm", key))), 0o600))
+	for _, keys := range [][]string{{"key1"}, {"key2", "key1"}} {
+		key := keys[0]
+		fx.Must(t, os.WriteFile(path, []byte(fx.File(fx.Static("aesgcm", keys...))), 0o600))
 		testenv.Eventually(t, func() error {
 			etcd.DeletePrefix("/manual/")
 			if err := store.Create(t.Context(), "/secrets/a", &corev1.Secret{}, nil, 0); err != nil {
@@ -113,7 +114,7 @@ func TestGate(t *testing.T) {
 	path, forbidden := testenv.WriteFile(t, "encryption.yaml", first), hash(unapproved)
 	gate := &approvals{approved: func(hash string) bool { return hash != forbidden }}
 
-	config := reloader.Config{Path: path, Gate: gate, RefuseReusedKeyNames: true}
+	config := reloader.Config{Path: path, Gate: gate}
 	results := make(chan reloader.Result)
 	config.OnPass = func(result reloader.Result) {
 		select {

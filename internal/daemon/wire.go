@@ -63,7 +63,8 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	d.wireLoops()
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
-		Path: d.Source, Gate: d.gate, Registerer: d.registry, ProbeInterval: d.KMSProbeInterval, ProviderErr: d.kms.ProviderErr,
+		Path: d.Source, Gate: d.gate, GateKnowsWhatIsStored: true,
+		Registerer: d.registry, ProbeInterval: d.KMSProbeInterval, ProviderErr: d.kms.ProviderErr,
 		OnPass: func(result reloader.Result) { d.gate.Done(ctx, result) },
 	})
 	return err
