@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/healthz"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 )
 
@@ -23,14 +24,15 @@ const (
 	maxConns     = 1024
 )
 
-// publicServer serves the TCP listener, which changes nothing and shows no secret.
+// publicServer serves the TCP listener, which changes nothing. It asks for no
+// credentials, so it shows no secret, and nothing that a hook has printed.
 func (d *daemon) publicServer() *http.Server {
 	mux := http.NewServeMux()
 	healthz.Install(mux, d.reloader)
 	mux.Handle("/metrics", promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.HandleFunc("/status", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(d.status()) // fails only if the client has gone
+		_ = json.NewEncoder(w).Encode(assess.ForCluster(d.snapshot())) // fails only if the client has gone
 	})
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

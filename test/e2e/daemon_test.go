@@ -165,13 +165,18 @@ func TestHooks(t *testing.T) {
 		fx.Must(t, err)
 		return point + ":\n- exec: {command: " + string(command) + "}\n"
 	}
-	file := testenv.WriteFile(t, "hooks.yaml", "version: 1\n"+hook("preSwap", `test ! -e "$1/veto"`)+hook("preRetire", "true")+hook("postSwap", "false"))
+	file := testenv.WriteFile(t, "hooks.yaml", "version: 1\n"+hook("preSwap", `echo https://me:hunter2@pre; test ! -e "$1/veto"`)+hook("preRetire", "true")+
+		hook("postSwap", "echo https://me:hunter2@post; false"))
 	m := standalone(t, aescbc("old"), "--hooks", file)
-	m.Await("postSwap's failure", func(s status.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), "postSwap") })
+	m.Await("postSwap's failure", func(s status.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), "a hook has failed") })
 
 	fx.Must(t, os.WriteFile(filepath.Join(dir, "veto"), nil, 0o600))
 	hash := m.Deliver(aescbc("new"))
 	m.AwaitReason(status.Waiting, status.HookFailed)
+	for _, route := range []string{"/status", "/metrics", "/healthz?verbose"} {
+		fx.Equal(t, "a hook's output at "+route, strings.Contains(get(t, m, route, 200), "hunter2"), false)
+	}
+	fx.Contains(t, m.Expect(0, "status"), "hunter2@pre", "hunter2@post")
 	fx.Equal(t, "published file", m.PublishedText(), aescbc("old"))
 	fx.Must(t, os.Remove(filepath.Join(dir, "veto")))
 	m.Daemon.Signal(syscall.SIGHUP)

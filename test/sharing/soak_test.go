@@ -140,7 +140,7 @@ func TestAScheduleUnderAKMS(t *testing.T) {
 	m.Daemon.Stop()
 	m.Flags = append(m.Flags, "--hooks", hooks)
 	m.StartDaemon()
-	m.Await("the hook's failure", func(s status.Status) bool { return strings.Contains(s.Schedule.HeldBy, "turnKey hook number 1 failed") })
+	m.Await("the hook's failure", func(s status.Status) bool { return strings.Contains(s.Schedule.HeldBy, "a hook has failed") })
 	turned := func() string { data, _ := os.ReadFile(filepath.Join(dir, "turned")); return string(data) }
 	time.Sleep(15 * time.Second) // a plugin takes a while to notice
 	fx.Equal(t, "last rotation, with the key ID unchanged", lastRotation(m), time.Time{})
