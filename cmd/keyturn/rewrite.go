@@ -28,6 +28,7 @@ type rewriteFlags struct {
 	config, publish string
 	resources       resourceFlag
 	options         rewrite.Options
+	serversReady    bool
 	cluster         *clusterFlags
 	output          *format
 }
@@ -42,6 +43,9 @@ old key ID is stale too. Success means that a final scan found nothing stale;
 leftovers that no rewrite can move are named apart. It pauses rather than fill
 etcd. To resume after an interruption, run it again.
 
+An object that a webhook, a policy or a schema would change is named and left as it
+is, unless its KMS has lost its key.
+
 With no --config, the source and the cluster flags are the daemon's.`,
 		Example: "  keyturn rewrite\n  keyturn rewrite --config encryption.yaml --kubeconfig /etc/kubernetes/admin.conf \\\n" +
 			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml",
@@ -55,6 +59,8 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight; 0 for as many as the API server takes without slowing")
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
+	flags.BoolVar(&f.options.AllowChanges, "allow-changes", false, "rewrite objects even if that changes them or drops a field")
+	flags.BoolVar(&f.serversReady, "servers-ready", false, "with several API servers and no daemons: you have made sure that each has loaded this config")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		daemon := control.NewClient(stateDir())
@@ -82,7 +88,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 		if err != nil {
 			return err
 		}
-		result, err := runRewrite(cmd, opts, survey.Request{Published: published, Flags: &survey.Flags{Cluster: c, Published: f.publish}, StateDir: stateDir()})
+		result, err := f.run(cmd, opts, survey.Request{Published: published, Flags: &survey.Flags{Cluster: c, Published: f.publish}, StateDir: stateDir()})
 		if result != nil && result.Rewritten > 0 && ownCluster {
 			event := statedir.RewriteEvent(time.Now(), result.Rewritten, result.Remaining, result.Revision)
 			_ = statedir.OpenArchive(stateDir()).Log(event) // nothing depends on the history
@@ -94,7 +100,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			f.resources.warnOfEmpty(cmd, result.Stored)
 			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		}
-		if err == nil && !result.Complete && !result.DryRun {
+		if err == nil && !result.DryRun && (!result.Complete || (result.Changed > 0 && !opts.AllowChanges)) {
 			return exitWith(exitNo)
 		}
 		return err
@@ -130,8 +136,8 @@ func (f *rewriteFlags) open(c *connect.Cluster) (opts rewrite.Options, published
 	return opts, published, err
 }
 
-// runRewrite shows a rewrite's progress, and gives its error an exit status.
-func runRewrite(cmd *cobra.Command, opts rewrite.Options, machine survey.Request) (*rewrite.Result, error) {
+// run shows a rewrite's progress, and gives its error an exit status.
+func (f *rewriteFlags) run(cmd *cobra.Command, opts rewrite.Options, machine survey.Request) (*rewrite.Result, error) {
 	bar := progress.New(cmd.ErrOrStderr(), "rewriting")
 	paused := false
 	opts.Progress = func(done, total int64) {
@@ -145,7 +151,7 @@ func runRewrite(cmd *cobra.Command, opts rewrite.Options, machine survey.Request
 		paused = true
 		cmd.PrintErrln(text.Safe(message))
 	}
-	result, err := rewrite.RunInTurn(cmd.Context(), opts, machine)
+	result, err := rewrite.RunInTurn(cmd.Context(), opts, machine, f.serversReady)
 	bar.Done()
 	switch {
 	case fault.IsUnknown(err):
@@ -174,19 +180,22 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 		_ = table.Flush()
 		fmt.Fprintln(w)
 	}
-	for _, f := range r.Failures {
+	for _, f := range slices.Concat(r.Changes, r.Failures) {
 		fmt.Fprintf(w, "%s: %s\n", text.Safe(path.Join(f.Resource, f.Namespace, f.Name)), text.Safe(f.Reason))
 	}
 	printLeftovers(w, r.Leftovers)
+	if r.Changed > 0 {
+		fmt.Fprintf(w, "The rewrite changed %s.\n", text.Count(r.Changed, "object"))
+	}
+	if r.Labelled > 0 {
+		fmt.Fprintf(w, "Admission control set labels or annotations on %s.\n", text.Count(r.Labelled, "object"))
+	}
 	switch {
 	case r.Settled && !r.Complete && !r.DryRun:
 		fmt.Fprintf(w, "Nothing that the API server serves is stale at etcd revision %d. No rewrite can move the %s; keep the keys named above.\n",
 			r.Revision, text.Count(r.Leftover, "leftover"))
 	case r.Complete:
 		fmt.Fprintf(w, "Nothing is stale at etcd revision %d.\n", r.Revision)
-		if slices.ContainsFunc(r.Resources, func(row rewrite.Resource) bool { return row.KeyID != "" }) {
-			fmt.Fprintln(w, "  hint: for four minutes after a KMS turns its key, other API servers may write under the old one; run this again after that, before you disable it")
-		}
 	case r.DryRun:
 		fmt.Fprintf(w, "%s would be rewritten. Nothing was changed.\n", text.Count(r.Stale-r.Leftover, "object"))
 	case r.Remaining == r.Leftover:
@@ -194,7 +203,10 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 	default:
 		fmt.Fprintf(w, "Not finished: %s still stale.\n", text.Count(r.Remaining-r.Leftover, "object"))
 	}
-	if len(r.Failures) > 0 {
+	if r.Held > 0 {
+		fmt.Fprintf(w, "  hint: %s kept from being changed; mend the cause, or pass --allow-changes\n", text.Count(r.Held, "object"))
+	}
+	if len(r.Failures) > 0 && r.Remaining > r.Leftover+r.Held {
 		fmt.Fprintln(w, `  hint: the server's own words may quote an object, so they are left out; "kubectl replace --dry-run=server" shows them`)
 	}
 }

@@ -42,12 +42,18 @@ func newRBAC(member string, shapes ...config.Shape) *RBAC {
 	rules := []rbacv1.PolicyRule{
 		{NonResourceURLs: []string{"/livez", "/metrics", "/readyz", "/version"}, Verbs: []string{"get"}},
 		{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"list"}},
+		// These tell a rewrite which objects nothing could change, and so need no dry run.
+		{APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"mutatingadmissionpolicies", "mutatingwebhookconfigurations"}, Verbs: []string{"list"}},
+		{APIGroups: []string{"apiextensions.k8s.io"}, Resources: []string{"customresourcedefinitions"}, Verbs: []string{"get"}},
 	}
 	groups := map[string][]string{}
 	for _, shape := range shapes {
 		for pattern := range shape.Rules {
 			plural, group := resource.Split(pattern)
 			groups[group] = append(groups[group], plural)
+			if pattern == "events" || pattern == "*." { // an Event is rewritten through the group that wrote it
+				groups["events.k8s.io"] = append(groups["events.k8s.io"], "events")
+			}
 		}
 	}
 	for _, group := range slices.Sorted(maps.Keys(groups)) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,7 +50,7 @@ func newClient(api *apiserver.Client, qps float64, concurrency int) *client {
 	return &client{api: api, limiter: rate.NewLimiter(limit, 1), pace: newPace(concurrency), notice: func(string) {}}
 }
 
-// answer is the body of a response to a GET.
+// answer is the body of a response.
 type answer struct {
 	body        []byte
 	contentType string
@@ -102,7 +103,7 @@ func (c *client) gauge(req apiserver.Request, start time.Time, err error) {
 		c.pace.strained(start)
 	case write && (time.Since(start) > slowWrite || apiserver.Code(err) == http.StatusInternalServerError):
 		c.pace.strained(start)
-	case write && err == nil:
+	case write && err == nil && !strings.HasSuffix(req.Path, dryRun): // which is quicker than any write
 		c.pace.answered(time.Since(start))
 	}
 }
@@ -110,7 +111,7 @@ func (c *client) gauge(req apiserver.Request, start time.Time, err error) {
 func overloaded(status *apiserver.StatusError) bool {
 	switch status.Code {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable:
-		return !webhookDenial.MatchString(status.Message)
+		return !webhookDenial.MatchString(status.Message) && !conversionOutage.MatchString(status.Message)
 	}
 	return false
 }
@@ -121,10 +122,6 @@ func (c *client) once(ctx context.Context, req apiserver.Request) (answer, error
 		return answer{}, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if req.Method == http.MethodPut {
-		_, _ = io.Copy(io.Discard, resp.Body) // only so that the connection is used again
-		return answer{}, nil
-	}
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswer))
 	return answer{body, resp.Header.Get("Content-Type")}, err
 }

@@ -4,27 +4,29 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"net/url"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 )
 
 // endpoint is where the server offers one version of a resource.
 type endpoint struct {
-	root   string // "/api/v1" or "/apis/GROUP/VERSION"
-	plural string
+	root    string // "/api" or "/apis/GROUP"
+	version string
+	plural  string
+	// storage means that new writes are stored in this version.
+	storage bool
 }
 
-func (e endpoint) collection() string { return e.root + "/" + url.PathEscape(e.plural) }
+func (e endpoint) groupVersion() string { return e.root + "/" + url.PathEscape(e.version) }
+
+func (e endpoint) collection() string { return e.groupVersion() + "/" + url.PathEscape(e.plural) }
 
 func (e endpoint) object(o *object) string {
-	path := e.root
+	path := e.groupVersion()
 	namespace, name := o.names()
 	if namespace != "" {
 		path += "/namespaces/" + url.PathEscape(namespace)
@@ -32,42 +34,43 @@ func (e endpoint) object(o *object) string {
 	return path + "/" + url.PathEscape(e.plural) + "/" + url.PathEscape(name)
 }
 
-// discover picks the version that a resource is stored in, if that is served,
-// and otherwise the server's favourite. The choice matters for a custom
-// resource: a version whose schema lacks a field would prune it. Where the
-// stored version is not served, such a field goes as with any client's update.
-func (c *client) discover(ctx context.Context, resource string) (endpoint, error) {
+// discover returns the served versions of a resource. The first is the one to
+// write through: the storage version if that is served, since any other would
+// prune the fields that it lacks, and otherwise the server's favourite.
+func (c *client) discover(ctx context.Context, resource string) ([]endpoint, error) {
 	plural, group, _ := strings.Cut(resource, ".")
 	root, versions := "/api", []metav1.GroupVersionForDiscovery{{Version: "v1"}}
 	if group != "" {
 		root = "/apis/" + url.PathEscape(group)
 		var g metav1.APIGroup
 		if err := c.getDiscovery(ctx, root, &g); err != nil {
-			return endpoint{}, err
+			return nil, err
 		}
 		versions = g.Versions // the preferred one is first
 	}
 	var offers []endpoint
 	for _, v := range versions {
-		e := endpoint{root + "/" + url.PathEscape(v.Version), plural}
+		e := endpoint{root: root, version: v.Version, plural: plural}
 		var list metav1.APIResourceList
-		if err := c.getDiscovery(ctx, e.root, &list); err != nil {
-			return endpoint{}, err
+		if err := c.getDiscovery(ctx, e.groupVersion(), &list); err != nil {
+			return nil, err
 		}
 		for _, r := range list.APIResources {
 			if r.Name != plural || !slices.Contains(r.Verbs, "update") {
 				continue
 			}
-			if r.StorageVersionHash == storageVersionHash(group, v.Version, r.Kind) {
-				return e, nil
+			e.storage = r.StorageVersionHash == storageVersionHash(group, v.Version, r.Kind)
+			if e.storage {
+				offers = slices.Insert(offers, 0, e)
+			} else {
+				offers = append(offers, e)
 			}
-			offers = append(offers, e)
 		}
 	}
 	if len(offers) == 0 {
-		return endpoint{}, errNotServed
+		return nil, errNotServed
 	}
-	return offers[0], nil
+	return offers, nil
 }
 
 // storageVersionHash is how discovery names a storage version. Reading it from
@@ -79,14 +82,8 @@ func storageVersionHash(group, version, kind string) string {
 
 // getDiscovery leaves v empty if the server has nothing at path.
 func (c *client) getDiscovery(ctx context.Context, path string, v any) error {
-	a, err := c.do(ctx, apiserver.Request{Path: path})
-	switch {
-	case errors.Is(err, errNotFound):
-		return nil
-	case err != nil:
+	if err := c.getJSON(ctx, path, v); !errors.Is(err, errNotFound) {
 		return err
-	case json.Unmarshal(a.body, v) != nil:
-		return &failure{reason: "the API server's answer for " + path + " is not a discovery document"}
 	}
 	return nil
 }

@@ -34,6 +34,21 @@ type failure struct {
 	final bool
 	// remedy is set if the object is a Leftover.
 	remedy string
+	// held means that the server would take the object, and might change it.
+	held bool
+}
+
+func hold(format string, args ...any) *failure {
+	return &failure{final: true, held: true, reason: fmt.Sprintf(format, args...)}
+}
+
+// holdIfRefused is for a check that the server refused, and that a write could do without.
+func holdIfRefused(err error, doubt string) error {
+	f, refused := errors.AsType[*failure](err)
+	if !refused || f.held || f == errNotFound || f == errConflict {
+		return err
+	}
+	return hold("%s: %s", doubt, f.reason)
 }
 
 func (f *failure) Error() string { return f.reason }
@@ -48,9 +63,12 @@ var (
 var (
 	webhookDenial = regexp.MustCompile(`^admission webhook "([\w.-]+)" denied the request`)
 	webhookOutage = regexp.MustCompile(`^Internal error occurred: failed calling webhook "([\w.-]+)"`)
+	noDryRun      = regexp.MustCompile(`^admission webhook "([\w.-]+)" does not support dry run`)
 	policyDenial  = regexp.MustCompile(`^\S+ "[^"]*" is forbidden: (\w+AdmissionPolicy '[\w.-]+')`)
 	fieldPath     = regexp.MustCompile(`^[A-Za-z.]*`)
 )
+
+var conversionOutage = regexp.MustCompile(`conversion webhook for \S+, Kind=`)
 
 // pluginDenials are the built-in admission plugins that judge an update, by words of theirs.
 var pluginDenials = []struct {
@@ -88,7 +106,12 @@ func explain(err error) error {
 	if m := policyDenial.FindStringSubmatch(status.Message); m != nil {
 		return &failure{final: true, reason: "denied by " + m[1]}
 	}
+	if m := noDryRun.FindStringSubmatch(status.Message); m != nil {
+		return hold("the admission webhook %q allows no dry run, which would show whether a write changes it", m[1])
+	}
 	switch {
+	case conversionOutage.MatchString(status.Message):
+		return &failure{reason: "the conversion webhook of its CustomResourceDefinition fails"}
 	case status.Code == http.StatusUnauthorized:
 		return &apiserver.StatusError{Method: status.Method, Path: status.Path, Code: status.Code}
 	case status.Unauthorized():

@@ -41,8 +41,8 @@ type harness struct {
 	live, old         *config.File
 }
 
-func newHarness(t *testing.T) *harness {
-	plugin, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock"), KeyID: "id-1"})
+func newHarness(t *testing.T, opts testenv.APIServerOptions) *harness {
+	plugin, err := kmstest.Start(kmstest.Config{Socket: filepath.Join(testenv.SocketDir(t), "kms.sock"), Key: []byte("shared"), KeyID: "id-1"})
 	fx.Must(t, err)
 	t.Cleanup(plugin.Stop)
 	h := &harness{plugin: plugin}
@@ -61,10 +61,12 @@ resources:
 	}
 	h.livePath, h.live = write(newKey + "," + oldKey)
 	h.oldPath, h.old = write(oldKey + "," + newKey)
-	h.APIServer = testenv.StartAPIServer(t, testenv.APIServerOptions{
-		EncryptionConfig: h.livePath, RBAC: true,
-		Flags: []string{"--feature-gates=ListFromCacheSnapshot=false"}, // or a LIST would not notice a compaction
-	})
+	opts.EncryptionConfig, opts.RBAC = h.livePath, true
+	opts.Flags = []string{
+		"--feature-gates=ListFromCacheSnapshot=false", // or a LIST would not notice a compaction
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+	}
+	h.APIServer = testenv.StartAPIServer(t, opts)
 	h.etcd = h.Etcd.Dial()
 	return h
 }
@@ -87,21 +89,28 @@ func (h *harness) staleSecrets(t *testing.T, namespace string, count, size int) 
 	h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.oldPath, Namespace: namespace, Count: count, Size: size})
 }
 
-// age moves an object that the server wrote to the old key. It returns a check
-// that the object is back under the new key, with the very same plaintext.
-func (h *harness) age(t *testing.T, resource, path string) (check func()) {
+// transformer reads both keys, and writes the old one.
+func (h *harness) transformer(t *testing.T, resource string) value.Transformer {
 	t.Helper()
 	set, err := kms.Load(t.Context(), (*kms.Config)(h.old))
 	fx.Must(t, err)
 	t.Cleanup(set.Close)
-	transformer := set.TransformerForResource(schema.ParseGroupResource(resource))
-	read := func() []byte {
-		plain, _, err := transformer.TransformFromStorage(t.Context(), h.Etcd.Get(path), value.DefaultContext(path))
-		fx.Must(t, err)
-		return plain
-	}
-	before := read()
-	stored, err := transformer.TransformToStorage(t.Context(), before, value.DefaultContext(path))
+	return set.TransformerForResource(schema.ParseGroupResource(resource))
+}
+
+func (h *harness) plaintext(t *testing.T, resource, path string) []byte {
+	t.Helper()
+	plain, _, err := h.transformer(t, resource).TransformFromStorage(t.Context(), h.Etcd.Get(path), value.DefaultContext(path))
+	fx.Must(t, err)
+	return plain
+}
+
+// age moves an object that the server wrote to the old key. It returns a check
+// that the object is back under the new key, with the very same plaintext.
+func (h *harness) age(t *testing.T, resource, path string) (check func()) {
+	t.Helper()
+	before := h.plaintext(t, resource, path)
+	stored, err := h.transformer(t, resource).TransformToStorage(t.Context(), before, value.DefaultContext(path))
 	fx.Must(t, err)
 	h.Etcd.Put(path, stored)
 	return func() {
@@ -109,7 +118,7 @@ func (h *harness) age(t *testing.T, resource, path string) (check func()) {
 		if !strings.HasPrefix(string(h.Etcd.Get(path)), "k8s:enc:aescbc:v1:new:") {
 			t.Errorf("%s is not under the new key", path)
 		}
-		if after := read(); string(after) != string(before) {
+		if after := h.plaintext(t, resource, path); string(after) != string(before) {
 			t.Errorf("%s changed:\n%.600q\n%.600q", path, before, after)
 		}
 	}

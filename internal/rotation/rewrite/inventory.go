@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unique"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -24,6 +25,8 @@ type inventory struct {
 	// batches are the resources with something stale. The one named "" holds
 	// the paths that belong to no known resource.
 	batches map[string]*batch
+	// turned means that some object is under an earlier key ID of its write key.
+	turned bool
 	// latest is the batch that the scan is adding to.
 	latest *batch
 	// listable is given to each batch.
@@ -35,10 +38,16 @@ type batch struct {
 	resource string
 	want     target
 	endpoint endpoint
+	risks    risks
 	guard    *spaceGuard
 	objects  []object
 	// listable means that objects has all that a LIST would return. Otherwise it has the stale ones.
 	listable bool
+	// surprised is set once a write has changed an object. Whatever the risks
+	// seemed to be, the rest then get a dry run.
+	surprised atomic.Bool
+	// largestAccepted is a size in bytes that etcd is known to take.
+	largestAccepted atomic.Int64
 }
 
 // object is kept small, as there may be a million.
@@ -133,6 +142,9 @@ func (s *inventory) add(o scan.Object) {
 	stale := s.isStale(o)
 	if !stale && !s.listable {
 		return
+	}
+	if stale && o.Key == s.target(o.Resource).key {
+		s.turned = true
 	}
 	b := s.batches[o.Resource]
 	if b == nil {

@@ -71,7 +71,6 @@ func (h *harness) testAwkwardObjects(t *testing.T) {
 // define makes a custom resource that is stored as v1, which has the field
 // "kept". The preferred version is v2, whose schema lacks it.
 func (h *harness) define(t *testing.T, plural string, serveV1, serveV2 bool) {
-	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 	versions := func(v1, v2 bool) string {
 		return fmt.Sprintf(`[
 {"name": "v1", "served": %v, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "properties": {"kept": {"type": "integer"}}}}},

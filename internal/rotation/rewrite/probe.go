@@ -40,7 +40,7 @@ func (r *run) probe(ctx context.Context, b *batch) error {
 
 func (r *run) probeObject(ctx context.Context, b *batch, o *object) (moved bool, err error) {
 	for {
-		if err := r.client.rewrite(ctx, b.endpoint.object(o), answer{}); err != nil {
+		if err := r.rewrite(ctx, b, o, answer{}); err != nil {
 			return false, err
 		}
 		got, err := r.storedUnder(ctx, b.resource, o.path)

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// maxNamed bounds Result.Failures, and Result.Leftovers.
+// maxNamed bounds each list of objects in a Result.
 const maxNamed = 100
 
 // Result says what a rewrite did.
@@ -23,6 +23,8 @@ type Result struct {
 	// Failures are the first 100 objects that were tried and remain stale,
 	// apart from the leftovers.
 	Failures []Failure `json:"failures"`
+	// Changes are the first 100 objects that were changed by their rewrite.
+	Changes []Failure `json:"changes"`
 	// Leftovers are the first 100 stale values that no rewrite can move.
 	Leftovers []Leftover `json:"leftovers"`
 	// Stored has the scanned resources that have any object, stale or not.
@@ -38,6 +40,12 @@ type Counts struct {
 	Remaining int64 `json:"remaining"`
 	// Leftover is the part of Remaining that no rewrite can move.
 	Leftover int64 `json:"leftover"`
+	// Held is the part of Remaining that a rewrite might have changed.
+	Held int64 `json:"held"`
+	// Changed is the part of Rewritten whose content changed, and Labelled the
+	// part that only had labels or annotations added.
+	Changed  int64 `json:"changed"`
+	Labelled int64 `json:"labelled"`
 }
 
 // Resource is one resource's share of a Result.
@@ -49,7 +57,7 @@ type Resource struct {
 	Counts
 }
 
-// Failure names an object that is still stale.
+// Failure names an object that is still stale, or that was changed.
 type Failure struct {
 	Resource  string `json:"resource"`
 	Namespace string `json:"namespace,omitempty"`
@@ -63,7 +71,7 @@ type Failure struct {
 func (r *run) result(last *inventory, final bool) *Result {
 	res := &Result{
 		Revision: last.revision, DryRun: r.DryRun,
-		Resources: []Resource{}, Failures: []Failure{}, Leftovers: []Leftover{}, Stored: r.stored,
+		Resources: []Resource{}, Failures: []Failure{}, Changes: append([]Failure{}, r.changes...), Leftovers: []Leftover{}, Stored: r.stored,
 	}
 	for _, resource := range slices.Sorted(maps.Keys(last.batches)) {
 		for _, o := range last.batches[resource].objects {
@@ -117,8 +125,17 @@ func (c *Counts) add(a *attempt) {
 		if a.isLeftover() {
 			c.Leftover++
 		}
+		if a.failure != nil && a.failure.held {
+			c.Held++
+		}
 	case a.written:
 		c.Rewritten++
+		switch a.effect {
+		case changed:
+			c.Changed++
+		case labelled:
+			c.Labelled++
+		}
 	default:
 		c.Skipped++
 	}

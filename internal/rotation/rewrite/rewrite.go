@@ -1,12 +1,14 @@
 // Package rewrite moves stored objects to their write key. It finds the stale
 // ones in etcd and sends each back through the API server unchanged, which
-// makes the server store it afresh. It never writes to etcd, and pauses rather
-// than fill it.
+// makes the server store it afresh. An object that this would change is left as
+// it is. A rewrite stores nothing in etcd itself, and pauses rather than fill it.
 //
 // The credentials need these RBAC rules:
 //
 //   - get and update on every encrypted resource;
 //   - list on the same, if a rewrite is to run at full speed;
+//   - list on mutating webhooks and policies, and get on CustomResourceDefinitions,
+//     to spare a dry run to the objects that nothing could change;
 //   - get on the non-resource URLs /api, /api/*, /apis and /apis/*, for
 //     discovery, and on /metrics, /livez and /readyz.
 package rewrite
@@ -15,6 +17,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -25,6 +28,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -36,6 +40,9 @@ const (
 	// DefaultKeyIDWait covers the minute that an API server may take to notice
 	// a KMS plugin's new key ID.
 	DefaultKeyIDWait = 2 * time.Minute
+	// KeyIDLag is how long after a KMS has turned its key a write under the old one
+	// may still land: a server notices within a minute, or uses the old seed for three more.
+	KeyIDLag = 4 * time.Minute
 	// DefaultRoomWait covers the two rounds, five minutes apart, that it takes
 	// the API server to compact a revision away.
 	DefaultRoomWait = 15 * time.Minute
@@ -50,6 +57,14 @@ type Options struct {
 	API *apiserver.Client
 	// Config gives the write keys. Every API server should be writing them.
 	Config *config.File
+	// Published, if set, is the config that the API server runs. It may read keys that Config drops.
+	Published *config.File
+	// AllowChanges rewrites an object even if that changes it.
+	AllowChanges bool
+	// PeersLag is how long other API servers may go on writing under a key ID that
+	// a KMS has replaced. If any object is under such an ID, the rewrite first
+	// waits this long.
+	PeersLag time.Duration
 	// Resources limits the rewrite to those it accepts. Nil means all.
 	Resources func(resource string) bool
 	// Concurrency is the most objects in flight; there are fewer while the API
@@ -85,10 +100,14 @@ type run struct {
 	stored     map[string]bool
 	guards     map[*clientv3.Client]*spaceGuard
 	background sync.WaitGroup
+	mutators   []mutator
+	findLost   sync.Once
+	lost       scan.LostKeys
 
 	mu       sync.Mutex
 	attempts map[string]*attempt // by etcd path; every object ever found stale
 	done     int64
+	changes  []Failure
 }
 
 // attempt is what has become of one stale object.
@@ -97,6 +116,7 @@ type attempt struct {
 	failure  *failure
 	tried    bool
 	written  bool
+	effect   effect
 	// remains is worked out for the Result.
 	remains bool
 }
@@ -131,6 +151,10 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 		r.foreseeLeftovers(ctx, found)
 		return r.result(found, true), nil
 	}
+	found, err = r.awaitPeers(ctx, found)
+	if err != nil {
+		return r.result(found, false), err
+	}
 	for range maxRounds {
 		if !r.worthTrying(found) {
 			break
@@ -144,11 +168,33 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 			return r.result(found, false), err
 		}
 		progressed := next.stale < found.stale
-		if found = next; !progressed {
+		found = next
+		if !progressed {
 			break
 		}
 	}
 	return r.result(found, true), nil
+}
+
+// awaitPeers waits until every API server must have noticed a KMS's new key, and
+// returns what is stale then. Waiting comes before the writes so that a run that
+// is interrupted leaves the next one the same reason to wait. A rescue cannot wait.
+func (r *run) awaitPeers(ctx context.Context, found *inventory) (*inventory, error) {
+	if r.PeersLag == 0 || !found.turned || len(r.lostKeys(ctx)) > 0 {
+		return found, nil
+	}
+	r.notice(fmt.Sprintf("waiting %s: the KMS has turned its key, and another API server may write under the old one for that long", r.PeersLag))
+	if err := sleep(ctx, r.PeersLag); err != nil {
+		return found, err
+	}
+	earlier := r.attempts
+	r.attempts = map[string]*attempt{}
+	next, err := r.find(ctx, r.Resources)
+	if err != nil {
+		r.attempts = earlier
+		return found, err
+	}
+	return next, nil
 }
 
 // narrow spares later scans the resources that the config does not cover and
@@ -179,6 +225,7 @@ func (r *run) worthTrying(found *inventory) bool {
 func (r *run) round(ctx context.Context, found *inventory) error {
 	var served []*batch
 	var refusal error
+	r.mutators = r.findMutators(ctx)
 	for _, resource := range slices.Sorted(maps.Keys(found.batches)) {
 		b := found.batches[resource]
 		if !slices.ContainsFunc(b.objects, func(o object) bool { return o.pending }) {
@@ -207,10 +254,13 @@ func (r *run) round(ctx context.Context, found *inventory) error {
 }
 
 // prepare finds where a resource is served, and proves that a write moves an object.
-func (r *run) prepare(ctx context.Context, b *batch) (err error) {
-	if b.endpoint, err = r.client.discover(ctx, b.resource); err != nil {
+func (r *run) prepare(ctx context.Context, b *batch) error {
+	served, err := r.client.discover(ctx, b.resource)
+	if err != nil {
 		return err
 	}
+	b.endpoint = served[0]
+	b.risks = r.risksOf(ctx, b.resource, served)
 	b.guard = r.guardFor(ctx, b.resource)
 	return r.probe(ctx, b)
 }
@@ -241,6 +291,18 @@ func (r *run) record(o *object, err error) error {
 	r.mu.Unlock()
 	r.progress()
 	return nil
+}
+
+// noteEffect records what a write did to o.
+func (r *run) noteEffect(b *batch, o *object, e effect) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	a := r.attempts[o.path]
+	if e == changed && a.effect != changed && len(r.changes) < maxNamed {
+		namespace, name := o.names()
+		r.changes = append(r.changes, Failure{b.resource, namespace, name, "it was changed by " + b.risks.cause()})
+	}
+	a.effect = max(a.effect, e)
 }
 
 func (r *run) progress() {

@@ -22,7 +22,8 @@ import (
 )
 
 func TestRewrite(t *testing.T) {
-	h := newHarness(t)
+	t.Parallel()
+	h := newHarness(t, testenv.APIServerOptions{})
 	t.Run("only stale objects", h.testOnlyStale)
 	t.Run("awkward objects", h.testAwkwardObjects)
 	t.Run("large objects", h.testLargeObjects)
@@ -39,7 +40,12 @@ func TestRewrite(t *testing.T) {
 	t.Run("no evidence", h.testNoEvidence)
 	t.Run("objects out of reach", h.testOutOfReach)
 	t.Run("command", h.testCommand)
-	t.Run("new key ID", h.testNewKeyID)
+	t.Run("mutating webhook", h.testMutatingWebhook)
+	t.Run("mutating policy", h.testMutatingPolicy)
+	t.Run("pruning", h.testPruning)
+	t.Run("managedFields", h.testManagedFields)
+	t.Run("conversion webhook", h.testConversionWebhook)
+	t.Run("new key ID", h.testNewKeyID) // last, as it stops the plugin
 }
 
 func (h *harness) testOnlyStale(t *testing.T) {

@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -15,29 +16,45 @@ import (
 )
 
 // RunInTurn is Run for a command. It refuses while the daemons would, or while
-// the API server is known not to write the config's keys. machine needs no
-// Etcd, API or Source, and opts must have a Notice.
-func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Result, error) {
+// the API server is known not to write the config's keys. With no daemons it sees
+// only one server, and refuses if there are more unless serversReady is the
+// operator's word for them. machine needs no Etcd, API or Source, and opts must
+// have a Notice.
+func RunInTurn(ctx context.Context, opts Options, machine cluster.Request, serversReady bool) (*Result, error) {
 	if opts.DryRun {
 		return Run(ctx, opts)
 	}
+	opts.Published = machine.Published
 	if err := checkServer(ctx, opts, machine.Published); err != nil {
 		return nil, err
 	}
 	store, err := ledger.NewStore(opts.Etcd)
-	if err != nil {
-		return Run(ctx, opts) // a prefix that leaves no room for a ledger has no members
+	if err != nil { // a prefix that leaves no room for a ledger has no members
+		if !serversReady {
+			return nil, unseenServers(fmt.Errorf("the API servers cannot be counted: %w", err))
+		}
+		opts.PeersLag = KeyIDLag
+		return Run(ctx, opts)
 	}
-	machine.Etcd, machine.API, machine.Source = opts.Etcd, opts.API, opts.Config
+	machine.Etcd = opts.Etcd
+	machine.API = opts.API
+	machine.Source = opts.Config
 	s := machine.Take(ctx)
+	if len(s.Peers)+len(s.Strangers) > 0 {
+		opts.PeersLag = KeyIDLag
+	}
 	switch {
 	case s.Ledger == nil:
 		return nil, fault.Unknown(s.Unsure)
 	case s.Unverified != nil && s.Unsure == nil:
 		return nil, s.Unverified
 	case len(s.Ledger.Members) == 0 && (s.Unsure == nil || s.Unsure.Reason != status.LedgerRestored):
-		if len(s.Strangers) > 1 {
-			opts.Notice(fmt.Sprintf("The cluster has %d API servers, and only one is checked. Any that has not loaded this config may fail to read what is rewritten.", len(s.Strangers)))
+		switch {
+		case serversReady:
+		case len(s.Strangers) > 0:
+			return nil, unseenServers(errors.New("the cluster has more than one API server, and no daemons to say what each has loaded"))
+		case s.Unsure != nil:
+			return nil, fault.Unknown(s.Unsure)
 		}
 		return Run(ctx, opts)
 	case len(s.Peers)+len(s.Strangers) == 0:
@@ -48,6 +65,11 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request) (*Res
 		return nil, cause
 	}
 	return RunExclusively(ctx, store, opts)
+}
+
+func unseenServers(cause error) error {
+	return fault.Unknown(fault.Errorf("nothing was rewritten: %w; a server that lacks the write key could read none of what is moved", cause).
+		WithHint("run keyturn beside each API server; or make sure that each has loaded this config, and pass --servers-ready"))
 }
 
 // RunExclusively is Run, once no member is rewriting.

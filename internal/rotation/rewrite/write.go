@@ -3,7 +3,6 @@ package rewrite
 import (
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
 	"strconv"
 
@@ -18,9 +17,6 @@ const (
 	bytesInFlight = 8 << 20
 	pageBytes     = 2 << 20
 	pageItems     = 500
-	maxConflicts  = 5
-
-	accept = apiserver.Protobuf + "," + apiserver.JSON
 )
 
 // pool rewrites objects concurrently, within the client's pace, a size, and etcd's room.
@@ -122,29 +118,7 @@ func (p *pool) start(ctx context.Context, b *batch, o *object, current answer) e
 		defer p.bytes.Release(size)
 		defer p.client.pace.leave()
 		defer done()
-		return p.record(o, p.client.rewrite(ctx, b.endpoint.object(o), current))
+		return p.record(o, p.rewrite(ctx, b, o, current))
 	})
 	return nil
-}
-
-// rewrite sends the object at path back as the server gave it. current may be
-// empty or out of date: the resourceVersion in it keeps the PUT from undoing an
-// edit, and the UID from undoing a deletion.
-func (c *client) rewrite(ctx context.Context, path string, current answer) error {
-	var err error
-	for range maxConflicts {
-		if current.body == nil {
-			if current, err = c.do(ctx, apiserver.Request{Path: path, Accept: accept}); err != nil {
-				return err
-			}
-		}
-		_, err = c.do(ctx, apiserver.Request{
-			Method: http.MethodPut, Path: path, Accept: accept, ContentType: current.contentType, Body: current.body,
-		})
-		if !errors.Is(err, errConflict) {
-			break
-		}
-		current = answer{}
-	}
-	return err
 }
