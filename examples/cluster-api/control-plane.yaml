@@ -30,11 +30,18 @@ spec:
           readOnly: true
     preKubeadmCommands:
     - |
-      if [ -e /run/kubeadm/kubeadm-join-config.yaml ]; then
+      # cloud-init has a path for each kind of kubeadm's config, and Ignition one for both.
+      kubeadm_has() {
+        grep -qs "^kind: $1" /run/kubeadm/kubeadm.yaml /run/kubeadm/kubeadm-join-config.yaml /etc/kubeadm.yml
+      }
+      if kubeadm_has JoinConfiguration; then
         keyturn install kubeadm --join --apply -- --rotate-every=90d
-      else
+      elif kubeadm_has InitConfiguration; then
         install -d -m 0700 /etc/kubernetes/keyturn/live
         keyturn init /etc/kubernetes/keyturn/live/encryption.yaml
+      else
+        echo "keyturn: cannot tell an init from a join, so no key was made" >&2
+        exit 1
       fi
     postKubeadmCommands:
     - keyturn install kubeadm --share --apply -- --rotate-every=90d

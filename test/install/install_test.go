@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
@@ -38,6 +41,7 @@ func TestKubeadmMachine(t *testing.T) {
 		c.refusesARestartThatWouldLoseAKey,
 		c.waitsForTheControlPlane,
 		c.waitsForPods,
+		c.printsSettingsThatCanBePasted,
 		c.needsTheImage,
 		c.installsAndWaits,
 		c.recordsOnceEveryMachineIsInstalled,
@@ -122,6 +126,32 @@ func (c *cluster) install(flags ...string) []string {
 		"--state-dir=" + c.dir + "/state", "--listen=" + c.listen, "--kubeconfig=" + c.admin, "--cri-socket=" + c.runtime.socket,
 		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, patience,
 	}, flags)
+}
+
+// The settings go from standard error into a ConfigMap as "kubectl edit" shows one, and from there to kubeadm.
+func (c *cluster) printsSettingsThatCanBePasted() {
+	t := c.t
+	_, stderr, _ := testenv.Run(t, c.install("--kubeconfig=")...)
+	printed := regexp.MustCompile(`(?m)^ +apiServer:\n(?: .*\n)+`).FindString(stderr)
+	var configMap struct{ Data map[string]string }
+	fx.Must(t, yaml.Unmarshal([]byte("data:\n  ClusterConfiguration: |\n    apiVersion: kubeadm.k8s.io/v1beta4\n    kind: ClusterConfiguration\n"+
+		"    kubernetesVersion: v1.34.0\n"+printed), &configMap))
+	dir := t.TempDir()
+	settings := testenv.WriteFile(t, "kubeadm.yaml", configMap.Data["ClusterConfiguration"]+`---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 192.0.2.10}
+nodeRegistration: {name: cp1, criSocket: "unix://`+dir+`/none.sock"}`)
+	cmd := exec.Command(testenv.Tool(t, "kubeadm"), "init", "phase", "control-plane", "apiserver", "--dry-run", "--config", settings)
+	cmd.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + dir}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("kubeadm: %v\n%s", err, out)
+	}
+	server, err := staticpod.Read(dir + "/kube-apiserver.yaml")
+	fx.Must(t, err)
+	path, err := server.EncryptionConfig()
+	fx.Must(t, err)
+	fx.Equal(t, "the config of the rendered server", path, c.dir+"/keyturn/live/encryption.yaml")
 }
 
 func (c *cluster) refusesANewKeyOverCiphertext() {

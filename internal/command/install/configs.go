@@ -19,6 +19,9 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.planModes(currentPath); err != nil {
+		return err
+	}
 	newMember, err := s.isNewMember(ctx, currentPath)
 	if err != nil {
 		return err

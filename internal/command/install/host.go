@@ -122,9 +122,8 @@ func (h host) private(path string) bool {
 			continue // not there yet, and so will be root's
 		}
 		owner, perm := info.Sys().(*syscall.Stat_t), info.Mode().Perm()
-		asOwner := owner.Uid == 0 || int(owner.Uid) == os.Geteuid()
 		asGroup := owner.Gid == 0 && perm>>3&need == need
-		if !asOwner && !asGroup && perm&need != need {
+		if !ownedByInstaller(owner) && !asGroup && perm&need != need {
 			return true
 		}
 	}

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
@@ -142,6 +145,12 @@ func (k *installer) settle() error {
 	if err := k.loadServer(); err != nil {
 		return err
 	}
+	if err := k.host.requireNoTwin(k.Manifest, cmp.Or(k.server.Pod.Name, "kube-apiserver")); err != nil {
+		return err
+	}
+	if err := k.host.requireNoTwin(k.ownPodPath(), Name); err != nil {
+		return err
+	}
 	asked := k.Share
 	if err := k.recall(); err != nil {
 		return err
@@ -235,17 +244,20 @@ func (k *installer) loadServer() (err error) {
 		return err
 	}
 	const useSystemd = `use "keyturn install systemd"`
-	spec, c := k.server.Pod.Spec, k.server.Container
 	switch {
-	case !spec.HostNetwork:
+	case !k.server.Pod.Spec.HostNetwork:
 		return fault.Errorf("%s: the Pod is not on the host's network, as kubeadm's is", k.Manifest).WithHint(useSystemd)
-	case spec.SecurityContext != nil && notRoot(spec.SecurityContext.RunAsUser), c.SecurityContext != nil && notRoot(c.SecurityContext.RunAsUser):
+	case !runsAsRoot(k.server.Pod, k.server.Container):
 		return fault.Errorf("%s: kube-apiserver does not run as root, and a container without capabilities cannot publish a file for another user", k.Manifest).WithHint(useSystemd)
 	}
 	return nil
 }
 
-func notRoot(uid *int64) bool { return uid != nil && *uid != 0 }
+func runsAsRoot(pod *corev1.Pod, c *corev1.Container) bool {
+	isRoot := func(uid *int64, nonRoot *bool) bool { return ptr.Deref(uid, 0) == 0 && !ptr.Deref(nonRoot, false) }
+	ofPod, own := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	return isRoot(ofPod.RunAsUser, ofPod.RunAsNonRoot) && isRoot(own.RunAsUser, own.RunAsNonRoot)
+}
 
 // planFiles plans everything that keyturn reads.
 func (k *installer) planFiles(ctx context.Context) (err error) {

@@ -26,8 +26,8 @@ func (k *installer) warnOfKubespray() {
 		return
 	}
 	k.warn("This machine looks like kubespray's. Its next run would take the API server off the published file, "+
-		"and after a rotation that leaves Secrets unreadable. Once every machine is installed, put this in its group_vars:\n%s",
-		kubesprayVariables(k.result.settings))
+		"and after a rotation that leaves Secrets unreadable. Once every machine is installed, put this in a file of its own among its group_vars:\n%s",
+		forPasting(kubesprayVariables(k.result.settings)))
 }
 
 func kubesprayVariables(s kubeadm.Settings) string {

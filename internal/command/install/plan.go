@@ -6,6 +6,7 @@ package install
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -114,7 +115,12 @@ func (p *Plan) dir(path, summary string) {
 
 // secret plans a private file whose content is never shown.
 func (p *Plan) secret(path, summary string, data []byte) {
-	p.add(Change{Action: p.writing(path), Path: path, Summary: summary}, func(path string) error { return statedir.WriteFile(path, data) })
+	p.add(Change{Action: p.writing(path), Path: path, Summary: summary}, func(path string) error {
+		if err := makePrivate(path); err != nil && !errors.Is(err, fs.ErrNotExist) { // a file that is replaced keeps its mode
+			return err
+		}
+		return statedir.WriteFile(path, data)
+	})
 }
 
 // file plans a file with a diff, unless it already has this content. A new

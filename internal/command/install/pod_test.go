@@ -149,7 +149,7 @@ func TestKubespray(t *testing.T) {
 	source, _ := m.ownPod().Flag("config")
 	fx.Equal(t, "the source", source, ownSource)
 	_, variables, _ := strings.Cut(readFile(t, "../../../examples/kubespray/keyturn.yml"), "---\n")
-	fx.Contains(t, warnings(plan.Plan), "looks like kubespray's", strings.TrimSpace(variables))
+	fx.Contains(t, warnings(plan.Plan), "looks like kubespray's", forPasting(strings.TrimSpace(variables)))
 
 	m.write(kubesprayConfig, "value: "+theirs)
 	fx.Contains(t, warnings(m.install(Kubeadm{}).Plan), "looks like kubespray's")

@@ -54,5 +54,10 @@ func (p *KubeadmPlan) WarnIfUnrecorded(ctx context.Context, admin *apiserver.Cli
 func (p *KubeadmPlan) Unrecorded(why string) {
 	p.warn("kubeadm's ClusterConfiguration is left as it is: %s.\n"+
 		"Unless it has this, a plain \"kubeadm upgrade\" leaves encrypted objects unreadable. Once every machine is installed, add it with\n"+
-		"\"kubectl -n kube-system edit configmap kubeadm-config\" (in v1beta3, extraArgs is a map):\n%s", why, p.settings.Snippet())
+		"\"kubectl -n kube-system edit configmap kubeadm-config\" (merge it into apiServer; in v1beta3, extraArgs is a map):\n%s", why, forPasting(p.settings.Snippet()))
 }
+
+// forPasting indents YAML that ends a message. Printing sets a message's further
+// lines at two spaces unless they have more, which would flatten the first level.
+// Four is also where "kubectl edit" has the ClusterConfiguration.
+func forPasting(yaml string) string { return "    " + strings.ReplaceAll(yaml, "\n", "\n    ") }

@@ -2,6 +2,8 @@ package install
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -63,6 +65,25 @@ func (h host) loadManifest(path string) (*staticpod.Manifest, error) {
 			WithHint(`name kube-apiserver's manifest; if that starts it from a shell, use "keyturn install systemd" with the --etcd-* flags after --`)
 	}
 	return server, nil
+}
+
+// requireNoTwin fails if another file beside a manifest defines the Pod of that
+// name. The kubelet reads every file there whose name does not start with a dot,
+// whatever its extension, and runs only one of the two.
+func (h host) requireNoTwin(manifest, podName string) error {
+	dir := filepath.Dir(manifest)
+	entries, _ := os.ReadDir(h.path(dir)) // a machine that has yet to join has none
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if path == manifest || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		if other, err := staticpod.Read(h.path(path)); err == nil && other.Pod.Name == podName {
+			return fault.Errorf("%s defines the Pod %s too, and the kubelet may run it in place of %s; nothing was changed", text.Safe(path), text.Safe(podName), manifest).
+				WithHint("move it out of %s", dir)
+		}
+	}
+	return nil
 }
 
 // planRBAC plans the file of rights. Until the source is fetched, the daemon has

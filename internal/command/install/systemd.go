@@ -182,8 +182,10 @@ func (o *Systemd) loadServer(s *setup) (err error) {
 			return err
 		}
 		s.clusterFlags = []string{"--apiserver-manifest=" + o.ServerManifest}
-		s.server, err = s.host.loadManifest(o.ServerManifest)
-		return err
+		if s.server, err = s.host.loadManifest(o.ServerManifest); err != nil {
+			return err
+		}
+		return s.host.requireNoTwin(o.ServerManifest, s.server.Pod.Name)
 	}
 	if s.server, err = s.host.loadUnit(o.ServerUnit); err != nil {
 		return err

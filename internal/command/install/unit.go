@@ -20,9 +20,10 @@ import (
 // unitDirs are where systemd looks for a system unit, the first one winning.
 var unitDirs = []string{"/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
-// service is the part of a unit that decides its command line.
+// service is the part of a unit that decides its command line and its user.
 type service struct {
 	start, directory string
+	user             string
 	environment      map[string]string
 	files            []string
 }
@@ -56,7 +57,8 @@ func (h host) loadUnit(name string) (*staticpod.Manifest, error) {
 	server := staticpod.FromPod(paths[0], &corev1.Pod{Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{
 			Command: escapeAll(s.commandLine()...), WorkingDir: s.directory,
-			VolumeMounts: []corev1.VolumeMount{{Name: "host", MountPath: "/"}},
+			SecurityContext: &corev1.SecurityContext{RunAsNonRoot: new(!slices.Contains([]string{"", "0", "root"}, s.user))},
+			VolumeMounts:    []corev1.VolumeMount{{Name: "host", MountPath: "/"}},
 		}},
 		Volumes: []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}},
 	}})
@@ -113,6 +115,8 @@ func (s *service) add(data []byte) error {
 		switch setting := o.Section + "." + o.Name; {
 		case setting == "Service.ExecStart":
 			s.start = value
+		case setting == "Service.User":
+			s.user = value
 		case setting == "Service.WorkingDirectory":
 			s.directory = strings.TrimPrefix(value, "-")
 		case setting == "Service.Environment" && value == "":
