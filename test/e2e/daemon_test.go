@@ -168,7 +168,9 @@ func TestHooks(t *testing.T) {
 	file := testenv.WriteFile(t, "hooks.yaml", "version: 1\n"+hook("preSwap", `echo https://me:hunter2@pre; test ! -e "$1/veto"`)+hook("preRetire", "true")+
 		hook("postSwap", "echo https://me:hunter2@post; false"))
 	m := standalone(t, aescbc("old"), "--hooks", file)
-	m.Await("postSwap's failure", func(s status.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), "a hook has failed") })
+	m.Await("postSwap's failure", func(s status.Status) bool {
+		return strings.Contains(strings.Join(s.Warnings, "\n"), "a hook has failed")
+	})
 
 	fx.Must(t, os.WriteFile(filepath.Join(dir, "veto"), nil, 0o600))
 	hash := m.Deliver(aescbc("new"))
