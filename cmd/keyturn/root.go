@@ -56,7 +56,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Setup Commands", newInstallCommand(), newInitCommand(), newRunCommand())
+	group("Setup Commands", newRecoveryKeyCommand(), newInstallCommand(), newInitCommand(), newRunCommand())
 	group("Key Commands", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
 	group("Cluster Commands", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
 	group("Audit and Recovery Commands", newReportCommand(), newScanCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())

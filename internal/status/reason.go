@@ -9,6 +9,7 @@ const (
 	KeyNameReused       Reason = "KeyNameReused"
 	KeyRevoked          Reason = "KeyRevoked"
 	KeyMissing          Reason = "KeyMissing"
+	KeyUnsealed         Reason = "KeyUnsealed"
 	NoSafeStep          Reason = "NoSafeStep"
 	UnsafeStep          Reason = "UnsafeStep"
 	ApprovalNeeded      Reason = "ApprovalNeeded"

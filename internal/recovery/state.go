@@ -1,0 +1,53 @@
+package recovery
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
+)
+
+// State is what a member found when it last went through its keys. It is never changed once made.
+type State struct {
+	Choice
+	// Published is the hash of the file that was published then, and Restores counts those of etcd until then.
+	Published string
+	Restores  int64
+	// Sealed are the keys with sound records for every recipient, and Unsealed the rest of
+	// the archive's. Err says why there are any. With no recipients, all three are empty.
+	Sealed, Unsealed []config.Key
+	Err              error
+	// Made are the keys that a rotation made and handed to nobody.
+	Made     []config.Key
+	Holdings Holdings
+	// Damaged are the paths of archived files that can no longer be read.
+	Damaged []string
+}
+
+// SealAll seals keys, and notes in the state which have their records.
+func (s *State) SealAll(ctx context.Context, etcds []Etcd, keys []Key) {
+	if len(s.Recipients) == 0 {
+		return
+	}
+	s.Unsealed, s.Err = Sealer{s.Recipients, etcds}.Seal(ctx, keys)
+	unsealed := sets.New(s.Unsealed...)
+	for _, key := range keys {
+		if !unsealed.Has(key.Key) {
+			s.Sealed = append(s.Sealed, key.Key)
+		}
+	}
+}
+
+// MadeIn returns the keys that the rotations in a history made, but for those that
+// were written to a file for the operator to deliver.
+func MadeIn(history []statedir.Event) (keys []config.Key) {
+	for _, e := range history {
+		if e.Kind == statedir.RotationStarted && e.Rotation != nil && !e.Rotation.Output {
+			keys = append(keys, e.Rotation.Keys...)
+		}
+	}
+	return slices.Clip(keys)
+}
