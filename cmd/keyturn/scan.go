@@ -10,6 +10,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -17,8 +18,8 @@ import (
 )
 
 type scanFlags struct {
-	config, snapshot   string
-	keys               *keyFlags
+	config             string
+	backup             *backupFlags
 	resources          resourceFlag
 	noDecrypt, residue bool
 	timeout            time.Duration
@@ -34,20 +35,20 @@ func newScanCommand() *cobra.Command {
 and check that it decodes. Nothing is changed, and no object's content is shown.
 With no snapshot or etcd named, it scans the daemon's etcd with its published file.
 
-The configs found by --keys-from and --state-dir are tried on what --config cannot
-read. Without --config, the one of them that reads the most is named and used.
+The keys found by --keys-from and --state-dir, and in a backup's own archive, are tried
+on what --config cannot read.
+Without --config, the one of them that reads the most is named and used.
 
-Exit status: 0 the config reads everything, 1 it does not or there is residue,
-3 could not tell.`,
+Exit status: 0 the config reads everything, 1 it does not, or the snapshot has residue
+or damage, 3 could not tell.`,
 		Example: "  keyturn scan\n  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
 			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn\n" +
 			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
-	f := &scanFlags{keys: addKeyFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
+	f := &scanFlags{backup: addBackupFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.config, "config", "", "the config that must read the objects (default: the published file, or the best one found)")
-	flags.StringVar(&f.snapshot, "snapshot", "", "read this etcd backup, not a running etcd")
 	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "scan only these, as in secrets,deployments.apps (default: all)")
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
@@ -64,10 +65,10 @@ Exit status: 0 the config reads everything, 1 it does not or there is residue,
 
 // inheritFromDaemon applies if the flags name nothing to scan. With no daemon, validate asks for them.
 func (f *scanFlags) inheritFromDaemon(ctx context.Context) {
-	if f.snapshot != "" || f.cluster.options.NamesEtcd() {
+	if f.backup.snapshot != "" || f.cluster.options.NamesEtcd() {
 		return
 	}
-	report, err := control.NewClient(cmp.Or(f.keys.stateDir, statedir.DefaultDir())).Report(ctx)
+	report, err := control.NewClient(cmp.Or(f.backup.stateDir, statedir.DefaultDir())).Report(ctx)
 	if err == nil && report.Cluster.NamesEtcd() {
 		f.cluster.inherit(report.Cluster)
 		f.config = cmp.Or(f.config, report.PublishedPath)
@@ -76,72 +77,94 @@ func (f *scanFlags) inheritFromDaemon(ctx context.Context) {
 
 func (f *scanFlags) validate() error {
 	switch {
-	case f.residue && (f.config == "" || f.snapshot == ""):
+	case f.residue && (f.config == "" || f.backup.snapshot == ""):
 		return errors.New("--residue needs --snapshot, and the --config that is now in use")
-	case f.config == "" && !f.noDecrypt && !f.keys.given():
+	case f.config == "" && !f.noDecrypt && !f.backup.namesKeys() && f.backup.snapshot == "":
 		return fault.Errorf("--config is required").
 			WithHint("to search for one, pass --keys-from; to only count the objects under each key, pass --no-decrypt")
-	case f.cluster.options.NamesEtcd() == (f.snapshot != ""):
+	case f.cluster.options.NamesEtcd() == (f.backup.snapshot != ""):
 		return errors.New("give either --snapshot, or one of --etcd-servers and --apiserver-manifest")
 	}
-	return f.resources.validate()
+	return cmp.Or(f.backup.validate(), f.resources.validate())
 }
 
-func (f *scanFlags) run(cmd *cobra.Command) error {
-	if f.snapshot != "" {
-		snapshot, err := scan.OpenSnapshot(f.snapshot, f.cluster.options.EtcdPrefix)
-		if err != nil {
+func (f *scanFlags) run(cmd *cobra.Command) (err error) {
+	report := &scanReport{backup: f.backup, Paths: map[string]string{}, prefixGiven: f.cluster.options.EtcdPrefix != ""}
+	defer report.found.Close()
+	var cluster *connect.Cluster
+	if f.backup.snapshot == "" {
+		if cluster, err = f.cluster.open(); err != nil {
 			return err
 		}
-		defer func() { _ = snapshot.Close() }()
-		return f.scan(cmd, snapshot)
+		defer cluster.Close()
 	}
-	c, err := f.cluster.open()
+	if f.config != "" {
+		if report.config, err = config.Open(f.config); err != nil {
+			return err
+		}
+	}
+	snapshot, err := f.backup.open(cmd, &report.found, f.config != "" || f.noDecrypt, f.cluster.options.EtcdPrefix)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	return f.scan(cmd, scan.Etcd(c.Etcd))
-}
-
-func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source) (err error) {
-	opts := scan.Options{Timeout: f.timeout, Resources: f.resources.filter(), Residue: f.residue}
-	if f.noDecrypt {
-		opts.Depth = scan.Prefixes
+	if snapshot != nil {
+		defer func() { _ = snapshot.Close() }()
+		err = f.scan(cmd, snapshot, report)
+	} else {
+		err = f.scan(cmd, scan.Etcd(cluster.Etcd), report)
 	}
-	if f.config != "" {
-		if opts.Config, err = config.Open(f.config); err != nil {
-			return err
-		}
-	}
-	report := &scanReport{keys: f.keys, Paths: map[string]string{}}
-	if err := f.keys.search(cmd, &report.found); err != nil {
+	if err != nil {
 		return err
 	}
-	opts.Spares = report.found.Files
-	bar := progress.New(cmd.ErrOrStderr(), "scanning")
-	defer bar.Done()
-	opts.Progress = bar.Set
-	if opts.Config == nil && !f.noDecrypt {
-		if len(opts.Spares) == 0 {
-			return fault.Unknown(errors.New("found no config to try"))
-		}
-		if opts.Config, err = scan.Choose(cmd.Context(), src, opts); err != nil {
-			return err
-		}
-		report.Chosen = report.found.Place(opts.Config.Hash()).Path
-	}
-	if report.Summary, err = scan.Summarize(cmd.Context(), src, opts); err != nil {
-		return err
-	}
-	bar.Done()
-	f.resources.warnOfEmpty(cmd, report.Stored())
-	report.totals, report.config = report.Totals(), opts.Config
-	for _, rescue := range report.Rescues {
-		report.Paths[rescue.Hash] = report.found.Place(rescue.Hash).Path
+	if cluster != nil {
+		report.Removals = removals(cmd.Context(), cluster, report.Result)
 	}
 	if err := printResult(cmd, *f.output, report, printScan); err != nil {
 		return err
 	}
 	return exitWith(report.status())
+}
+
+// choose sets the config to scan with, when none was given.
+func (r *scanReport) choose(ctx context.Context, src scan.Source, opts scan.Options) (err error) {
+	switch {
+	case len(opts.Spares) > 0:
+		if r.config, err = scan.Choose(ctx, src, opts); err == nil {
+			r.Chosen = r.found.Place(r.config.Hash()).Path
+		}
+	case len(opts.Secrets) > 0: // the scan then says what a config needs
+		r.config, err = config.Render([]config.Block{{Resources: []string{"secrets"}, Entries: []config.Entry{{Key: config.Plaintext}}}})
+	default:
+		err = fault.Unknown(fault.Errorf("found no config to try").
+			WithHint("name one with --config, or a place to search with --keys-from; to only count the objects under each key, pass --no-decrypt"))
+	}
+	return err
+}
+
+// scan fills in the report.
+func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, report *scanReport) (err error) {
+	bar := progress.New(cmd.ErrOrStderr(), "scanning")
+	defer bar.Done()
+	opts := scan.Options{
+		Timeout: f.timeout, Resources: f.resources.filter(), Residue: f.residue, Progress: bar.Set,
+		Spares: report.found.Files, Secrets: report.found.Secrets, AnyName: true,
+	}
+	if f.noDecrypt {
+		opts.Depth = scan.Prefixes
+	} else if report.config == nil {
+		if err := report.choose(cmd.Context(), src, opts); err != nil {
+			return err
+		}
+	}
+	opts.Config = report.config
+	if report.Summary, err = scan.Summarize(cmd.Context(), src, opts); err != nil {
+		return err
+	}
+	bar.Done()
+	f.resources.warnOfEmpty(cmd, report.Stored())
+	report.totals = report.Totals()
+	for _, rescue := range report.Rescues {
+		report.Paths[rescue.Hash] = cmp.Or(report.found.Place(rescue.Hash).Path, f.config)
+	}
+	return nil
 }

@@ -21,21 +21,36 @@ type scanReport struct {
 	Chosen string `json:"chosenConfig,omitempty"`
 	// Paths says where each config of Rescues was found, by its hash.
 	Paths map[string]string `json:"configPaths,omitempty"`
+	// Removals are commands that delete the unreadable objects.
+	Removals []string `json:"-"`
 
-	totals scan.Totals
-	config *config.File
-	keys   *keyFlags
-	found  keysearch.Found
+	totals      scan.Totals
+	config      *config.File
+	backup      *backupFlags
+	prefixGiven bool
+	found       keysearch.Found
 }
 
 func (r *scanReport) status() int {
 	switch {
-	case r.totals.Unreadable > 0, r.Residue != nil && r.Residue.Values > 0:
+	case r.totals.Unreadable > 0, r.Residue != nil && r.Residue.Values > 0, r.Condition != nil && r.Condition.Damage != "":
 		return exitNo
-	case r.Decrypted && r.totals.Unverified > 0:
+	case r.Decrypted && r.unverified() > 0:
 		return exitUnknown
 	}
 	return exitYes
+}
+
+// unverified counts the encrypted values of no known resource. Those under an
+// aggregated server's prefix are among them, unless one prefix was asked for.
+func (r *scanReport) unverified() int64 {
+	n := r.totals.Unverified
+	for _, other := range r.OtherPrefixes {
+		if !other.Cluster && !r.prefixGiven {
+			n += other.Encrypted
+		}
+	}
+	return n
 }
 
 func printScan(w io.Writer, r *scanReport) {
@@ -68,6 +83,7 @@ func printScan(w io.Writer, r *scanReport) {
 		printScanList(w, lines, r.totals.Unreadable)
 		r.printLostKeys(w)
 		r.printRescues(w)
+		r.printRemovals(w)
 	}
 
 	objects := fmt.Sprintf("%s at etcd revision %d", text.Count(r.totals.Objects, "object"), r.Revision)
@@ -76,14 +92,45 @@ func printScan(w io.Writer, r *scanReport) {
 		fmt.Fprintf(w, "\nCounted %s. Nothing was decrypted.\n", objects)
 	case r.totals.Unreadable > 0:
 		fmt.Fprintf(w, "\nThe config cannot read %s of %s.\n", text.Number(r.totals.Unreadable), objects)
-	case r.totals.Unverified > 0:
-		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.totals.Unverified, "encrypted value"))
+		if r.rescued() == r.totals.Unreadable {
+			fmt.Fprintln(w, `The keys named above read all of those, so "keyturn extract" can print them.`)
+		}
+	case r.unverified() > 0:
+		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.unverified(), "encrypted value"))
 	default:
 		fmt.Fprintf(w, "\nThe config reads everything scanned: %s.\n", objects)
 	}
-	if r.Residue != nil {
+	if r.Condition != nil {
+		printSnapshotNotes(w, r.Prefix, r.OtherPrefixes, *r.Condition)
+		printRestorable(w, *r.Condition)
 		printResidue(w, r.Residue)
 	}
+}
+
+func printRestorable(w io.Writer, c scan.Condition) {
+	switch {
+	case c.Damage != "":
+	case c.Checksummed:
+		fmt.Fprintln(w, "The file matches its checksum, so etcd will restore it.")
+	default:
+		fmt.Fprintln(w, `The file has no checksum, so "etcdutl snapshot restore" takes it only with --skip-hash-check.`)
+	}
+}
+
+func (r *scanReport) rescued() (objects int64) {
+	for _, rescue := range r.Rescues {
+		objects += rescue.Objects
+	}
+	return objects
+}
+
+func (r *scanReport) printRemovals(w io.Writer) {
+	if len(r.Removals) == 0 {
+		return
+	}
+	fmt.Fprintln(w, "\nIf the API server cannot read them either, kubectl cannot delete them. Look for their key first, and take a snapshot.")
+	fmt.Fprintln(w, "This deletes them for good, and runs no finalizer:")
+	printScanList(w, r.Removals, 0)
 }
 
 func printResidue(w io.Writer, r *scan.Residue) {
@@ -183,7 +230,7 @@ func (r *scanReport) printLostKeys(w io.Writer) {
 }
 
 func (r *scanReport) printRescues(w io.Writer) {
-	if !r.keys.given() {
+	if !r.backup.namesKeys() && len(r.Rescues) == 0 {
 		fmt.Fprintln(w, "  hint: with --state-dir or --keys-from, scan tries other configs on these")
 		return
 	}
@@ -193,17 +240,20 @@ func (r *scanReport) printRescues(w io.Writer) {
 	}
 	for _, rescue := range r.Rescues {
 		hash, key, place := text.ShortHash(rescue.Hash), text.Safe(rescue.Key), r.found.Place(rescue.Hash)
+		place.Path = r.Paths[rescue.Hash]
 		name := text.Safe(place.Path)
 		if place.Archived {
 			name = "Archived config " + hash
 		}
 		if rescue.Outage != "" {
 			fmt.Fprintf(w, "%s has %s, but could not be tried: %s\n", name, key, text.Safe(rescue.Outage))
+		} else if rescue.KnownAs != "" {
+			fmt.Fprintf(w, "To read %s of them, list %s for their resource as %s.\n", text.Number(rescue.Objects), describeSecret(place, rescue.KnownAs), key)
 		} else {
 			fmt.Fprintf(w, "%s reads %s of them with its key %s.\n", name, text.Number(rescue.Objects), key)
 		}
 		if place.Archived {
-			fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.keys.stateDir)))
+			fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.backup.stateDir)))
 		}
 	}
 }

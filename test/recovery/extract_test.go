@@ -105,7 +105,7 @@ func TestLosingEveryMachine(t *testing.T) {
 			documents = append(documents, stdout)
 		}
 		testenv.Eventually(t, func() error { _, err := fresh.Do(http.MethodGet, "/apis/shop.example/v1", ""); return err })
-		kubectl(t, fresh, strings.Join(documents, "---\n"), "apply", "-f", "-")
+		kubectl(t, fresh, strings.Join(documents, "---\n"), "create", "-f", "-")
 		for _, o := range objects {
 			if diff := cmp.Diff(want[o.path], content(t, fresh, o.path+"/db")); diff != "" {
 				t.Errorf("%s (-lost +restored):\n%s", o.resource, diff)
@@ -127,11 +127,11 @@ func TestLosingEveryMachine(t *testing.T) {
 		}{
 			{0, 2, []string{"secrets/default", backup, partial}, "Read 2 objects with aescbc/key1"},
 			{0, 1, []string{"namespaces/default", backup}, "stored in plaintext"},
-			{0, 1, []string{"customresourcedefinitions.apiextensions.k8s.io", backup}, "no API server accepts"},
+			{0, 1, []string{"customresourcedefinitions.apiextensions.k8s.io", backup}, "stored in plaintext"},
 			{1, 2, []string{"secrets/default", mixed, partial}, "default/secret-000000: no config has a key that decrypts it (aescbc/lost)"},
 			{1, 0, []string{"secrets/default/db", backup, gate, "--keys-from", disk + "/a-namesake.yaml"}, "no config has a key"},
 			{1, 0, []string{"secrets/default/d", backup, partial}, "holds no secrets/default/d"},
-			{1, 0, []string{"flowschemas.flowcontrol.apiserver.k8s.io/exempt", backup}, "cannot print a FlowSchema"},
+			{0, 1, []string{"flowschemas.flowcontrol.apiserver.k8s.io/exempt", backup}, "stored in plaintext"},
 			{2, 0, []string{"secret/default/db", backup}, `did you mean "secrets"`},
 			{2, 0, []string{"secrets//db", backup}, "is not RESOURCE"},
 			{2, 0, []string{"secrets", backup, "-o", "text"}, "yaml or json"},

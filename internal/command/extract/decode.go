@@ -4,44 +4,24 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// Protobuf, in which built-in objects are stored, names no fields, so it takes the
-// Go types to read it. Each group makes the binary larger: these are the ones
-// that hold what people write themselves.
-var builtin = sync.OnceValue(func() *protobuf.Serializer {
-	scheme := runtime.NewScheme()
-	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, coordinationv1.AddToScheme,
-		networkingv1.AddToScheme, rbacv1.AddToScheme, storagev1.AddToScheme)
-	utilruntime.Must(groups.AddToScheme(scheme))
-	return protobuf.NewSerializer(scheme, scheme)
-})
-
 var (
-	cborMagic = []byte{0xd9, 0xd9, 0xf7}
+	protobufMagic = []byte("k8s\x00")
+	cborMagic     = []byte{0xd9, 0xd9, 0xf7}
 	// A decoder's own error may quote the object.
 	errMalformed = errors.New("it decrypts, but is not a well-formed object")
 )
 
 // decode reads an object in any encoding that kube-apiserver stores.
-func decode(data []byte) (*unstructured.Unstructured, error) {
-	if isProtobuf, _, _ := builtin().RecognizesData(data); isProtobuf {
-		return decodeProtobuf(data)
+func decode(scheme *runtime.Scheme, data []byte) (*unstructured.Unstructured, error) {
+	if message, ok := bytes.CutPrefix(data, protobufMagic); ok {
+		return decodeProtobuf(scheme, message)
 	}
 	object := &unstructured.Unstructured{}
 	var err error
@@ -59,11 +39,19 @@ func decode(data []byte) (*unstructured.Unstructured, error) {
 	return object, nil
 }
 
-func decodeProtobuf(data []byte) (*unstructured.Unstructured, error) {
-	typed, kind, err := builtin().Decode(data, nil, nil)
-	if runtime.IsNotRegisteredError(err) {
-		return nil, fmt.Errorf("it decrypts, but keyturn cannot print a %s of %s; restore the snapshot to get it", kind.Kind, kind.GroupVersion())
-	} else if err != nil {
+func decodeProtobuf(scheme *runtime.Scheme, data []byte) (*unstructured.Unstructured, error) {
+	var envelope runtime.Unknown
+	if envelope.Unmarshal(data) != nil {
+		return nil, errMalformed
+	}
+	stored := envelope.GroupVersionKind()
+	version, _ := twin(stored)
+	typed, err := scheme.New(stored.GroupKind().WithVersion(version))
+	message, isMessage := typed.(interface{ Unmarshal([]byte) error })
+	if err != nil || !isMessage {
+		return nil, fmt.Errorf("it decrypts, but keyturn cannot print a %s of %s; restore the snapshot to get it", stored.Kind, stored.GroupVersion())
+	}
+	if message.Unmarshal(envelope.Raw) != nil {
 		return nil, errMalformed
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
@@ -71,6 +59,6 @@ func decodeProtobuf(data []byte) (*unstructured.Unstructured, error) {
 		return nil, errMalformed
 	}
 	object := &unstructured.Unstructured{Object: fields}
-	object.SetGroupVersionKind(*kind)
+	object.SetGroupVersionKind(stored)
 	return object, nil
 }

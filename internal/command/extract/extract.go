@@ -6,12 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"path"
-	"slices"
-	"strings"
+	"io"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
@@ -19,116 +16,119 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// Selection is some of a resource's objects.
-type Selection struct {
-	Resource string
-	// Within is empty, a namespace, a name, or both with a slash between.
-	Within string
+// Options says what to extract, with which keys, and how to print it.
+type Options struct {
+	Wanted Selection
+	// Configs and Secrets are as scan.Options has Spares and Secrets.
+	Configs, Secrets []*config.File
+	// Revision is the moment to read; 0 is the snapshot's last.
+	Revision int64
+	// Deleted reads what had been deleted by then, instead of what existed.
+	Deleted bool
+	// Verbatim prints objects as they were stored, which is not safe to create.
+	Verbatim bool
+	JSON     bool
 }
 
-// ParseSelection reads RESOURCE[/NAMESPACE][/NAME].
-func ParseSelection(arg string) (Selection, error) {
-	parts := strings.Split(strings.TrimSuffix(arg, "/"), "/")
-	if len(parts) > 3 || slices.Contains(parts, "") {
-		return Selection{}, fault.Errorf("%q is not RESOURCE[/NAMESPACE][/NAME]", arg).WithHint("write it like secrets/default/db-password")
-	}
-	return Selection{parts[0], strings.Join(parts[1:], "/")}, config.CheckResource(parts[0])
-}
-
-func (s Selection) String() string { return strings.TrimSuffix(s.Resource+"/"+s.Within, "/") }
-
-// Result is what a snapshot has of a Selection.
-type Result struct {
-	Objects []*unstructured.Unstructured
-	// Keys are those that read Objects, in order of first use.
-	Keys []KeyUse
-	// Orphaned counts the Objects that had ownerReferences.
-	Orphaned int
-	// Unserved counts the Objects in a version that API servers store but do not accept.
-	Unserved int
-
-	wanted  Selection
-	configs int
-	// failures are the objects that could not be extracted.
-	failures []scan.Object
-}
-
-// KeyUse counts the objects that one key read.
-type KeyUse struct {
-	Key config.Key
-	// Config has the key. It is nil for plaintext.
-	Config  *config.File
-	Objects int
-}
-
-// Run extracts what it can with the keys of configs. It fails if the snapshot has
+// Run prints each object as soon as it has read it. It fails if the snapshot has
 // no such object, but not for an object that it cannot read: see Result.Err.
-func Run(ctx context.Context, snapshot *scan.Snapshot, wanted Selection, configs []*config.File) (*Result, error) {
-	r := &Result{wanted: wanted, configs: len(configs)}
-	if err := snapshot.Reveal(ctx, wanted.Resource, wanted.Within, configs, r.add); err != nil {
+func Run(ctx context.Context, snapshot *scan.Snapshot, out io.Writer, opts Options) (*Result, error) {
+	if _, last := snapshot.Revisions(); opts.Revision > last {
+		return nil, fault.Errorf("the snapshot ends at revision %d", last).WithHint("--list shows the revisions that it has")
+	}
+	e := &extraction{Options: opts, scheme: newScheme(), printer: newPrinter(out, opts.JSON), result: newResult(snapshot, opts)}
+	if err := cmp.Or(e.run(ctx, snapshot), e.printer.close()); err != nil {
 		return nil, err
 	}
-	if len(r.Objects)+len(r.failures) == 0 {
-		return nil, fault.Errorf("the snapshot holds no %s", wanted).
-			WithHint(`give a namespaced object as RESOURCE/NAMESPACE/NAME; "keyturn scan --snapshot FILE --no-decrypt -o json" lists the resources`)
+	if r := e.result; r.Printed+r.failed+r.Derived == 0 {
+		return nil, nothingFound(snapshot, opts, r.AlsoDeleted)
 	}
-	return r, nil
+	return e.result, nil
 }
 
-func (r *Result) add(found scan.Revealed) {
-	var object *unstructured.Unstructured
-	if errors.Is(found.Err, scan.ErrNoKey) {
-		found.Err = fmt.Errorf("%w (%s)", errNoKey, found.Key)
-	} else if found.Err == nil {
-		object, found.Err = decode(found.Content)
+type extraction struct {
+	Options
+	scheme  *runtime.Scheme
+	printer *printer
+	result  *Result
+	// filter is set for a whole namespace.
+	filter *namespaceFilter
+}
+
+func (e *extraction) run(ctx context.Context, snapshot *scan.Snapshot) error {
+	if !e.Deleted {
+		for _, n := range snapshot.At(e.Revision, true).Count(e.Wanted.Has) {
+			e.result.AlsoDeleted += n
+		}
+	}
+	view := snapshot.At(e.Revision, e.Deleted)
+	parts := []Selection{e.Wanted}
+	if e.Wanted.Resource == All {
+		parts = partsOfNamespace(e.Wanted.Within, view.Count(e.Wanted.Has))
+		e.filter = &namespaceFilter{namespace: e.Wanted.Within, selecting: map[string]bool{}}
+	}
+	revealer, err := view.NewRevealer(e.Configs, e.Secrets)
+	if err != nil {
+		return err
+	}
+	defer revealer.Close()
+	for _, part := range parts {
+		if err := revealer.Reveal(ctx, part.Resource, part.Within, e.add); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add returns only the errors that end the run.
+func (e *extraction) add(found scan.Revealed) error {
+	if e.Verbatim && errors.Is(found.Err, scan.ErrZeroed) && found.Content != nil {
+		found.Err = nil
 	}
 	if found.Err != nil {
-		r.failures = append(r.failures, found.Object)
-		return
-	}
-	if len(object.GetOwnerReferences()) > 0 {
-		r.Orphaned++
-	}
-	if slices.Contains(unserved, object.GetAPIVersion()) {
-		r.Unserved++
-	}
-	makePortable(found.Resource, object)
-	r.Objects = append(r.Objects, object)
-
-	i := slices.IndexFunc(r.Keys, func(use KeyUse) bool { return use.Key == found.Key && use.Config == found.By })
-	if i < 0 {
-		i, r.Keys = len(r.Keys), append(r.Keys, KeyUse{Key: found.Key, Config: found.By})
-	}
-	r.Keys[i].Objects++
-}
-
-var unserved = []string{"apiextensions.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1"}
-
-// maxNamed bounds the objects that an error names.
-const maxNamed = 100
-
-// Err names the objects that could not be extracted. It is fault.Unknown if each
-// is for want of a KMS, or of a newer keyturn.
-func (r *Result) Err() error {
-	if len(r.failures) == 0 {
+		e.result.fail(found.Object, found.Err)
 		return nil
 	}
-	lines := []string{fmt.Sprintf("could not extract %s, with %s to try:", text.Count(len(r.failures), "object"), text.Count(r.configs, "config"))}
-	for _, o := range r.failures[:min(len(r.failures), maxNamed)] {
-		lines = append(lines, text.Safe(path.Join(o.Namespace, o.Name)+": "+fault.Message(o.Err)))
+	object, err := decode(e.scheme, found.Content)
+	if err == nil && e.result.damaged && (object.GetName() != found.Name || object.GetNamespace() != found.Namespace) {
+		err = errMalformed
 	}
-	if more := len(r.failures) - maxNamed; more > 0 {
-		lines = append(lines, "and "+text.Number(more)+" more")
-	}
-	failure := fault.Errorf("%s", strings.Join(lines, "\n  "))
 	switch {
-	case !slices.ContainsFunc(r.failures, func(o scan.Object) bool { return !fault.IsUnknown(o.Err) }):
-		_, hint := fault.Split(r.failures[0].Err)
-		return fault.Unknown(failure.WithHint("%s", cmp.Or(hint, "start the KMS plugin at the config's endpoint")))
-	case slices.ContainsFunc(r.failures, func(o scan.Object) bool { return errors.Is(o.Err, errNoKey) }):
-		return failure.WithHint("--config, --keys-from and --state-dir say where to look for keys")
+	case err != nil:
+		e.result.fail(found.Object, err)
+		return nil
+	case e.filter != nil && found.Resource == "persistentvolumes" && !e.filter.hasVolume(object, e.Deleted):
+		return nil
+	case e.filter != nil && !e.Verbatim && e.filter.isDerived(found.Resource, object):
+		e.result.Derived++
+		return nil
 	}
-	return failure
+	if !e.Verbatim {
+		e.result.noteChanges(found.Resource, object)
+		upgrade(found.Resource, object)
+		makePortable(found.Resource, object)
+	}
+	err = e.printer.print(object, e.Wanted.names(found.Namespace, found.Name))
+	if errors.Is(err, errUnprintable) {
+		e.result.fail(found.Object, err)
+		return nil
+	}
+	e.result.succeed(found)
+	return err
 }
 
-var errNoKey = errors.New("no config has a key that decrypts it")
+func nothingFound(snapshot *scan.Snapshot, opts Options, deleted int) error {
+	first, _ := snapshot.Revisions()
+	switch {
+	case deleted > 0:
+		return fault.Errorf("%s was deleted, but the snapshot's history still has %s", opts.Wanted, text.Count(deleted, "object")).
+			WithHint("to print what was deleted, pass --deleted")
+	case opts.Deleted || (opts.Revision > 0 && opts.Revision < first):
+		return fault.Errorf("the snapshot's history has no such %s; it goes back to revision %d", opts.Wanted, first).
+			WithHint("an API server discards history after 5 to 10 minutes, so try an earlier backup")
+	case snapshot.Condition().Gaps > 0:
+		return fault.Errorf("what is whole of the snapshot holds no %s", opts.Wanted).WithHint("it may have been in a damaged part; try another backup")
+	}
+	return fault.Errorf("the snapshot holds no %s", opts.Wanted).
+		WithHint(`give a namespaced object as RESOURCE/NAMESPACE/NAME; "keyturn extract --list --snapshot FILE" shows what there is`)
+}

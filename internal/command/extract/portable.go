@@ -90,9 +90,8 @@ func detachJob(job *unstructured.Unstructured) {
 }
 
 func hasFinished(job *unstructured.Unstructured) bool {
-	conditions, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
-	return slices.ContainsFunc(conditions, func(item any) bool {
-		condition, _ := item.(map[string]any)
+	conditions, _, _ := unstructured.NestedFieldNoCopy(job.Object, "status", "conditions")
+	return slices.ContainsFunc(mapsIn(conditions), func(condition map[string]any) bool {
 		ended := condition["type"] == string(batchv1.JobComplete) || condition["type"] == string(batchv1.JobFailed)
 		return ended && condition["status"] == string(corev1.ConditionTrue)
 	})

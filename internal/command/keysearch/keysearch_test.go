@@ -59,7 +59,7 @@ func TestFolder(t *testing.T) {
 	write(t, disk+"/large.img", strings.Repeat("EncryptionConfiguration", 100_000), 8)
 
 	var found Found
-	fx.Must(t, found.AddPath(t.Context(), disk))
+	fx.Must(t, found.AddPaths(t.Context(), disk))
 	fx.Equal(t, "the configs", writeKeys(&found), "new linked windows old")
 	fx.Equal(t, "the place of the first", found.Place(found.Files[0].Hash()), Place{Path: newest})
 	fx.Equal(t, "files skipped", len(found.Skipped), 2)
@@ -67,39 +67,39 @@ func TestFolder(t *testing.T) {
 	fx.Contains(t, skipped, "/broken.yaml: line", "/broken-windows.yaml: line")
 	fx.Equal(t, "a key is shown", strings.Contains(skipped, fx.Secret("broken")[:16]), false)
 
-	fx.Must(t, found.AddPath(t.Context(), disk+"/folder-link"))
+	fx.Must(t, found.AddPaths(t.Context(), disk+"/folder-link"))
 	fx.Equal(t, "with the link asked for", writeKeys(&found), "new linked windows old unlinked")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	fx.Equal(t, "it can be interrupted", errors.Is(found.AddPath(ctx, disk), context.Canceled), true)
+	fx.Equal(t, "it can be interrupted", errors.Is(found.AddPaths(ctx, disk), context.Canceled), true)
 }
 
 func TestANamedFileIsNeverSkippedInSilence(t *testing.T) {
 	dir := t.TempDir()
 	fx.Must(t, syscall.Mkfifo(dir+"/pipe", 0o600))
 	for path, want := range map[string]string{
-		dir + "/pipe":                       "is a pipe",
+		dir + "/pipe":                       "is empty",
 		write(t, dir+"/b64", "YXBpVmVy", 1): "still in base64",
 		write(t, dir+"/empty", "", 1):       "is empty",
 	} {
 		var found Found
-		fx.Must(t, found.AddPath(t.Context(), path))
+		fx.Must(t, found.AddPaths(t.Context(), path))
 		fx.Contains(t, fmt.Sprint(found.Skipped), path, want)
 	}
-	fx.Equal(t, "a missing file is an error", errors.Is(new(Found).AddPath(t.Context(), dir+"/missing"), fs.ErrNotExist), true)
+	fx.Equal(t, "a missing file is an error", errors.Is(new(Found).AddPaths(t.Context(), dir+"/missing"), fs.ErrNotExist), true)
 }
 
 func TestArchive(t *testing.T) {
 	dir := t.TempDir()
 	var found Found
-	fx.Contains(t, fmt.Sprint(found.AddArchive(dir)), "has no archive")
+	fx.Contains(t, fmt.Sprint(found.AddArchive(t.Context(), dir)), "has no archive")
 
 	path := func(content string) string { return statedir.OpenArchive(dir).Path(config.Hash([]byte(content))) }
 	first := write(t, path(aescbc("first")), aescbc("first"), 1)
 	changed := write(t, path(aescbc("second")), strings.ReplaceAll(aescbc("second"), "\n", "\r\n"), 2)
 	cut := write(t, path(aescbc("third")), aescbc("third")[:len(fx.Header)+5], 3)
-	fx.Must(t, found.AddArchive(dir))
+	fx.Must(t, found.AddArchive(t.Context(), dir))
 	fx.Equal(t, "the configs", writeKeys(&found), "second first")
 	fx.Equal(t, "a file whose line ends were changed", found.Place(found.Files[0].Hash()), Place{Path: changed})
 	fx.Equal(t, "a whole one", found.Place(found.Files[1].Hash()), Place{Path: first, Archived: true})

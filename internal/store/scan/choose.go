@@ -12,6 +12,7 @@ import (
 // first of those that read equally many. There must be at least one. It tries
 // each key once, however many configs have it.
 func Choose(ctx context.Context, src Source, opts Options) (*config.File, error) {
+	opts.AnyName = false // a config reads only under its own names
 	read, err := readBySpares(ctx, src, opts)
 	if err != nil {
 		return nil, err

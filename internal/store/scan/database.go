@@ -2,114 +2,126 @@ package scan
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"runtime/debug"
-	"syscall"
-	"time"
 
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
+// sector divides the size of every database. A backup is a database followed by
+// its SHA-256, and etcd tells the two apart by that too.
+const sector = 512
+
+// ErrForeign is the error for a file that is no snapshot, and holds none.
+var ErrForeign = fault.Errorf("not an etcd snapshot").
+	WithHint(`give a file from "etcdctl snapshot save" or a member's snap/db, as it is or in a tar, zip, gzip, zstd, xz, bzip2 or age file`)
+
+// Condition is how sound a snapshot's file is.
+type Condition struct {
+	// Checksummed is set if the file has a checksum. Without one, etcd restores
+	// it only with --skip-hash-check.
+	Checksummed bool `json:"checksummed"`
+	// Damage is what is wrong with the file, if anything is.
+	Damage string `json:"damage,omitempty"`
+	// Gaps counts the places in the history where records, of objects that
+	// nobody can name, may have been lost.
+	Gaps int `json:"gaps,omitempty"`
+}
+
 const (
-	// sector divides the size of every database. A backup is a database followed
-	// by its SHA-256, and etcd tells the two apart by that too.
-	sector = 512
-	// boltMagic follows the 16-byte header of a database's first page.
-	boltMagic = 0xed0cdaed
-
-	retakeHint = "copy the backup again, or use another"
+	truncated     = "the file is truncated"
+	wrongChecksum = "the file does not match its checksum, so it is truncated or damaged"
+	brokenPages   = "the file has damaged pages"
 )
 
-var (
-	errForeign = fault.Errorf("not an etcd snapshot").
-			WithHint(`give a file from "etcdctl snapshot save", or a member's snap/db; unpack it first if it is compressed`)
-	errTruncated = fault.Errorf("the file is truncated").WithHint(retakeHint)
-	errCorrupt   = fault.Errorf("the file is damaged").WithHint(retakeHint)
-)
+// IsSnapshot reports whether a file that starts with head is a database that OpenSnapshot reads.
+func IsSnapshot(head []byte) bool {
+	_, found := pageSizeOf(head)
+	return found
+}
 
-// openDatabase opens an etcd database once it is known to be whole.
-func openDatabase(path string) (db *bbolt.DB, err error) {
-	size, err := verifyFile(path)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		// A file that cannot be read says nothing either way. The caller names it.
-		err = fault.Unknown(pathErr.Err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	err = guard(func() (err error) {
-		db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: 200 * time.Millisecond})
-		return err
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
+// readEtcdDatabase indexes as much as is sound of an etcd database.
+func readEtcdDatabase(file *os.File) (*database, error) {
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fault.Unknown(fault.Errorf("a running etcd is using the file").
 			WithHint("scan that etcd with --etcd-servers, or take a snapshot of it"))
 	}
-	if err != nil {
-		return nil, fault.Errorf("the file is truncated or damaged: %w", err).WithHint(retakeHint)
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil || size == 0 {
+		return nil, ErrForeign
 	}
-	err = guard(func() error {
-		return db.View(func(tx *bbolt.Tx) error {
-			if tx.Size() > size {
-				return errTruncated
-			}
-			return nil
-		})
-	})
+	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
-		return nil, errors.Join(err, db.Close())
+		return nil, fault.Unknown(err)
+	}
+	db := &database{release: func() error { return unix.Munmap(data) }}
+	if err := guard(func() error { return db.readEtcd(file, data) }); err != nil {
+		return nil, errors.Join(err, db.release())
 	}
 	return db, nil
 }
 
-// verifyFile returns the size of the database in the file.
-func verifyFile(path string) (int64, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would block
-	if err != nil {
-		return 0, err
+func (db *database) readEtcd(file *os.File, data []byte) error {
+	pageSize, found := pageSizeOf(data)
+	if !found {
+		return ErrForeign
 	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
+	db.pages = &pages{data[:len(data)/pageSize*pageSize], pageSize}
+	db.condition.Checksummed = len(data)%sector == sha256.Size
+
+	var verifier errgroup.Group
+	var damage string
+	verifier.Go(func() (err error) {
+		damage, err = verify(file, int64(len(data)))
+		return err
+	})
+	err := db.readHistory()
+	if err := verifier.Wait(); err != nil {
+		return fault.Unknown(err)
 	}
-	var head [20]byte
-	if _, err := file.ReadAt(head[:], 0); err != nil || !info.Mode().IsRegular() || binary.LittleEndian.Uint32(head[16:]) != boltMagic {
-		return 0, errForeign
+	if damage != "" || !db.condition.Checksummed {
+		db.findZeroedValues()
 	}
-	switch info.Size() % sector {
-	case 0:
-		return info.Size(), nil
-	case sha256.Size:
-	default:
-		return 0, errTruncated
-	}
-	size, hash := info.Size()-sha256.Size, sha256.New()
-	if _, err := io.CopyN(hash, file, size); err != nil {
-		return 0, err
-	}
-	want, err := io.ReadAll(file)
-	if err == nil && !bytes.Equal(hash.Sum(nil), want) {
-		err = fault.Errorf("the file does not match its checksum, so it is truncated or damaged").WithHint(retakeHint)
-	}
-	return size, err
+	db.condition.Damage = cmp.Or(damage, db.condition.Damage)
+	return err
 }
 
-// guard runs code that follows offsets in a mapped file. On a bad one bbolt
-// panics, or reads outside the mapping.
+// verify returns what the size and the checksum show to be wrong with a file.
+func verify(file io.ReaderAt, size int64) (damage string, err error) {
+	switch size % sector {
+	case 0:
+		return "", nil
+	case sha256.Size:
+	default:
+		return truncated, nil
+	}
+	hash, want := sha256.New(), make([]byte, sha256.Size)
+	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, size-sha256.Size)); err != nil {
+		return "", err
+	}
+	if _, err := file.ReadAt(want, size-sha256.Size); err != nil {
+		return "", err
+	}
+	if !bytes.Equal(hash.Sum(nil), want) {
+		return wrongChecksum, nil
+	}
+	return "", nil
+}
+
+// guard runs code that reads a mapped file, which faults if the disk fails or
+// the file shrinks.
 func guard(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {
-			err = errCorrupt
+			err = fault.Unknown(fault.Errorf("the file changed, or its disk failed, while it was read").WithHint("read a copy of it"))
 		}
 	}()
 	return read()

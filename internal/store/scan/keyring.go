@@ -14,6 +14,7 @@ type keyring struct {
 	rules   map[string]*rule
 	readers map[readerID]*reader
 	plugins []*kmsPlugin
+	secrets *secretSearch
 	reveal  bool
 }
 
@@ -30,14 +31,19 @@ func newKeyring(opts Options) *keyring {
 	for _, spare := range opts.Spares {
 		shapes = append(shapes, spare.Shape())
 	}
-	return &keyring{opts: opts, shapes: shapes, rules: map[string]*rule{}, readers: map[readerID]*reader{}}
+	k := &keyring{opts: opts, shapes: shapes, rules: map[string]*rule{}, readers: map[readerID]*reader{}}
+	if opts.AnyName {
+		files := slices.Concat([]*config.File{opts.Config}, opts.Spares, opts.Secrets)
+		k.secrets = newSecretSearch(slices.DeleteFunc(files, func(f *config.File) bool { return f == nil }))
+	}
+	return k
 }
 
 func (k *keyring) rule(resource string) (*rule, error) {
 	if r, ok := k.rules[resource]; ok {
 		return r, nil
 	}
-	r := &rule{labels: labelsFor(resource, k.shapes), reveal: k.reveal}
+	r := &rule{labels: labelsFor(resource, k.shapes), secrets: k.secrets, reveal: k.reveal}
 	if resource != "" && k.opts.Depth != Prefixes {
 		own := k.ownKeys(resource)
 		for _, key := range own {
@@ -89,7 +95,8 @@ func (k *keyring) reader(file *config.File, id readerID) (*reader, error) {
 			return nil, err
 		}
 		k.plugins = append(k.plugins, plugin)
-		if r.open = plugin.openV1; provider == config.KMSv2 {
+		r.open = plugin.openV1
+		if provider == config.KMSv2 {
 			r.open = newSeedCache(plugin, k.opts.Depth == Seeds).open
 		}
 	default:

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
-	"os"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -19,8 +17,8 @@ const (
 	fieldValue       protowire.Number = 5
 )
 
-// pages is a database file as bytes, for what bbolt no longer knows is there.
-// It writes whole runs of pages, each under one header, and frees them without
+// pages is a database file as bytes, free pages included. bbolt
+// writes whole runs of pages, each under one header, and frees them without
 // wiping them. So a free run is intact until another is written over part of it.
 type pages struct {
 	data []byte
@@ -34,26 +32,7 @@ type rawRecord struct {
 	whole bool
 }
 
-func mapPages(path string, size int) (*pages, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	// A backup's checksum is no page.
-	data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size())/size*size, unix.PROT_READ, unix.MAP_SHARED)
-	return &pages{data, size}, err
-}
-
-func (p *pages) close() { _ = unix.Munmap(p.data) }
-
-// run returns the length of the run that starts at a page, or 0 if none does. A
-// header has the page's own number in 8 bytes, flags and a count in 2 each, and
-// in 4 the number of pages that follow.
+// run returns the length of the run that starts at a page, or 0 if none does.
 func (p *pages) run(page int) int {
 	header := p.data[page*p.size:]
 	if binary.LittleEndian.Uint64(header) != uint64(page) {
@@ -86,10 +65,12 @@ func (p *pages) records(root string) iter.Seq[rawRecord] {
 				return
 			}
 			record, end, ok := p.recordAround(from + i)
-			if from += i + 1; !ok {
+			from += i + 1
+			if !ok {
 				continue
 			}
-			if from = max(from, end); !yield(record) {
+			from = max(from, end)
+			if !yield(record) {
 				return
 			}
 		}

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.etcd.io/bbolt"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
@@ -43,7 +41,6 @@ type residueSearch struct {
 	snapshot *Snapshot
 	opts     Options
 	keys     *keyring
-	history  *bbolt.Bucket
 	counted  map[revision]bool
 	rows     map[usageID]ResidueRow
 }
@@ -55,19 +52,13 @@ type revision struct {
 }
 
 func (s *Snapshot) residue(ctx context.Context, opts Options) (*Residue, error) {
-	opts.Spares = nil // what an older config reads is residue all the same
+	opts.Spares, opts.AnyName = nil, false // what an older config reads is residue all the same
 	search := &residueSearch{snapshot: s, opts: opts, keys: newKeyring(opts), counted: map[revision]bool{}, rows: map[usageID]ResidueRow{}}
 	defer search.keys.close()
 	residue := &Residue{Searched: true}
-	err := s.transact(func(tx *bbolt.Tx) error {
-		search.history = tx.Bucket(keyBucket)
-		file, err := mapPages(s.path, s.db.Info().PageSize)
-		if err != nil {
-			return err
-		}
-		defer file.close()
-		residue.StrayPages = file.strays()
-		for r := range file.records(s.root) {
+	err := guard(func() error {
+		residue.StrayPages = s.pages.strays()
+		for r := range s.pages.records(s.root) {
 			if err := search.judge(ctx, r); err != nil {
 				return err
 			}
@@ -87,7 +78,8 @@ func (s *Snapshot) residue(ctx context.Context, opts Options) (*Residue, error) 
 func (r *residueSearch) judge(ctx context.Context, record rawRecord) error {
 	id := revision{string(record.Key), record.ModRevision}
 	name, _ := resource.FromPath(strings.TrimPrefix(id.key, r.snapshot.root))
-	if name == "" || !r.opts.selects(name) || !r.opts.Config.Shape().Encrypts(name) || r.counted[id] || r.snapshot.isCurrent(id) {
+	at, inHistory := r.snapshot.find(id.key, id.number)
+	if name == "" || !r.opts.selects(name) || !r.opts.Config.Shape().Encrypts(name) || r.counted[id] || (inHistory && !r.snapshot.hasNext(at)) {
 		return ctx.Err()
 	}
 	rule, err := r.keys.rule(name)
@@ -106,7 +98,7 @@ func (r *residueSearch) judge(ctx context.Context, record rawRecord) error {
 	r.counted[id] = true
 	row := r.rows[usageID{name, f.Key, f.KeyID}]
 	row.Resource, row.Key, row.KeyID = name, f.Key.String(), f.KeyID
-	if r.inHistory(id.number) {
+	if inHistory {
 		row.OldRevisions++
 	} else {
 		row.InFreePages++
@@ -122,12 +114,4 @@ func (r *residueSearch) harmless(name string, record rawRecord, f *finding) bool
 		prefix := storedPrefix(key)
 		return key != config.Plaintext && (bytes.HasPrefix(record.Value, prefix) || bytes.HasPrefix(prefix, record.Value))
 	})
-}
-
-// inHistory reports whether compaction has left anything of a revision. An API
-// server changes one object in each.
-func (r *residueSearch) inHistory(number int64) bool {
-	wanted := revisionPrefix(number)
-	found, _ := r.history.Cursor().Seek(wanted)
-	return bytes.HasPrefix(found, wanted)
 }

@@ -16,7 +16,7 @@ func residueOf(t *testing.T, e *testenv.Etcd, opts Options) (*Residue, []byte) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "backup.db")
 	e.Snapshot(path)
-	snapshot, err := OpenSnapshot(path, "")
+	snapshot, err := openFile(t, path, SnapshotOptions{})
 	fx.Must(t, err)
 	defer func() { _ = snapshot.Close() }()
 	opts.Residue = true

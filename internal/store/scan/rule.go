@@ -27,7 +27,9 @@ type reader struct {
 	prefix []byte
 	// origin is the config that the key came from.
 	origin *config.File
-	open   openFunc
+	// knownAs is what origin calls the key, if secretSearch found it.
+	knownAs config.Key
+	open    openFunc
 }
 
 // openFunc returns the object that body, the bytes after the prefix of the value
@@ -50,6 +52,8 @@ type rule struct {
 	labels labels
 	// readers are the config's, in its order; none if nothing is decrypted.
 	readers, spares []*reader
+	// secrets, if set, is the last resort.
+	secrets *secretSearch
 	// reveal keeps each object's content in its finding.
 	reveal bool
 }
@@ -130,5 +134,12 @@ func (r *rule) trySpares(ctx context.Context, kv *mvccpb.KeyValue, f *finding) {
 		case isInconclusive(err):
 			f.rescue, f.outage = spare, err
 		}
+	}
+	if r.secrets == nil || f.rescue != nil || !f.Key.Provider.IsStatic() {
+		return
+	}
+	if match, plain := r.secrets.open(ctx, f.Key, kv); match != nil {
+		f.rescue = match
+		r.keep(f, plain)
 	}
 }

@@ -2,102 +2,120 @@ package scan
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// etcd keeps every revision of every key in one bucket, under the revision: two
-// big-endian numbers with '_' between, and after them 't' for a deletion.
-const revisionSize = 8 + 1 + 8
+// database is what a snapshot's file holds, in no format of its own.
+type database struct {
+	// changes has every revision of every key. OpenSnapshot sorts it by key and revision.
+	changes []change
+	// compacted is the revision up to which only each key's last change was kept.
+	compacted int64
+	condition Condition
+	// doubtBefore is the revision before which a lost record may have replaced a change.
+	doubtBefore int64
+	// pages is the file itself.
+	pages   *pages
+	release func() error
+}
 
-var keyBucket, metaBucket = []byte("key"), []byte("meta")
+// change is one write or deletion of one key.
+type change struct {
+	key      string
+	revision int64
+	// value lies in the mapped file, so read it under guard.
+	value   []byte
+	deleted bool
+	// zeroed means that part of value is a sector of zeros, in a file that no checksum vouches for.
+	zeroed bool
+	// doubtful means that it was salvaged from a page that may have been free.
+	doubtful bool
+}
 
 // Snapshot is a Source that reads an etcd backup, or a stopped member's
 // database, and never changes it.
 type Snapshot struct {
-	path, root string
-	db         *bbolt.DB
-	latest     int64
-	// live holds the keys under root that existed at the end, in order.
-	live []record
+	*database
+	file *os.File
+	name string
+	// root is the API server's prefix, and others are those of any other objects.
+	root   string
+	others []Prefix
+	latest int64
+	// live has the value of each key that exists, in order.
+	live []*change
 }
 
-type record struct {
-	key      string
-	revision [revisionSize]byte
+// SnapshotOptions says how to open a snapshot.
+type SnapshotOptions struct {
+	// Prefix is the API server's --etcd-prefix. If empty, it is found from the data.
+	Prefix string
+	// Salvage reads what is whole of a damaged file, instead of refusing it.
+	Salvage bool
+	// Damage is what went wrong in unpacking the file. A checksum that matches overrules it.
+	Damage error
 }
 
-// OpenSnapshot checks and indexes the file at path. prefix is the API server's
-// --etcd-prefix, or empty for the default. The caller must Close the result.
-func OpenSnapshot(path, prefix string) (*Snapshot, error) {
-	db, err := openDatabase(path)
+// OpenSnapshot checks and indexes a file, and takes over the closing of it. name
+// is for messages. The caller must Close the result.
+func OpenSnapshot(file *os.File, name string, opts SnapshotOptions) (*Snapshot, error) {
+	db, err := readEtcdDatabase(file)
 	if err != nil {
-		return nil, fmt.Errorf("snapshot %s: %w", path, err)
+		return nil, errors.Join(fmt.Errorf("snapshot %s: %w", name, err), file.Close())
 	}
-	s := &Snapshot{path: path, root: etcd.CleanPrefix(prefix), db: db}
-	if err := s.transact(s.index); err != nil {
-		return nil, errors.Join(err, s.Close())
+	s := &Snapshot{database: db, file: file, name: name}
+	if err := guard(func() error { return s.index(opts) }); err != nil {
+		return nil, errors.Join(fmt.Errorf("snapshot %s: %w", name, err), s.Close())
 	}
 	return s, nil
 }
 
-// Close releases the file.
-func (s *Snapshot) Close() error { return s.db.Close() }
-
-func (s *Snapshot) transact(read func(*bbolt.Tx) error) error {
-	if err := guard(func() error { return s.db.View(read) }); err != nil {
-		return fmt.Errorf("snapshot %s: %w", s.path, err)
+func (s *Snapshot) index(opts SnapshotOptions) error {
+	if verified := s.condition.Checksummed && s.condition.Damage == ""; opts.Damage != nil && !verified {
+		s.condition.Damage = "it does not unpack whole: " + fault.Message(opts.Damage)
 	}
-	return nil
+	if s.condition.Damage != "" && !opts.Salvage {
+		return fault.Errorf("%s, and etcd cannot be trusted to restore it", s.condition.Damage).
+			WithHint("copy the backup again, or use another; if there is none, --salvage reads what is whole")
+	}
+	// A compaction can remove the newest revision, if that was a deletion.
+	s.latest = s.compacted
+	for _, c := range s.changes {
+		s.latest = max(s.latest, c.revision)
+	}
+	slices.SortFunc(s.changes, func(a, b change) int { return a.compare(b.key, b.revision) })
+	s.live = s.valuesAt(math.MaxInt64, false)
+	return s.chooseRoot(opts.Prefix)
 }
 
-// index replays the history, to find each key's last revision.
-func (s *Snapshot) index(tx *bbolt.Tx) error {
-	history, meta := tx.Bucket(keyBucket), tx.Bucket(metaBucket)
-	if history == nil || meta == nil {
-		return errForeign
-	}
-	last := map[string][revisionSize]byte{}
-	var previous []byte
-	err := history.ForEach(func(revision, data []byte) error {
-		var kv mvccpb.KeyValue
-		if len(revision) < revisionSize || bytes.Compare(previous, revision) >= 0 || proto.Unmarshal(data, &kv) != nil {
-			return errCorrupt
-		}
-		previous = revision
-		switch key := string(kv.Key); {
-		case len(revision) > revisionSize:
-			delete(last, key)
-		case strings.HasPrefix(key, s.root):
-			last[key] = [revisionSize]byte(revision)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	// Compaction can remove the newest revision, if that was a deletion.
-	for _, revision := range [][]byte{previous, meta.Get([]byte("finishedCompactRev"))} {
-		if len(revision) >= revisionSize {
-			s.latest = max(s.latest, int64(binary.BigEndian.Uint64(revision)))
-		}
-	}
-	for key, revision := range last {
-		s.live = append(s.live, record{key, revision})
-	}
-	slices.SortFunc(s.live, func(a, b record) int { return strings.Compare(a.key, b.key) })
-	return nil
+func (c change) compare(key string, revision int64) int {
+	return cmp.Or(strings.Compare(c.key, key), cmp.Compare(c.revision, revision))
+}
+
+// Close releases the file.
+func (s *Snapshot) Close() error { return errors.Join(s.release(), s.file.Close()) }
+
+// Name returns the name that the snapshot was opened with.
+func (s *Snapshot) Name() string { return s.name }
+
+// Condition returns how sound the file is.
+func (s *Snapshot) Condition() Condition { return s.condition }
+
+// Range returns every key in [from, to), under any prefix, with its value as it is stored.
+func (s *Snapshot) Range(from, to string) ([]*mvccpb.KeyValue, error) {
+	return s.load(s.between(from, to), math.MaxInt)
 }
 
 func (s *Snapshot) prefix() string            { return s.root }
@@ -105,42 +123,40 @@ func (s *Snapshot) open(time.Duration) []view { return []view{s} }
 func (s *Snapshot) revision() int64           { return s.latest }
 func (s *Snapshot) holds(string) bool         { return true }
 
-func (s *Snapshot) read(ctx context.Context, q query) (page, error) {
-	if err := ctx.Err(); err != nil {
-		return page{}, err
+func (s *Snapshot) read(ctx context.Context, q query) (p page, err error) {
+	changes := s.between(q.from, q.to)
+	p.count = int64(len(changes))
+	changes = changes[:min(p.count, q.limit)]
+	if q.keysOnly {
+		for _, c := range changes {
+			p.kvs = append(p.kvs, &mvccpb.KeyValue{Key: []byte(c.key)})
+		}
+		return p, ctx.Err()
 	}
-	from := s.search(q.from)
-	records := s.live[from:max(from, s.search(q.to))]
-	p := page{count: int64(len(records))}
-	err := s.transact(func(tx *bbolt.Tx) error {
-		history, size := tx.Bucket(keyBucket), 0
-		for _, r := range records[:min(p.count, q.limit)] {
-			kv := &mvccpb.KeyValue{Key: []byte(r.key)}
-			if !q.keysOnly {
-				if proto.Unmarshal(history.Get(r.revision[:]), kv) != nil || string(kv.Key) != r.key {
-					return errCorrupt
-				}
-			}
-			p.kvs = append(p.kvs, kv)
-			if size += len(kv.Value); size > aimPageBytes {
+	p.kvs, err = s.load(changes, aimPageBytes)
+	return p, cmp.Or(err, ctx.Err())
+}
+
+// load copies values out of the file, up to the first that passes maxBytes.
+func (s *Snapshot) load(changes []*change, maxBytes int) (kvs []*mvccpb.KeyValue, err error) {
+	err = guard(func() error {
+		size := 0
+		for _, c := range changes {
+			kvs = append(kvs, &mvccpb.KeyValue{Key: []byte(c.key), Value: bytes.Clone(c.value), ModRevision: c.revision})
+			size += len(c.value)
+			if size > maxBytes {
 				break
 			}
 		}
 		return nil
 	})
-	return p, err
+	return kvs, err
 }
 
-func (s *Snapshot) search(key string) int {
-	i, _ := slices.BinarySearchFunc(s.live, key, func(r record, key string) int { return strings.Compare(r.key, key) })
-	return i
+func (s *Snapshot) between(from, to string) []*change {
+	search := func(key string) int {
+		i, _ := slices.BinarySearchFunc(s.live, key, func(c *change, key string) int { return strings.Compare(c.key, key) })
+		return i
+	}
+	return s.live[search(from):search(max(from, to))]
 }
-
-// isCurrent reports whether r is the value that its key had at the end.
-func (s *Snapshot) isCurrent(r revision) bool {
-	i := s.search(r.key)
-	return i < len(s.live) && s.live[i].key == r.key && bytes.HasPrefix(s.live[i].revision[:], revisionPrefix(r.number))
-}
-
-// revisionPrefix returns what the bucket's keys for a revision start with.
-func revisionPrefix(number int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(number)) }

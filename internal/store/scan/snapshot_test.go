@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"syscall"
 	"testing"
 
 	"go.etcd.io/bbolt"
@@ -22,6 +21,15 @@ func readFile(t *testing.T, path string) []byte {
 		t.Fatal(err)
 	}
 	return data
+}
+
+func openFile(t *testing.T, path string, opts SnapshotOptions) (*Snapshot, error) {
+	t.Helper()
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return OpenSnapshot(file, path, opts)
 }
 
 func TestSnapshot(t *testing.T) {
@@ -42,7 +50,7 @@ func TestSnapshot(t *testing.T) {
 	bare := whole[:len(whole)-32]
 
 	scanFile := func(path, prefix string) (*Result, error) {
-		s, err := OpenSnapshot(path, prefix)
+		s, err := openFile(t, path, SnapshotOptions{Prefix: prefix})
 		if err != nil {
 			return nil, err
 		}
@@ -77,9 +85,9 @@ func TestSnapshot(t *testing.T) {
 		file := func(data []byte) string { return testenv.WriteFile(t, "file", data) }
 		flipped := slices.Clone(whole)
 		flipped[len(flipped)/2] ^= 1
-		fifo, otherBolt := filepath.Join(t.TempDir(), "fifo"), filepath.Join(t.TempDir(), "bolt")
+		otherBolt := filepath.Join(t.TempDir(), "bolt")
 		db, err := bbolt.Open(otherBolt, 0o600, nil)
-		if err != nil || db.Close() != nil || syscall.Mkfifo(fifo, 0o600) != nil {
+		if err != nil || db.Close() != nil {
 			t.Fatal("cannot make the files", err)
 		}
 		for path, want := range map[string]string{
@@ -93,9 +101,6 @@ func TestSnapshot(t *testing.T) {
 			file(nil):                           "not an etcd snapshot",
 			file([]byte(configText("secrets"))): "not an etcd snapshot",
 			otherBolt:                           "not an etcd snapshot",
-			fifo:                                "not an etcd snapshot",
-			t.TempDir():                         "not an etcd snapshot",
-			backup + ".missing":                 "no such file",
 		} {
 			result, err := scanFile(path, "")
 			wantError(t, result, err, path, want)

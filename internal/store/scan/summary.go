@@ -46,8 +46,11 @@ type Summary struct {
 	// Unused are the config's keys that nothing is stored under, by rule.
 	Unused           []Usage `json:"unused,omitempty"`
 	PlaintextSecrets int64   `json:"plaintextSecrets"`
-	// Residue is set for a snapshot.
-	Residue *Residue `json:"residue,omitempty"`
+	// The rest is set for a snapshot. Prefix is the one that was read.
+	Prefix        string     `json:"prefix,omitempty"`
+	OtherPrefixes []Prefix   `json:"otherPrefixes,omitempty"`
+	Condition     *Condition `json:"file,omitempty"`
+	Residue       *Residue   `json:"residue,omitempty"`
 }
 
 // Summarize is Run for someone who wants a verdict, which an empty etcd cannot
@@ -61,7 +64,8 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 		return nil, nothingUnder(src.prefix())
 	}
 	s := &Summary{Result: result, Decrypted: opts.Depth != Prefixes}
-	if _, s.Live = src.(etcdSource); s.Decrypted {
+	_, s.Live = src.(etcdSource)
+	if s.Decrypted {
 		s.KeyIDs = result.currentKeyIDs(ctx, opts.Config)
 	}
 	if opts.Config != nil {
@@ -73,7 +77,8 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 		}
 	}
 	if snapshot, ok := src.(*Snapshot); ok {
-		s.Residue = &Residue{}
+		s.Prefix, s.OtherPrefixes = snapshot.Prefixes()
+		s.Condition, s.Residue = &snapshot.condition, &Residue{}
 		if opts.Residue {
 			if s.Residue, err = snapshot.residue(ctx, opts); err != nil {
 				return nil, fault.Unknown(err)

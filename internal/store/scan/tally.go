@@ -20,8 +20,8 @@ type finding struct {
 	body []byte
 	// content is the object itself. Only Reveal asks for it.
 	content []byte
-	// rescue is the spare key that reads the object, or else one that might
-	// have but for outage.
+	// rescue is the spare key that reads the object. If outage is set, that is
+	// why it could not be told whether this key, or any, does.
 	rescue *reader
 	outage error
 }
@@ -81,6 +81,9 @@ func (t *tally) credit(f *finding) {
 	rescue := t.rescues[f.rescue]
 	if rescue == nil {
 		rescue = &Rescue{Key: f.rescue.key.String(), Hash: f.rescue.origin.Hash()}
+		if f.rescue.knownAs != (config.Key{}) {
+			rescue.KnownAs = f.rescue.knownAs.String()
+		}
 		t.rescues[f.rescue] = rescue
 	}
 	if f.outage != nil {

@@ -53,6 +53,11 @@ type Options struct {
 	// Spares are other configs, whose keys are tried on each object that
 	// Config cannot read. A key is credited to the first that has it.
 	Spares []*config.File
+	// AnyName tries every static secret of Config, Spares and Secrets on what is
+	// still unread, whatever name, provider and resource its config gives it.
+	AnyName bool
+	// Secrets are configs that only AnyName uses.
+	Secrets []*config.File
 	// ListCRDs asks for Result.CRDs, whatever Resources selects.
 	ListCRDs bool
 	// Residue has Summarize search a snapshot for its Residue. It needs Config.
@@ -116,6 +121,8 @@ type Rescue struct {
 	// Hash is that of the spare config that has the key.
 	Hash    string `json:"hash"`
 	Objects int64  `json:"objects"`
+	// KnownAs is set if that config does not list the secret as Key for these objects, but as this.
+	KnownAs string `json:"knownAs,omitempty"`
 	// Outage is set if the key might read more, but its KMS is out.
 	Outage string `json:"outage,omitempty"`
 }

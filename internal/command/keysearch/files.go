@@ -1,0 +1,216 @@
+package keysearch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+	"github.com/keyturn-project/keyturn/internal/store/unpack"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
+)
+
+// Stdin is the path that stands for standard input.
+const Stdin = "-"
+
+func open(path string) (*os.File, error) {
+	if path == Stdin {
+		return os.Stdin, nil
+	}
+	// Without O_NONBLOCK, a FIFO that nobody writes to would block for ever.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fault.Unknown(failed.Err) // the caller names the file
+	}
+	return file, err
+}
+
+// addUnnamed searches a file that was come across, and need not hold any key.
+func (f *Found) addUnnamed(ctx context.Context, path string) {
+	input, err := open(path)
+	if err == nil {
+		defer func() { _ = input.Close() }()
+		err = unpack.Walk(ctx, input, unpack.Options{Identities: f.Identities, MaxBytes: f.MaxUnpacked}, func(file unpack.File) error {
+			data, err := readText(file)
+			f.search(ctx, inside(path, file.Name), data)
+			return err
+		})
+	}
+	f.skip(path, err)
+}
+
+// addNamed searches a file that someone has named, and never passes over it in
+// silence. It fails for a private key that cannot be used, and with unpack.ErrSealed.
+func (f *Found) addNamed(ctx context.Context, path string) error {
+	sightings, skipped := f.sightings, len(f.Skipped)
+	c, err := f.unpack(ctx, path, func(string) bool { return true })
+	if errors.Is(err, unpack.ErrSealed) {
+		c.close()
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	f.skip(path, err)
+	for _, found := range c.snapshots {
+		// Only records outside the API server's prefix are wanted, so any prefix will do.
+		snapshot, err := scan.OpenSnapshot(found.file, inside(path, found.name), scan.SnapshotOptions{Prefix: "/", Salvage: true})
+		if err != nil {
+			f.Skipped = append(f.Skipped, err)
+			continue
+		}
+		f.Snapshots = append(f.Snapshots, snapshot)
+	}
+	if isPrivateKey(c.text) {
+		return f.addIdentities(path, c.text)
+	}
+	f.search(ctx, path, c.text)
+	if f.sightings == sightings && len(f.Skipped) == skipped && len(c.snapshots) == 0 {
+		f.skip(path, whyNoKey(c.text))
+	}
+	return ctx.Err()
+}
+
+func whyNoKey(data []byte) error {
+	switch {
+	case data == nil:
+		return fmt.Errorf("no key was found in it; only text of up to %d MiB is searched", maxText>>20)
+	case isPublicKey(data):
+		return errors.New("this is a public key, which opens nothing; name the private key")
+	}
+	_, err := config.Parse(data)
+	return err
+}
+
+// OpenBackup opens the snapshot at path, however it is wrapped, and adds the keys
+// that are packed beside it. Unless it is empty, entry names one of an archive's
+// several snapshots. The caller must Close the result.
+func (f *Found) OpenBackup(ctx context.Context, path, entry string, opts scan.SnapshotOptions) (*scan.Snapshot, error) {
+	taken := false
+	c, err := f.unpack(ctx, path, func(name string) bool {
+		take := !taken && (entry == "" || name == entry)
+		taken = taken || take
+		return take
+	})
+	if err := c.refusal(entry, err); err != nil {
+		c.close()
+		return nil, fmt.Errorf("snapshot %s: %w", path, err)
+	}
+	found := c.snapshots[0]
+	f.skip("part of "+path, err)
+	opts.Damage = found.damage
+	if !errors.Is(err, unpack.ErrSealed) {
+		opts.Damage = cmp.Or(found.damage, err) // which may be the checksum of the whole archive
+	}
+	return scan.OpenSnapshot(found.file, inside(path, found.name), opts)
+}
+
+// contents is what unpacking a named file has left.
+type contents struct {
+	// names are those of all its snapshots, and snapshots the ones that were kept.
+	names     []string
+	snapshots []snapshotFile
+	// text is the file itself, if it is text and no archive.
+	text []byte
+}
+
+type snapshotFile struct {
+	name   string
+	file   *os.File
+	damage error
+}
+
+// unpack searches the files in an archive for keys, and keeps the snapshots that take selects.
+func (f *Found) unpack(ctx context.Context, path string, take func(name string) bool) (*contents, error) {
+	c := &contents{}
+	input, err := open(path)
+	if err != nil {
+		return c, err
+	}
+	defer func() { _ = input.Close() }()
+	opts := unpack.Options{Identities: append(slices.Clip(f.Identities), passphraseIdentity{f, path}), MaxBytes: f.MaxUnpacked}
+	err = unpack.Walk(ctx, input, opts, func(file unpack.File) error {
+		if !scan.IsSnapshot(file.Head) {
+			data, err := readText(file)
+			if file.Name == "" {
+				c.text = data
+			} else {
+				f.search(ctx, inside(path, file.Name), data)
+			}
+			return err
+		}
+		c.names = append(c.names, file.Name)
+		if !take(file.Name) {
+			return nil
+		}
+		return c.keep(file, input)
+	})
+	return c, err
+}
+
+// keep reads a plain file where it lies, and anything else from a copy.
+func (c *contents) keep(file unpack.File, input *os.File) error {
+	if info, err := input.Stat(); err == nil && info.Mode().IsRegular() && !file.Wrapped {
+		fd, err := syscall.Dup(int(input.Fd()))
+		if err == nil {
+			c.snapshots = append(c.snapshots, snapshotFile{file: os.NewFile(uintptr(fd), input.Name())})
+		}
+		return err
+	}
+	copied, err := unpack.Spool(file)
+	if copied == nil {
+		return err
+	}
+	c.snapshots = append(c.snapshots, snapshotFile{file.Name, copied, err})
+	return nil
+}
+
+// refusal returns why there is no one snapshot to open, given what unpacking failed with.
+func (c *contents) refusal(entry string, err error) error {
+	switch {
+	case errors.Is(err, unpack.ErrLimit), errors.Is(err, context.Canceled):
+		return err
+	case len(c.names) > 1 && entry == "", len(c.names) > 0 && entry != "" && !slices.Contains(c.names, entry):
+		shown := c.names[:min(len(c.names), 50)]
+		return fault.Unknown(fault.Errorf("it holds %s:\n  %s", text.Count(len(c.names), "snapshot"), strings.Join(shown, "\n  ")).
+			WithHint("choose one with --snapshot-entry"))
+	case len(c.snapshots) > 0:
+		return nil
+	case errors.Is(err, unpack.ErrSealed):
+		return fault.Unknown(fault.Wrap(err).WithHint("name the private age or SSH key with --keys-from"))
+	case errors.Is(err, syscall.EISDIR):
+		return scan.ErrForeign
+	}
+	return cmp.Or(err, scan.ErrForeign)
+}
+
+func (c *contents) close() {
+	for _, found := range c.snapshots {
+		_ = found.file.Close() // it was only read
+	}
+}
+
+func inside(path, name string) string {
+	if name == "" {
+		return path
+	}
+	return path + "/" + name
+}
+
+// readText returns nil for a file that is too large to search, or is no text.
+func readText(file unpack.File) ([]byte, error) {
+	if !isText(file.Head) {
+		return nil, nil
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxText+1))
+	if len(data) > maxText {
+		return nil, err
+	}
+	return data, err
+}
