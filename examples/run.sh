@@ -35,6 +35,6 @@ cat <<EOF
   Ctrl-C stops it and deletes these files.
 
 EOF
-"$bin/keyturn" run --config "$dir/source.yaml" --publish "$dir/live.yaml" --state-dir "$dir/state" --listen "$listen" &
+"$bin/keyturn" run --config "$dir/source.yaml" --publish "$dir/live.yaml" --single-server --state-dir "$dir/state" --listen "$listen" &
 pids+=($!)
 wait $!

@@ -38,13 +38,14 @@ func newApproveCommand() *cobra.Command {
   unreadable     leave behind objects that no known key reads; loses nothing more
   drop-key       retire keys without proof; objects still under them become unreadable
   unhealthy-kms  publish although a KMS provider fails its health check
+  old-key        write again with a key that was replaced or destroyed; never a revoked one
 
 The approval is recorded in the history. It holds on this machine only, and ends
 when the source is reached or changes. For drop-key it prints what that strands.`,
 		Example: "  keyturn approve 3f9a1c0b77de --allow=drop-key",
 		Args:    cobra.ExactArgs(1),
 	}
-	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, unreadable, drop-key or unhealthy-kms, comma-separated (required)")
+	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, unreadable, drop-key, unhealthy-kms or old-key, comma-separated (required)")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(*allow) == 0 {
@@ -53,7 +54,7 @@ when the source is reached or changes. For drop-key it prints what that strands.
 		approval := control.Approval{SourceHash: args[0]}
 		for _, word := range *allow {
 			if !slices.Contains(status.Allowances, status.Allowance(word)) {
-				return usage(fmt.Errorf("--allow: %q is not plaintext, unreadable, drop-key or unhealthy-kms", word))
+				return usage(fmt.Errorf("--allow: %q is not plaintext, unreadable, drop-key, unhealthy-kms or old-key", word))
 			}
 			approval.Allow = append(approval.Allow, status.Allowance(word))
 		}

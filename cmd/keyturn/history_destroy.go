@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +25,8 @@ import (
 
 type destroyFlags struct {
 	key, source, published string
-	dryRun                 bool
+	dryRun, offline        bool
+	cluster                *clusterFlags
 }
 
 func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
@@ -32,6 +35,8 @@ func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "with --destroy, only say what it would cost")
 	cmd.Flags().StringVar(&f.source, "config", "", "with --destroy and no running daemon, the source")
 	cmd.Flags().StringVar(&f.published, "publish", "", "with --destroy and no running daemon, the published file (default: the state directory's own)")
+	cmd.Flags().BoolVar(&f.offline, "offline", false, "with --destroy and no etcd to check: you know that nothing stored needs the key")
+	f.cluster = addEtcdFlags(cmd)
 	return f
 }
 
@@ -44,18 +49,20 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 			return fault.Unknown(fault.Rehint(err).WithHint("start it; or pass its --config and --publish"))
 		}
 	} else {
-		cluster, err := daemon.Cluster.Open()
-		if err != nil {
-			return fault.Unknown(err)
-		}
-		defer cluster.Close()
-		opts.Source, opts.Published, opts.Etcd = daemon.SourcePath, daemon.PublishedPath, cluster.Etcd
+		f.cluster.inherit(daemon.Cluster)
+		opts.Source, opts.Published = daemon.SourcePath, daemon.PublishedPath
 		shared, err := client.Share(cmd.Context(), "")
 		if fault.IsUnknown(err) { // any other error means that the daemon does not share
 			return err
 		}
 		opts.Shared = shared.ClusterPath
 	}
+	cluster, err := f.cluster.open()
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	opts.Etcd, opts.Manifest = cluster.Etcd, cluster.Manifest
 	plan, err := destroy.Prepare(cmd.Context(), f.key, opts)
 	if err != nil {
 		return err
@@ -67,6 +74,10 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 	printDestroyCost(prose, plan)
 	if f.dryRun {
 		return printResult(cmd, output, plan, printDestroyed)
+	}
+	if len(plan.Files) > 0 && !plan.Scanned && !f.offline {
+		return fault.Unknown(fault.Errorf("nothing shows that etcd no longer needs %s, and this may be its only copy. Nothing was destroyed", plan.Key).
+			WithHint("pass --apiserver-manifest or the API server's etcd flags; or, if you know that nothing is stored under it, --offline"))
 	}
 	if len(plan.Files) > 0 && !confirmed(cmd, "Destroy it?") {
 		return errors.New("nothing was destroyed")
@@ -114,15 +125,19 @@ func printDestroyCost(w io.Writer, p *destroy.Plan) {
 	fmt.Fprintf(w, "Any etcd backup taken %s may need %s, and cannot be read without it.\n", when, text.Safe(p.Key))
 	fmt.Fprintln(w, `  hint: "keyturn scan --snapshot FILE --no-decrypt" shows the keys that a backup needs`)
 	if !p.Scanned {
-		fmt.Fprintln(w, "No running daemon has an etcd, so nothing has checked that the cluster no longer needs it.")
+		fmt.Fprintln(w, "No etcd flags lead to a cluster, so nothing has checked that the cluster no longer needs it.")
 	}
 	if len(p.Files) > 0 {
 		fmt.Fprintf(w, "It is in %s of keyturn's own:\n", text.Count(len(p.Files), "file"))
 		printScanList(w, p.Files, 0)
 	}
-	if len(p.Others) > 0 {
+	if others := slices.DeleteFunc(slices.Clone(p.Others), func(path string) bool { return p.Mounted[path] != "" }); len(others) > 0 {
 		fmt.Fprintln(w, "It is in these, which are yours to delete:")
-		printScanList(w, p.Others, 0)
+		printScanList(w, others, 0)
+	}
+	for _, path := range slices.Sorted(maps.Keys(p.Mounted)) {
+		fmt.Fprintf(w, "It is in %s. Do not delete that yet: %s mounts it, and the kubelet would start no API server without it.\n", text.Safe(path), text.Safe(p.Mounted[path]))
+		fmt.Fprintln(w, "  hint: empty the file; or first take that volume and its mount out of the manifest, and out of kubeadm's extraVolumes")
 	}
 }
 

@@ -74,5 +74,6 @@ Keep a copy somewhere safe: without it, nothing that it encrypts can be read.
 
 Next, publish it, and point kube-apiserver's --encryption-provider-config at LIVE:
   keyturn run --config %s --publish LIVE
+Add the cluster flags or, if the cluster has one API server, --single-server.
 `, text.Safe(r.Path), r.Key, strings.Join(r.Resources, ", "), text.Safe(text.ShellWord(r.Path)))
 }

@@ -25,7 +25,9 @@ func newRunCommand() *cobra.Command {
 		Long: `Watch the source, which you edit, and replace the published file, which the API
 server reads, by steps in which every stored object stays readable. With the cluster
 flags, each step is proved against etcd and confirmed on this machine's API server.
-Without them keyturn assumes one API server, and dropping a key takes an approval.
+Without them keyturn cannot see other API servers, so with --publish it only adds
+readers, unless --single-server says that there are none. Dropping a key then takes
+an approval.
 
 SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`,
 		Example: "  keyturn run --config source/encryption.yaml --publish live/encryption.yaml \\\n" +
@@ -36,6 +38,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Source, "config", "", "the source: the config that you want (required)")
 	flags.StringVar(&cfg.Publish, "publish", "", "the file that the API server reads (default: the manifest's, else one in the state directory)")
+	flags.BoolVar(&cfg.SingleServer, "single-server", false, "with --publish and no etcd flags: the cluster has no other API server; never overrides peers that keyturn has seen")
 	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:9470", "address for /livez, /readyz, /healthz, /status and /metrics")
 	flags.StringVar(&cfg.MemberName, "member-name", "", "this machine's name in the ledger (default: the host name)")
 	flags.DurationVar(&cfg.Drain, "drain", time.Minute, "how long a write may be in flight: at least the API server's --request-timeout")

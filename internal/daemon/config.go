@@ -28,9 +28,11 @@ type Config struct {
 	// ScanInterval is 0 for no periodic scan.
 	Drain, ScanInterval time.Duration
 	KMSProbeInterval    time.Duration
-	AutoRewrite         bool
-	RewriteConcurrency  int
-	RewriteQPS          float64
+	// SingleServer is the word of the operator that no other API server shares the cluster.
+	SingleServer       bool
+	AutoRewrite        bool
+	RewriteConcurrency int
+	RewriteQPS         float64
 	// ShareSecrets is empty for no sharing.
 	ShareSecrets []share.Secret
 	Schedule     rotation.Policy

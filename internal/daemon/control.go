@@ -102,7 +102,12 @@ func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error
 	if err != nil {
 		return nil, err
 	}
-	steps, obstacle := plan.Route(d.gate.SurveyFor(ctx, f).Input)
+	in := d.gate.SurveyFor(ctx, f).Input
+	steps, obstacle := plan.Route(in)
+	obstacle = cmp.Or(obstacle, d.dir.CheckPublishedMode(in, f))
+	if obstacle == nil && in.Offline {
+		obstacle = in.Unverified // only other flags would get past it
+	}
 	if obstacle != nil {
 		return nil, obstacle
 	}

@@ -2,11 +2,9 @@ package daemon
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/plan"
@@ -61,19 +59,7 @@ func (s *sharer) hold(in plan.Input, step *plan.Step) *status.Cause {
 // onlyMends reports whether a step puts back what someone took out of the
 // published file, and brings in no key of the source's.
 func onlyMends(in plan.Input, step *plan.Step) bool {
-	if len(in.Overwritten) == 0 || in.Published == nil {
-		return false
-	}
-	files := append([]*config.File{in.Published}, in.Overwritten...)
-	for _, keys := range step.File.Shape().Rules {
-		for _, key := range keys {
-			has := func(f *config.File) bool { _, found := f.Entry(key); return found }
-			if key != config.Plaintext && !slices.ContainsFunc(files, has) {
-				return false
-			}
-		}
-	}
-	return true
+	return len(in.Overwritten) > 0 && in.Published != nil && len(in.NewKeys(step.File)) == 0
 }
 
 // shareAspect is the part of a snapshot that sharing acts on.
@@ -98,7 +84,8 @@ func verdictOf(s *gate.Snapshot) share.Gate {
 	verdict := share.Gate{Unpublished: s.Published == nil && s.Failure == nil}
 	// While the gate is unsure of the cluster, it has not come to the rules that refuse.
 	isPublished := s.Published != nil && s.Published.Hash() == s.SourceHash
-	if s.Accepted && (isPublished || s.Survey.Unsure == nil) {
+	writesRevoked := isPublished && s.Decision.Wait != nil && s.Decision.Wait.Reason == status.KeyRevoked
+	if s.Accepted && !writesRevoked && (isPublished || s.Survey.Unsure == nil) {
 		verdict.Accepted = s.SourceHash
 	}
 	return verdict

@@ -55,6 +55,7 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 
 	snapshot := d.snapshot()
 	headline := snapshot.Headline()
+	d.noteFinished(ctx, now, headline)
 	logged := loggedHeadline{headline.Phase, headline.Reason, now.SourceHash}
 	if logged != d.logged && headline.Reason != status.SourceInvalid && headline.Reason != status.Publishing { // which are logged where they happen
 		klog.FromContext(ctx).Info(string(headline.Phase), "reason", headline.Reason, "message", text.SafeLines(headline.Error()))

@@ -9,9 +9,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
-	"github.com/keyturn-project/keyturn/internal/plan"
-	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
-	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -23,8 +20,8 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		Name: d.MemberName, ID: d.dir.ID, Lease: ledger.LeaseName(hostname), Disk: disk, Plugins: ledger.Plugins{},
 		Drain: d.Drain, AutoRewrite: d.AutoRewrite, Hooks: d.Hooks, Now: d.clock.Now,
 		OnPublish: func(e hooks.Event) { d.notifier.add(e); d.loops.notify.Wake() }, OnSnapshot: d.onSnapshot, SampleLife: d.KMSProbeInterval,
-		KMSOut: d.kmsOut,
-		Setup:  (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
+		KMSOut: d.kmsOut, MayHavePeers: d.Publish != "" && !d.SingleServer,
+		Setup: (&survey.Flags{Cluster: d.Cluster, Published: d.dir.PublishedPath(), OnManifest: func() { d.keepManifest(ctx) }}).Setup,
 	}
 	d.kms = d.newKMSWatcher()
 	if d.Cluster.API != nil {
@@ -48,13 +45,10 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	if err := d.wireSharing(ctx, &cfg); err != nil {
 		return err
 	}
-	if d.revoked, err = revoke.Open(revoke.Config{StateDir: d.StateDir, Member: d.MemberName, Store: d.store}); err != nil {
+	if err := d.wireRevocations(ctx, &cfg); err != nil {
 		return err
 	}
-	if d.revoked.Damage != "" {
-		d.dir.Damage = append(d.dir.Damage, d.revoked.Damage)
-	}
-	cfg.Holds = append(cfg.Holds, func(in plan.Input, step *plan.Step) *status.Cause { return d.revoked.Hold(ctx, in, step) })
+	d.wireFileMode(&cfg)
 	d.gate, d.announcer = gate.New(cfg), d.newAnnouncer()
 	d.notifier.hooks = d.Hooks
 	d.rewriter = rewriter{clock: d.clock, order: d.rewriteOrder, keyIDs: d.keyIDs, rewrite: d.rewrite, onEnd: d.onRewrite}

@@ -59,10 +59,11 @@ type Config struct {
 	Disk  Disk
 	// Server may be nil: then nothing is ever confirmed.
 	Server Server
-	// Etcd may be nil: then one API server is assumed, and dropping a key takes
-	// an approval. Otherwise Server and Plugins are required.
-	Etcd    Etcd
-	Plugins trials.Plugins
+	// Etcd may be nil: then dropping a key takes an approval, and one API server is
+	// assumed unless MayHavePeers. Otherwise Server and Plugins are required.
+	Etcd         Etcd
+	MayHavePeers bool
+	Plugins      trials.Plugins
 	// SampleLife is the time between checks of this member's samples, if that is under a minute.
 	SampleLife time.Duration
 	// Setup, if set, holds the daemon's flags against the API server's manifest.

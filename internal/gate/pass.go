@@ -88,7 +88,7 @@ func (g *Gate) machine() survey.Machine {
 	record.Tracked = g.Tracker.Record
 	return survey.Machine{
 		Name: g.cfg.Name, Source: g.Source, Published: g.Published, Record: record, Archive: g.cfg.Disk,
-		Server: g.server(), Setup: g.setup, Drain: g.cfg.Drain, Renewals: g.renewals,
+		Server: g.server(), Setup: g.setup, Drain: g.cfg.Drain, Renewals: g.renewals, MayHavePeers: g.cfg.MayHavePeers,
 		OwnLease: func(leases []ledger.Lease) string {
 			if i := slices.IndexFunc(leases, func(l ledger.Lease) bool { return idHash != "" && l.IDHash() == idHash }); i >= 0 {
 				return leases[i].Name
@@ -137,7 +137,7 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 		// Readers that someone took out cannot wait for a source that is held.
 		without := s.Input
 		without.Source = s.Published
-		if mend := plan.Next(without); mend.Step != nil && !mend.Step.Reserve && g.held(s.Input, mend.Step) == nil {
+		if mend := plan.Next(without); mend.Step != nil && !mend.Step.Reserve && g.held(without, mend.Step) == nil {
 			return s, mend
 		}
 	}

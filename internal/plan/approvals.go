@@ -20,6 +20,7 @@ const (
 	OverwrittenKeys                    // the keys of an overwritten file are held
 	LostObjects                        // not even an object that no known key reads is left behind
 	KMSHealth                          // the next file's plugins work
+	ForwardOnly                        // no key writes again once it has been replaced or destroyed
 	FreeNames                          // no key of the source reuses a name, but for a repair. No approval waives it.
 )
 
@@ -29,6 +30,7 @@ var waivers = map[status.Allowance]Waiver{
 	status.AllowDropKey:      Scan | EndpointTrial | OverwrittenKeys,
 	status.AllowUnreadable:   LostObjects,
 	status.AllowUnhealthyKMS: KMSHealth,
+	status.AllowOldKey:       ForwardOnly,
 }
 
 // Waives reports whether the approvals set a safeguard aside.

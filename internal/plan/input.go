@@ -136,6 +136,32 @@ func (in Input) files() []*config.File {
 	return append([]*config.File{in.Published}, in.Overwritten...)
 }
 
+// CurrentConfigs returns those whose write keys are in use here. Before the first
+// publish, they are the ones that the API servers have been given last.
+func (in Input) CurrentConfigs() []config.Shape {
+	var shapes []config.Shape
+	for _, f := range in.files() {
+		shapes = append(shapes, f.Shape())
+	}
+	if in.Published != nil {
+		return shapes
+	}
+	for _, m := range in.members() {
+		if shape, ok := m.Published(); ok {
+			shapes = append(shapes, shape)
+		}
+	}
+	return shapes
+}
+
+// AllWriteAlike reports whether every API server is known to run a config with the
+// published file's write keys.
+func (in Input) AllWriteAlike() bool {
+	differs := func(shape config.Shape) bool { return !sameWriters(shape, in.Published.Shape()) }
+	return in.Unsure == nil && len(in.Strangers) == 0 &&
+		!slices.ContainsFunc(in.members(), func(m Member) bool { return slices.ContainsFunc(m.Running, differs) })
+}
+
 // NewKeys returns the keys of next that neither the published file has, nor one that it overwrote.
 func (in Input) NewKeys(next *config.File) []config.Key {
 	var added []config.Key

@@ -37,7 +37,7 @@ func (p planner) next() Decision {
 		return p.first()
 	}
 	if p.Published.Hash() == p.Source.Hash() && len(p.dropped(p.Source.Shape())) == 0 {
-		return wait(cmp.Or(p.unapprovedPlaintext(), p.lacksPeersWriteKey()))
+		return wait(cmp.Or(p.unapprovedPlaintext(), p.lacksPeersWriteKey(), p.peerLacksWriteKey()))
 	}
 	published, held := p.Published.Shape(), p.heldKeys
 	if d := p.forbidden(); d.Blocked() {
@@ -123,6 +123,27 @@ func (p planner) lacksPeersWriteKey() *status.Cause {
 			if _, found := p.Published.Shape().Find(pattern, s.key); !found {
 				return status.Waiting.Because(status.KeyMissing, "the config lacks %s, which %s is writing", describe([]keyUse{s}), p.serverOf(m)).
 					WithHint(`the API server here cannot read those objects; give every machine the newest source, or, if %s is gone for good, run "keyturn member remove" with its name`, m.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// peerLacksWriteKey finds a peer's API server that has turned out not to read what
+// this one writes, as when it comes back with no encryption config.
+func (p planner) peerLacksWriteKey() *status.Cause {
+	for _, m := range p.Peers {
+		if p.Unsure != nil || len(m.Running) == 0 || isUnknown(m.Running[0]) {
+			continue
+		}
+		for _, pattern := range p.patterns {
+			s := keyUse{pattern, p.Published.Shape().WriteKey(pattern)}
+			if _, found := m.Running[0].Find(pattern, s.key); !found {
+				cause := status.Waiting.Because(status.PeerPending, "%s cannot read %s, which this one writes, and fails the requests for those objects",
+					p.serverOf(m), describe([]keyUse{s})).
+					WithHint(`run "keyturn status" on %s: it needs the newest source, and an API server that reads the published file`, m.Name)
+				cause.WaitingFor = []string{m.Name}
+				return cause
 			}
 		}
 	}

@@ -117,5 +117,24 @@ func TestSampleOfTheHistory(t *testing.T) {
 	later := sampleConfig(t, "key3")
 	fx.Must(t, archive.Put(later.Bytes()))
 	fx.Must(t, archive.Log(Event{Time: sampleTime, Kind: "of-a-later-release", Hash: later.Hash()}))
-	fx.Same(t, "lives", OpenArchive(dir).Lives(), []Life{{Key: rotation.Keys[0], Added: sampleTime, Promoted: sampleTime, Original: true}})
+	fx.Same(t, "lives", OpenArchive(dir).Lives(), []Life{{Key: rotation.Keys[0], Added: sampleTime, Promoted: sampleTime, Original: true,
+		Past: []Milestone{{sampleTime, KeyAdded}, {sampleTime, KeyPromoted}}}})
+}
+
+func TestSampleOfAKeyDestroyedTwice(t *testing.T) {
+	dir, f := t.TempDir(), sampleConfig(t, "key1")
+	archive, key := OpenArchive(dir), f.Shape().WriteKey("secrets")
+	for _, at := range []time.Time{sampleTime, sampleTime.Add(time.Hour)} {
+		fx.Must(t, archive.Put(f.Bytes()))
+		fx.Must(t, archive.Bury(Item{Hash: f.Hash(), Archived: sampleTime, File: f}, key, nil, at))
+	}
+	written, err := os.ReadFile(archive.tombstonePath(f.Hash()))
+	fx.Must(t, err)
+	fx.Must(t, os.WriteFile(archive.tombstonePath(f.Hash()), fx.JSONSample(t, "destroyed-twice1.json", written), 0o600))
+	entry, err := archive.Find(f.Hash())
+	fx.Must(t, err)
+	fx.Same(t, "events", entry.Events, []Event{
+		{Time: sampleTime, Kind: Destroyed, Hash: f.Hash(), Detail: key.String()},
+		{Time: sampleTime.Add(time.Hour), Kind: Destroyed, Hash: f.Hash(), Detail: key.String()},
+	})
 }

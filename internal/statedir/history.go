@@ -26,7 +26,7 @@ type Entry struct {
 	RestOf string `json:"restOf,omitempty"`
 }
 
-// Destroyed is the last event of an Entry that is so. It comes from the tombstone.
+// Destroyed is an event that comes from a tombstone, and is not in the history file.
 const Destroyed EventKind = "destroyed"
 
 func newEntry(shape config.Shape, archived time.Time, events []Event) Entry {
@@ -45,7 +45,7 @@ func (a *Archive) Entries() ([]Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	tombstones, err := a.Tombstones()
+	tombstones, err := a.allTombstones()
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +55,17 @@ func (a *Archive) Entries() ([]Entry, error) {
 	}
 	entries := []Entry{}
 	for _, t := range tombstones {
-		e := newEntry(t.Shape, t.Archived, events[t.Shape.Hash])
-		e.Events = append(e.Events, Event{Time: t.Destroyed, Kind: Destroyed, Hash: e.Hash, Detail: t.Key.String()})
-		e.Destroyed, restOf[t.Rest] = true, e.Hash
-		entries = append(entries, e)
+		hash := t.Shape.Hash
+		restOf[t.Rest] = hash
+		for _, d := range t.destructions() {
+			events[hash] = append(events[hash], Event{Time: d.Time, Kind: Destroyed, Hash: hash, Detail: d.Key.String()})
+		}
+		slices.SortStableFunc(events[hash], func(a, b Event) int { return a.Time.Compare(b.Time) })
+		if !a.isArchivedAgain(t) {
+			e := newEntry(t.Shape, t.Archived, events[hash])
+			e.Destroyed = true
+			entries = append(entries, e)
+		}
 	}
 	for _, item := range items {
 		shape := config.Shape{Hash: item.Hash}

@@ -18,17 +18,84 @@ type Life struct {
 	// Original is set if that was this machine's first, and Adopted if the file was
 	// there before keyturn was. The cluster may have had such a key for longer.
 	Original, Adopted bool
-	// Promoted is when it first wrote, and Demoted when it last ceased to.
-	Promoted, Demoted time.Time
-	// Retired is when it last left the published file.
-	Retired   time.Time
+	// Promoted is when it first wrote.
+	Promoted time.Time
+	// Demoted is when it ceased to write, and Retired when it left the published
+	// file. Each is zero again once that has been undone.
+	Demoted, Retired time.Time
+	// Destroyed is when it was last destroyed, even if it has come back since.
 	Destroyed time.Time
+	// Past is all that has happened to it, oldest first.
+	Past []Milestone
+}
+
+// Milestone is one thing that has happened to a key.
+type Milestone struct {
+	Time time.Time     `json:"time"`
+	Kind MilestoneKind `json:"kind"`
+}
+
+// MilestoneKind says what happened.
+type MilestoneKind string
+
+// The kinds of milestone.
+const (
+	KeyAdded     MilestoneKind = "added"
+	KeyPromoted  MilestoneKind = "promoted"
+	KeyDemoted   MilestoneKind = "demoted"
+	KeyRetired   MilestoneKind = "retired"
+	KeyDestroyed MilestoneKind = "destroyed"
+)
+
+// IsGone reports whether the key has been destroyed, and has not come back.
+func (l Life) IsGone() bool {
+	return !l.Retired.IsZero() && !l.Destroyed.Before(l.Retired)
+}
+
+// CameBack reports whether the key was published again after it was retired, or
+// wrote again after it had ceased to.
+func (l Life) CameBack() bool {
+	seen := map[MilestoneKind]bool{}
+	for _, m := range l.Past {
+		if seen[m.Kind] && m.Kind != KeyDestroyed {
+			return true
+		}
+		seen[m.Kind] = true
+	}
+	return false
+}
+
+// Last returns when something last happened to the key, or the zero time.
+func (l Life) Last(kind MilestoneKind) time.Time {
+	for _, m := range slices.Backward(l.Past) {
+		if m.Kind == kind {
+			return m.Time
+		}
+	}
+	return time.Time{}
+}
+
+func (l *Life) pass(kind MilestoneKind, at time.Time) {
+	l.Past = append(l.Past, Milestone{at, kind})
+	switch kind {
+	case KeyAdded:
+		l.Added, l.Retired = cmp.Or(l.Added, at), time.Time{}
+	case KeyPromoted:
+		l.Promoted, l.Demoted = cmp.Or(l.Promoted, at), time.Time{}
+	case KeyDemoted:
+		l.Demoted = at
+	case KeyRetired:
+		l.Retired = at
+	case KeyDestroyed:
+		l.Destroyed = at
+	}
 }
 
 // Lives returns every key but identity that has been published here, oldest first.
 func (a *Archive) Lives() []Life {
 	var lives []Life
 	index := map[config.Key]int{}
+	// before has the keys of the previous published file, and whether each wrote.
 	var before map[config.Key]bool
 	for _, event := range a.History() {
 		if !slices.Contains([]EventKind{Published, Adopted, Foreign, Restored}, event.Kind) {
@@ -42,34 +109,48 @@ func (a *Archive) Lives() []Life {
 		for _, key := range keys {
 			if _, known := index[key]; !known {
 				index[key] = len(lives)
-				lives = append(lives, Life{Key: key, Added: event.Time, Original: before == nil, Adopted: event.Kind == Adopted})
+				lives = append(lives, Life{Key: key, Original: before == nil, Adopted: event.Kind == Adopted})
 			}
-			life := &lives[index[key]]
-			life.Retired = time.Time{}
-			if writes[key] {
-				life.Promoted, life.Demoted = cmp.Or(life.Promoted, event.Time), time.Time{}
+			wrote, had := before[key]
+			if !had {
+				lives[index[key]].pass(KeyAdded, event.Time)
+			}
+			if writes[key] && !wrote {
+				lives[index[key]].pass(KeyPromoted, event.Time)
 			}
 		}
 		for key, wrote := range before {
 			stillWrites, stays := writes[key]
 			if wrote && !stillWrites {
-				lives[index[key]].Demoted = event.Time
+				lives[index[key]].pass(KeyDemoted, event.Time)
 			}
 			if !stays {
-				lives[index[key]].Retired = event.Time
+				lives[index[key]].pass(KeyRetired, event.Time)
 			}
 		}
 		before = writes
 	}
-	tombstones, _ := a.Tombstones() // Entries reports a bad one
+	a.addDestructions(lives)
+	return lives
+}
+
+// addDestructions goes by the secret, which is destroyed under all of its names.
+func (a *Archive) addDestructions(lives []Life) {
+	tombstones, _ := a.allTombstones() // Entries reports a bad one
+	var all []Destruction
 	for _, t := range tombstones {
-		for i := range lives {
-			if lives[i].Key.Fingerprint == t.Key.Fingerprint && !lives[i].Retired.IsZero() && !t.Destroyed.Before(lives[i].Retired) {
-				lives[i].Destroyed = t.Destroyed
+		all = append(all, t.destructions()...)
+	}
+	slices.SortFunc(all, func(a, b Destruction) int { return a.Time.Compare(b.Time) })
+	for i := range lives {
+		life := &lives[i]
+		for _, d := range all {
+			if d.Key.Fingerprint == life.Key.Fingerprint && d.Time.After(life.Destroyed) {
+				life.pass(KeyDestroyed, d.Time)
 			}
 		}
+		slices.SortStableFunc(life.Past, func(a, b Milestone) int { return a.Time.Compare(b.Time) })
 	}
-	return lives
 }
 
 // roles returns a shape's keys but identity, and for each whether it writes.

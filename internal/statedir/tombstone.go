@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -32,6 +33,18 @@ type Tombstone struct {
 	// Rest is the hash of the archived file that keeps this one's other keys, if
 	// no other file had them.
 	Rest string `json:"rest,omitempty"`
+	// Earlier is set if the file was destroyed before, and had come back.
+	Earlier []Destruction `json:"earlier,omitempty"`
+}
+
+// Destruction is the erasing of one key.
+type Destruction struct {
+	Time time.Time  `json:"time"`
+	Key  config.Key `json:"key"`
+}
+
+func (t Tombstone) destructions() []Destruction {
+	return append(slices.Clip(t.Earlier), Destruction{t.Destroyed, t.Key})
 }
 
 func (a *Archive) tombstonePath(hash string) string {
@@ -42,8 +55,12 @@ func (a *Archive) tombstonePath(hash string) string {
 // After a crash the file is still there, or both of those are.
 func (a *Archive) Bury(item Item, key config.Key, rest []byte, now time.Time) error {
 	t := Tombstone{Version: tombstoneVersion, Archived: item.Archived.UTC(), Destroyed: now.UTC(), Key: key}
-	if t.Shape.Hash = item.Hash; item.File != nil {
+	t.Shape.Hash = item.Hash
+	if item.File != nil {
 		t.Shape = item.File.Shape()
+	}
+	if earlier, err := a.tombstone(item.Hash); err == nil {
+		t.Earlier = earlier.destructions()
 	}
 	if rest != nil {
 		t.Rest = config.Hash(rest)
@@ -99,14 +116,22 @@ func (a *Archive) tombstone(hash string) (t Tombstone, err error) {
 // Tombstones returns those whose file has not been archived again. With an error,
 // it still returns the ones that could be read.
 func (a *Archive) Tombstones() ([]Tombstone, error) {
+	tombstones, err := a.allTombstones()
+	return slices.DeleteFunc(tombstones, a.isArchivedAgain), err
+}
+
+func (a *Archive) isArchivedAgain(t Tombstone) bool {
+	_, err := os.Stat(a.Path(t.Shape.Hash))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (a *Archive) allTombstones() ([]Tombstone, error) {
 	hashes, err := a.hashes(tombstoneSuffix)
 	var tombstones []Tombstone
 	for _, hash := range hashes {
-		if _, statErr := os.Stat(a.Path(hash)); !errors.Is(statErr, fs.ErrNotExist) {
-			continue
-		}
 		t, readErr := a.tombstone(hash)
-		if err = errors.Join(err, readErr); readErr == nil {
+		err = errors.Join(err, readErr)
+		if readErr == nil {
 			tombstones = append(tombstones, t)
 		}
 	}

@@ -105,10 +105,11 @@ const (
 	AllowDropKey      Allowance = "drop-key"
 	AllowUnreadable   Allowance = "unreadable"
 	AllowUnhealthyKMS Allowance = "unhealthy-kms"
+	AllowOldKey       Allowance = "old-key"
 )
 
 // Allowances lists every allowance.
-var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnreadable, AllowUnhealthyKMS}
+var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnreadable, AllowUnhealthyKMS, AllowOldKey}
 
 // StepKind names a step on the way to the source.
 type StepKind string

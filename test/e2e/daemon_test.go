@@ -56,7 +56,11 @@ func TestApprovals(t *testing.T) {
 	m.Deliver(aescbc("newer", "new"))
 	m.AwaitInSync()
 	m.Deliver(aescbc("new"))
-	fx.Contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Message, "aescbc/newer")
+	fx.Contains(t, m.AwaitReason(status.Waiting, status.ApprovalNeeded).Hint, "--allow=old-key")
+	m.Expect(0, "approve", hash, "--allow=old-key")
+	m.Await("the next approval", func(s status.Status) bool {
+		return s.Reason == status.ApprovalNeeded && strings.Contains(s.Message, "drops aescbc/newer")
+	})
 
 	t.Log("an archived name keeps its secret")
 	m.Deliver(regenerated(aescbc("new", "newer", "old"), "old"))

@@ -28,6 +28,8 @@ type Machine struct {
 	Flags []string
 	// Binary, if set, is another keyturn for the daemon and the commands.
 	Binary string
+	// Blind leaves out --single-server, which a daemon of this release gets otherwise.
+	Blind bool
 	// API is nil for a standalone daemon, and Daemon until StartDaemon.
 	API    *testenv.APIServer
 	Daemon *testenv.Process
@@ -115,9 +117,13 @@ func (m *Machine) PublishedKeys(resource string) string {
 
 // RunArgs returns the daemon's command line.
 func (m *Machine) RunArgs() []string {
-	return slices.Concat([]string{
+	args := slices.Concat([]string{
 		"run", "--config", m.Source, "--publish", m.Published, "--state-dir", m.StateDir, "--listen", m.Addr, "--member-name", m.Name,
 	}, m.Flags)
+	if m.Binary == "" && !m.Blind {
+		args = append(args, "--single-server")
+	}
+	return args
 }
 
 func (m *Machine) binary() string {

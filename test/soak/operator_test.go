@@ -77,6 +77,8 @@ func (m *member) mend() {
 		m.obey("member remove --force", "member", "remove", "--force", m.Name)
 	case s.Reason == status.ApprovalNeeded && strings.Contains(s.Hint, "--allow=plaintext") && good:
 		m.obey("approve plaintext", "approve", s.SourceHash, "--allow=plaintext")
+	case s.Reason == status.ApprovalNeeded && strings.Contains(s.Hint, "--allow=old-key") && good:
+		m.obey("approve old-key", "approve", s.SourceHash, "--allow=old-key")
 	case (conflict || stranded) && good:
 		m.obey("share --take=local", "share", "--take=local", "--timeout=1s")
 	case conflict:

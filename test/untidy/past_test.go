@@ -1,7 +1,9 @@
 package untidy
 
 import (
+	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
@@ -99,13 +102,27 @@ func TestEtcdUserWithoutTheLedgersPrefix(t *testing.T) {
 	m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{Etcd: store})
 	m.Deliver(aescbc("a"))
 	m.StartDaemon()
-	const grant = "etcdctl role grant-permission ROLE --prefix=true readwrite /keyturn/"
-	fx.Contains(t, m.AwaitReason(status.Waiting, status.EtcdUnavailable).Hint, grant)
+	hint := m.AwaitReason(status.Waiting, status.EtcdUnavailable).Hint
 	preflight := append([]string{"preflight", "--publish", m.Source}, store.Flags()...)
-	fx.Contains(t, m.Expect(1, preflight...), "failed   EtcdAccess", grant)
+	fx.Contains(t, m.Expect(1, preflight...), "failed   EtcdAccess", hint)
 
-	_, err := root.RoleGrantPermission(t.Context(), "etcd", "/keyturn/", clientv3.GetPrefixRangeEnd("/keyturn/"), clientv3.PermissionType(clientv3.PermReadWrite))
+	// The advice is enough, and gives a tenant nothing of another cluster's.
+	for _, grant := range regexp.MustCompile(`ROLE (--prefix=true )?readwrite ([^"]+)"`).FindAllStringSubmatch(hint, -1) {
+		key, end := grant[2], ""
+		if grant[1] != "" {
+			end = clientv3.GetPrefixRangeEnd(key)
+		}
+		_, err := root.RoleGrantPermission(t.Context(), "etcd", key, end, clientv3.PermissionType(clientv3.PermReadWrite))
+		fx.Must(t, err)
+	}
+	tenant := store.Dial()
+	for _, key := range []string{"/keyturn/ledger/registry2", "/keyturn/records/registry/b#revoked/cp1", "/keyturn/rewrite/other#/1"} {
+		_, err := tenant.Main().Put(t.Context(), key, "")
+		fx.Contains(t, fmt.Sprint(err), "permission denied")
+	}
+	own, err := ledger.NewStore(tenant)
 	fx.Must(t, err)
+	fx.Must(t, own.Exclusively(t.Context(), func(context.Context) error { return nil }))
 	m.Await("the first publish", func(s status.Status) bool { return s.PublishedHash != "" })
 	stdout, _, _ := m.Keyturn(preflight...)
 	fx.Contains(t, stdout, "passed   EtcdAccess", "passed   EtcdQuota")

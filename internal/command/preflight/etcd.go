@@ -8,6 +8,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -54,25 +55,16 @@ func (s *subject) checkEtcdHealth(context.Context) (string, error) {
 	return text.Count(len(s.members()), "endpoint") + " with a leader and no alarm", nil
 }
 
-// checkEtcdAccess makes sure that a daemon may keep its ledger. etcd checks the
-// permission for a write even in a transaction that does not take place.
+// checkEtcdAccess makes sure that a daemon may keep its ledger.
 func (s *subject) checkEtcdAccess(ctx context.Context) (string, error) {
 	if s.Etcd == nil {
 		return "", errNoEtcd
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout/2)
-	defer cancel()
-	const prefix, key = "/keyturn/", "/keyturn/preflight"
-	never := clientv3.Compare(clientv3.Version(key), "<", 0)
-	_, err := s.Etcd.Main().Txn(ctx).If(never).Then(clientv3.OpPut(key, "")).Commit()
-	where := strings.Join(s.Etcd.Main().Endpoints(), ", ")
-	if refusal := etcd.Explain(err, prefix); refusal != nil {
-		return "", fmt.Errorf("etcd at %s: %w", where, refusal)
-	}
+	store, err := ledger.NewStore(s.Etcd)
 	if err != nil {
-		return "", fault.Unknown(fmt.Errorf("etcd at %s does not answer: %w", where, err))
+		return "", err
 	}
-	return "etcd's user may read and write " + prefix, nil
+	return "etcd's user may read and write this cluster's keys under /keyturn/", store.CheckAccess(ctx)
 }
 
 // checkEtcdQuota makes sure that a rewrite can get on. One that does not fit at

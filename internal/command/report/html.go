@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -68,9 +70,11 @@ func (r *Report) timeline() (t timeline) {
 				l.Bars = append(l.Bars, bar{class, title, percent(from), max(0, percent(until)-percent(from))})
 			}
 		}
-		add("archived", k.Retired, k.Destroyed)
-		add("reads", k.Added, k.Retired)
-		add("writes", k.Promoted, k.Demoted)
+		for i, m := range k.milestones {
+			if span, begins := spans[m.Kind]; begins {
+				add(span.class, m.Time, firstOf(k.milestones[i+1:], span.endedBy))
+			}
+		}
 		if k.Added.IsZero() && (k.Role == Writes || k.Role == Reads) {
 			add(string(k.Role), k.Since, time.Time{})
 		}
@@ -86,4 +90,24 @@ func (r *Report) timeline() (t timeline) {
 		t.Ticks = append(t.Ticks, start.Add(length/3*i).UTC().Format(layout))
 	}
 	return t
+}
+
+// spans are the bars that milestones begin.
+var spans = map[statedir.MilestoneKind]struct {
+	class   string
+	endedBy []statedir.MilestoneKind
+}{
+	statedir.KeyAdded:    {"reads", []statedir.MilestoneKind{statedir.KeyRetired}},
+	statedir.KeyPromoted: {"writes", []statedir.MilestoneKind{statedir.KeyDemoted}},
+	statedir.KeyRetired:  {"archived", []statedir.MilestoneKind{statedir.KeyAdded, statedir.KeyDestroyed}},
+}
+
+// firstOf returns the time of the first milestone of one of the kinds, or the zero time.
+func firstOf(milestones []statedir.Milestone, kinds []statedir.MilestoneKind) time.Time {
+	for _, m := range milestones {
+		if slices.Contains(kinds, m.Kind) {
+			return m.Time
+		}
+	}
+	return time.Time{}
 }

@@ -40,12 +40,15 @@ type Key struct {
 	Demoted   time.Time `json:"demoted,omitzero"`
 	Retired   time.Time `json:"retired,omitzero"`
 	Destroyed time.Time `json:"destroyed,omitzero"`
+	// Past has all of those in order, for a key that came back and so had some more than once.
+	Past []statedir.Milestone `json:"past,omitempty"`
 	// Since is what the age of a key in use counts from, and AgeBasis says why.
 	Since      time.Time `json:"since,omitzero"`
 	AgeSeconds int64     `json:"ageSeconds,omitempty"`
 	AgeBasis   AgeBasis  `json:"ageBasis,omitempty"`
 
-	key config.Key
+	key        config.Key
+	milestones []statedir.Milestone
 }
 
 // AgeBasis says how an age is known.
@@ -122,9 +125,14 @@ func (f *facts) keys() []Key {
 }
 
 func (k *Key) lived(life statedir.Life) {
-	k.Added, k.Promoted, k.Demoted, k.Retired, k.Destroyed = life.Added, life.Promoted, life.Demoted, life.Retired, life.Destroyed
+	k.Added, k.Promoted = life.Added, life.Promoted
+	k.Demoted, k.Retired = life.Demoted, life.Retired
+	k.Destroyed, k.milestones = life.Destroyed, life.Past
+	if life.CameBack() {
+		k.Past = life.Past
+	}
 	k.Role = Retired
-	if !life.Destroyed.IsZero() {
+	if life.IsGone() {
 		k.Role = Destroyed
 	}
 }

@@ -73,7 +73,8 @@ func (f *facts) rotations() []Rotation {
 		if e.Kind == statedir.Rewritten {
 			during(e.Time).Rewritten += e.Objects
 		}
-		if keys := f.keysWhere(func(life statedir.Life) bool { return life.Retired.Equal(e.Time) }); e.Hash != "" && len(keys) > 0 {
+		retiredThen := func(m statedir.Milestone) bool { return m.Kind == statedir.KeyRetired && m.Time.Equal(e.Time) }
+		if keys := f.keysWhere(func(life statedir.Life) bool { return slices.ContainsFunc(life.Past, retiredThen) }); e.Hash != "" && len(keys) > 0 {
 			r := during(e.Time)
 			r.Retirements = append(r.Retirements, Retirement{e.Time, keys, e.Revision})
 		}

@@ -115,10 +115,21 @@ func (r *Report) objectTable() table {
 	return t
 }
 
+func describePast(k Key) string {
+	var parts []string
+	for _, m := range k.Past {
+		parts = append(parts, fmt.Sprint(m.Kind, " ", when(m.Time)))
+	}
+	return fmt.Sprintf("%s came back: %s.", text.Safe(k.Key), strings.Join(parts, ", "))
+}
+
 func (r *Report) keyTable() table {
 	t := table{Title: "Keys", Caption: "Times are in UTC.", Header: []string{"Key", "Role", "Objects", "Age", "Added", "Promoted", "Retired", "Destroyed"}}
 	for _, k := range r.Keys {
 		t.add(k.Key, string(k.Role), text.Number(k.Objects), describeAge(k), when(k.Added), when(k.Promoted), when(k.Retired), when(k.Destroyed))
+		if len(k.Past) > 0 {
+			t.Caption += " " + describePast(k)
+		}
 	}
 	if len(t.Rows) == 0 {
 		t.Caption = "None was found."

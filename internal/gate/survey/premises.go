@@ -49,13 +49,14 @@ func failed(name string, cause *status.Cause) status.Premise {
 func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 	holding := []status.Premise{s.readsPublished(m)}
 	if s.Offline {
-		alone := isAlone(m)
-		if holding = append(holding, alone); m.Published == nil {
-			s.Unsure = alone.Cause // with no etcd, nothing else would prove a first publish
+		holding = append(holding, isAlone(m))
+		if m.Published == nil {
+			s.Unsure = formerPeers(m) // with no etcd, nothing else would prove a first publish
 		}
 	} else {
 		etcd := s.writesHere(ctx, m, now)
-		if holding = append(holding, etcd, s.knowsOverrides(m)); m.Published == nil && etcd.State == status.Disproved {
+		holding = append(holding, etcd, s.knowsOverrides(m))
+		if m.Published == nil && etcd.State == status.Disproved {
 			s.Unsure = cmp.Or(s.Unsure, etcd.Cause) // a scan of another etcd proves no first publish
 		}
 		if etcd.State == status.Disproved && s.Unsure != nil && s.Unsure.Reason == status.LedgerRestored {
@@ -106,14 +107,27 @@ func (s *Survey) fileIsOurs() status.Premise {
 
 func isAlone(m Machine) status.Premise {
 	const name = "Members"
+	if cause := formerPeers(m); cause != nil {
+		return failed(name, cause)
+	}
+	if m.MayHavePeers {
+		return failed(name, status.Waiting.Because(status.PeersUnseen,
+			"keyturn has no etcd flags to see other API servers with, so it only adds readers: a server that lacked a new write key could not read what this one writes").
+			WithHint("give keyturn --apiserver-manifest, or the etcd flags, and --kubeconfig; or, if the cluster has no other API server, --single-server"))
+	}
+	return assumed(name, "with no etcd flags, this is taken to be the only API server")
+}
+
+// formerPeers objects if a machine with no etcd flags has seen other members before.
+func formerPeers(m Machine) *status.Cause {
 	peers := slices.DeleteFunc(slices.Sorted(maps.Keys(m.Record.Seen)), func(peer string) bool { return peer == m.Name })
 	if len(peers) == 0 {
-		return assumed(name, "with no etcd flags, this is taken to be the only API server")
+		return nil
 	}
 	cause := status.Waiting.Because(status.PeersUnseen, "this member has had peers (%s), and has no etcd flags to see them with", plan.Abridge(peers)).
 		WithHint(`give keyturn its cluster flags again; if those machines are gone for good, run "keyturn member remove --force" with each name`)
 	cause.WaitingFor = peers
-	return failed(name, cause)
+	return cause
 }
 
 func (s *Survey) knowsServers(m Machine) status.Premise {

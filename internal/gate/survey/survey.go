@@ -21,7 +21,7 @@ import (
 type Etcd interface {
 	// Leases also reports whether the API server's prefix is empty.
 	Leases(context.Context) (leases []ledger.Lease, empty bool, err error)
-	// Others reports whether there is a ledger for any other prefix.
+	// Others reports whether it shows any sign of a cluster under another prefix.
 	Others(context.Context) (bool, error)
 	// HoldsCluster reports whether it has what only a cluster's main etcd has.
 	HoldsCluster(context.Context) (bool, error)
@@ -49,6 +49,9 @@ type Machine struct {
 	Server   Server
 	Setup    Setup
 	Drain    time.Duration
+	// MayHavePeers is for a machine with no etcd. It means that an API server reads
+	// the published file, and that nobody has said that it is the only one.
+	MayHavePeers bool
 	// Renewals are those of the last survey.
 	Renewals Renewals
 }
@@ -105,7 +108,8 @@ func (m Machine) input() plan.Input {
 // Take surveys the cluster, from the ledger or the failure to get it.
 func Take(ctx context.Context, m Machine, etcd Etcd, l *ledger.Ledger, ledgerErr error, now time.Time) *Survey {
 	s := &Survey{Input: m.input(), Renewals: m.Renewals, Etcd: m.Record.Etcd, etcd: etcd}
-	if s.Offline = false; ledgerErr != nil {
+	s.Offline = false
+	if ledgerErr != nil {
 		s.Unsure = ledger.CauseOf(ledgerErr)
 	} else {
 		s.Unsure = s.readMembers(ctx, m, l, now)
@@ -161,7 +165,11 @@ func (s *Survey) readLeases(ctx context.Context, m Machine, now time.Time) *stat
 		if err != nil {
 			return ledger.CauseOf(err)
 		}
-		s.newCluster = !others
+		if others {
+			return status.Waiting.Because(status.NoEvidence, "etcd holds nothing under the API server's prefix, and holds data under another, so this may be no new cluster").
+				WithHint("check --etcd-prefix; for a new cluster in a shared etcd, copy the source to the published path, and start the API server")
+		}
+		s.newCluster = true
 	}
 	if s.newCluster {
 		return nil

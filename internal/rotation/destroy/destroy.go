@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -22,6 +23,8 @@ type Options struct {
 	Shared string
 	// Etcd, if set, must hold nothing that needs the key.
 	Etcd *etcd.Client
+	// Manifest, if set, is the API server's.
+	Manifest *staticpod.Manifest
 }
 
 // Plan is what destroying a key takes, and costs.
@@ -37,6 +40,9 @@ type Plan struct {
 	Files []string `json:"files"`
 	// Others hold it too, and are the operator's to delete.
 	Others []string `json:"otherFiles,omitempty"`
+	// Mounted are those of Others that the API server's Pod mounts as single files,
+	// each with the volume that does so. The Pod does not start without them.
+	Mounted map[string]string `json:"mounted,omitempty"`
 	// Scanned is set if etcd was seen to hold nothing that needs the key.
 	Scanned bool `json:"scanned"`
 	// Destroyed is set once no file that was searched holds the key.
@@ -90,10 +96,9 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 		return nil, err
 	}
 	if opts.Etcd != nil && len(p.Files)+len(p.Others) > 0 {
-		if err := p.checkNothingStored(ctx); err != nil {
+		if p.Scanned, err = p.checkNothingStored(ctx); err != nil {
 			return nil, err
 		}
-		p.Scanned = true
 	}
 	return p, nil
 }
@@ -130,6 +135,7 @@ func (p *Plan) findCopies(files *files) error {
 			p.Others = append(p.Others, f.path)
 		}
 	}
+	p.Mounted = mounted(p.Others, files.manifests)
 	for _, f := range slices.Concat(files.own, files.others) {
 		if p.isIn(f) {
 			p.holders = append(p.holders, f.config)
@@ -174,8 +180,12 @@ func (p *Plan) CheckGone() error {
 	if p.Destroyed {
 		return nil
 	}
+	hint := "delete each, or take the key out of it"
+	if len(p.Mounted) > 0 {
+		hint = "empty each, or take the key out of it, and delete none that the API server's Pod mounts"
+	}
 	return fault.Errorf("%s is in none of keyturn's own files now, but still in %s", p.Key, text.Count(len(p.Others), "other file")).
-		WithHint("delete each, or take the key out of it; until then the key is not destroyed")
+		WithHint("%s; until then the key is not destroyed", hint)
 }
 
 func (p *Plan) erase(c copyOfKey, kept keySet, now time.Time) error {

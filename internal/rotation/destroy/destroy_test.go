@@ -101,7 +101,7 @@ func TestDestroyLosesOneKeyAndNoOther(t *testing.T) {
 	fx.Equal(t, "its entry", fmt.Sprint(entry.Destroyed, entry.Keys), "true map[secrets:[aescbc/leaked aescbc/nowhere-else]]")
 	fx.Contains(t, fmt.Sprint(m.Export(hash, filepath.Join(t.TempDir(), "out"))), "was destroyed")
 	life := m.Lives()[1]
-	fx.Equal(t, "its life", life, statedir.Life{Key: life.Key, Added: day(2), Promoted: day(3), Demoted: day(4), Retired: day(6), Destroyed: day(9)})
+	fx.Same(t, "its life", life, statedir.Life{Key: life.Key, Past: life.Past, Added: day(2), Promoted: day(3), Demoted: day(4), Retired: day(6), Destroyed: day(9)})
 
 	// Sharing keeps a stale delivery, here behind a link, and the operator a backup.
 	sources := filepath.Join(m.opts.StateDir, "sources")

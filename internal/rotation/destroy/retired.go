@@ -7,6 +7,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
@@ -72,12 +73,19 @@ func (p *Plan) inFile(path string) (bool, error) {
 }
 
 // checkNothingStored catches a key that was dropped by approval, or that a restore
-// of etcd has made necessary again.
-func (p *Plan) checkNothingStored(ctx context.Context) error {
+// of etcd has made necessary again. An etcd that holds no cluster proves nothing.
+func (p *Plan) checkNothingStored(ctx context.Context) (proved bool, err error) {
 	objects, err := scan.CountUnder(ctx, scan.Etcd(p.opts.Etcd), p.Fingerprint, p.holders)
-	if err == nil && objects > 0 {
-		return fault.Errorf("etcd holds %s under %s. Nothing was destroyed", text.Count(objects, "object"), p.Key).
+	if err != nil {
+		return false, err
+	}
+	if objects > 0 {
+		return false, fault.Errorf("etcd holds %s under %s. Nothing was destroyed", text.Count(objects, "object"), p.Key).
 			WithHint(`add the key to the source as a reader and run "keyturn rewrite", or delete those objects`)
 	}
-	return err
+	store, err := ledger.NewStore(p.opts.Etcd)
+	if err != nil {
+		return false, err
+	}
+	return store.HoldsCluster(ctx)
 }

@@ -2,6 +2,7 @@ package destroy
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -34,6 +35,8 @@ type files struct {
 	others []file
 	// unread says why some of the others are missing.
 	unread []string
+	// manifests say what the API server's Pod mounts: its own, or else the installer's backups of that.
+	manifests []*staticpod.Manifest
 
 	// A directory is read as an entry of its parent, which does not list it.
 	read, listed places
@@ -75,12 +78,16 @@ func search(opts Options) (*files, error) {
 		entries, _ := os.ReadDir(backups) // addOthers reports it
 		for _, entry := range entries {
 			backup := filepath.Join(backups, entry.Name())
-			if former := configOfManifest(backup); former != "" {
+			if manifest, former := configOfManifest(backup); former != "" {
+				f.manifests = append(f.manifests, manifest)
 				neighbourhoods = append(neighbourhoods, filepath.Dir(former))
 			} else if entry.Type().IsRegular() && setAside.MatchString(entry.Name()) {
 				err = errors.Join(err, f.add(&f.own, file{path: backup}))
 			}
 		}
+	}
+	if opts.Manifest != nil {
+		f.manifests = []*staticpod.Manifest{opts.Manifest}
 	}
 	for _, dir := range neighbourhoods {
 		f.addOthers(dir)
@@ -88,14 +95,29 @@ func search(opts Options) (*files, error) {
 	return f, err
 }
 
-// configOfManifest returns the config that an API server's manifest names, or "".
-func configOfManifest(path string) string {
+// configOfManifest returns an API server's manifest and the config that it names, which may be "".
+func configOfManifest(path string) (*staticpod.Manifest, string) {
 	manifest, err := staticpod.Read(path)
 	if err != nil {
-		return ""
+		return nil, ""
 	}
 	named, _ := manifest.EncryptionConfig()
-	return named
+	return manifest, named
+}
+
+// mounted returns those of paths that are a hostPath volume of their own, each with words for that volume.
+func mounted(paths []string, manifests []*staticpod.Manifest) map[string]string {
+	volumes := map[string]string{}
+	for _, manifest := range manifests {
+		for _, volume := range manifest.Pod.Spec.Volumes {
+			for _, path := range paths {
+				if volume.HostPath != nil && statedir.SameFile(volume.HostPath.Path, path) {
+					volumes[path] = fmt.Sprintf("the volume %q in %s", volume.Name, manifest.Path)
+				}
+			}
+		}
+	}
+	return volumes
 }
 
 func (f *files) addOthers(dir string) {

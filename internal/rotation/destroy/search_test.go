@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/keyturn-project/keyturn/internal/command/install"
+	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -89,4 +90,19 @@ func TestTheOperatorIsNotToldToDeleteALastCopyThatEtcdNeeds(t *testing.T) {
 	m.opts.Etcd = store.Dial()
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: last, Count: 2}) // as by a restore
 	m.refuses(t, "leaked", "etcd holds 2 objects")
+}
+
+func TestAFileThatThePodMountsIsNotOfferedForDeletion(t *testing.T) {
+	m := published(t, aescbc("leaked"), aescbc("new"))
+	adopted, loose := m.opts.Source+".adopted", m.opts.Source+".bak"
+	write(t, adopted, aescbc("leaked"))
+	write(t, loose, aescbc("leaked"))
+	var err error
+	m.opts.Manifest, err = staticpod.Read(testenv.WriteFile(t, "kube-apiserver.yaml", fmt.Sprintf(
+		`{kind: Pod, spec: {containers: [{name: kube-apiserver}], volumes: [{name: enc, hostPath: {path: %q, type: File}}]}}`, adopted)))
+	fx.Must(t, err)
+	plan := m.destroy(t, "leaked")
+	fx.Contains(t, plan.Mounted[adopted], `the volume "enc"`)
+	fx.Equal(t, "mounted files", len(plan.Mounted), 1)
+	fx.Contains(t, fmt.Sprint(plan.CheckGone()), "delete none that the API server's Pod mounts")
 }

@@ -13,18 +13,36 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// Hold objects to a source that writes with a revoked key. Before a step that
-// promotes a key it reads etcd, since a watch may be behind.
+// Hold objects to a source that writes with a revoked key, or with a replaced one
+// and no approval. Such a source is not shared either. While the source is not yet
+// published it reads etcd first, since a watch may be behind.
 func (l *List) Hold(ctx context.Context, in plan.Input, step *plan.Step) *status.Cause {
-	if step != nil && len(step.Promoted) > 0 {
-		l.mu.Lock()
-		_, err := l.fetch(ctx)
-		l.mu.Unlock()
-		if err != nil {
-			return ledger.CauseOf(err)
-		}
+	isPublished := in.Published != nil && in.Published.Hash() == in.Source.Hash()
+	promotes := step != nil && len(step.Promoted) > 0
+	if promotes {
+		l.noted.Store(nil)
 	}
-	var unfinished *status.Cause
+	var err error
+	if promotes || (!isPublished && in.Unsure == nil) {
+		l.mu.Lock()
+		_, err = l.fetch(ctx)
+		l.mu.Unlock()
+	}
+	if cause := l.holdRevoked(in, isPublished); cause != nil && (step == nil || !isPublished) {
+		return cause
+	}
+	if cause := l.holdReplaced(in); cause != nil || step == nil {
+		return cause
+	}
+	if err != nil && promotes { // readers must not wait for etcd
+		return ledger.CauseOf(err)
+	}
+	return l.holdStep(in.Published, step.File.Shape())
+}
+
+// holdRevoked refuses a source that writes with a revoked key. If that source is
+// published already, it is merely waiting for its successor.
+func (l *List) holdRevoked(in plan.Input, isPublished bool) *status.Cause {
 	rules := in.Source.Shape().Rules
 	for _, pattern := range slices.Sorted(maps.Keys(rules)) {
 		key := rules[pattern][0]
@@ -36,18 +54,19 @@ func (l *List) Hold(ctx context.Context, in plan.Input, step *plan.Step) *status
 		if revocation.Key != key.String() {
 			when += " as " + text.Safe(revocation.Key)
 		}
-		if in.Published == nil || in.Published.Shape().WriteKey(pattern) != key {
-			return status.Refused.Because(status.KeyRevoked, "the source would write %s with %s, which was revoked at %s", text.Safe(pattern), name, when).
-				WithHint("put the current key first: the published file has it, here or on another member. A revoked key may follow it, as a reader")
+		if isPublished {
+			return status.Waiting.Because(status.KeyRevoked, "%s still writes %s, although it was revoked at %s", name, text.Safe(pattern), when).
+				WithHint(`deliver the source that "keyturn rotate --revoke" made on %s, or run "keyturn rotate"`, text.Safe(revocation.Member))
 		}
-		unfinished = status.Waiting.Because(status.KeyRevoked, "%s still writes %s, although it was revoked at %s", name, text.Safe(pattern), when).
-			WithHint(`deliver the source that "keyturn rotate --revoke" made on %s, or run "keyturn rotate"`, text.Safe(revocation.Member))
+		return status.Refused.Because(status.KeyRevoked, "the source would write %s with %s, which was revoked at %s", text.Safe(pattern), name, when).
+			WithHint("%s. A revoked key may follow the current one, as a reader", putBack)
 	}
-	if step == nil {
-		return unfinished
-	}
-	return l.holdStep(in.Published, step.File.Shape())
+	return nil
 }
+
+// putBack is the way out of a source that is out of date.
+const putBack = `if this file is out of date, put the newest back: "keyturn share --take=cluster" does that for a shared source, ` +
+	`and otherwise the published file has the current key, here or on another member`
 
 // holdStep objects to a step that would begin to write with a revoked key, as one
 // may to keep in with the other servers. Where that key writes already, to hold a

@@ -1,6 +1,8 @@
-// Package revoke keeps the list of static keys that may never write again. Each
-// member has a copy on its disk, and one beside the ledger. The copies are only
-// ever merged, so neither a restore of etcd nor a lost disk takes a key off.
+// Package revoke sees to it that keys only move forward. It keeps the list of
+// revoked keys, which may never write again, and of replaced ones, which need an
+// approval to. Each member has a copy on its disk, and one beside the ledger. The
+// copies are only ever merged, so neither a restore of etcd nor a lost disk takes
+// a key off.
 package revoke
 
 import (
@@ -40,6 +42,8 @@ type Revocation struct {
 type record struct {
 	Version int    `json:"version"`
 	Keys    keySet `json:"keys"`
+	// Replaced is in the same record as only its own member ever writes that.
+	Replaced replacements `json:"replaced,omitempty"`
 }
 
 // keySet is by fingerprint, which depends on the secret alone.
@@ -70,8 +74,16 @@ func decode(data []byte) (record, error) {
 // Config describes one member.
 type Config struct {
 	StateDir, Member string
+	// Archive, if set, is the state directory's, and saves parsing its files again.
+	Archive *statedir.Archive
 	// Store is nil if there is no etcd.
-	Store *ledger.Store
+	Store Store
+}
+
+// Store has the members' lists. See ledger.Store.
+type Store interface {
+	List(ctx context.Context, prefix string) ([]ledger.Record, error)
+	Put(ctx context.Context, name string, data []byte, revision int64) (int64, error)
 }
 
 // List is one member's copy. It is safe for concurrent use.
@@ -81,19 +93,25 @@ type List struct {
 	Damage string
 
 	// mu orders the changes. The maps are replaced, and never changed.
-	mu   sync.Mutex
-	keys atomic.Pointer[keySet]
+	mu  sync.Mutex
+	own atomic.Pointer[record]
 	// lists are the members', as they were last read.
 	lists atomic.Pointer[map[string]keySet]
+	// noted are the write keys that NoteFinished last dealt with. It is nil if another
+	// key may have written since. A long history is slow to read for every edit.
+	noted atomic.Pointer[map[string]bool]
 }
 
 func (l *List) path() string  { return filepath.Join(l.StateDir, fileName) }
-func (l *List) known() keySet { return *l.keys.Load() }
+func (l *List) known() keySet { return l.own.Load().Keys }
 
 // Open reads the copy in the state directory.
 func Open(cfg Config) (*List, error) {
+	if cfg.Archive == nil {
+		cfg.Archive = statedir.OpenArchive(cfg.StateDir)
+	}
 	l := &List{Config: cfg}
-	l.keys.Store(&keySet{})
+	l.own.Store(&record{Version: version})
 	l.lists.Store(&map[string]keySet{})
 	data, err := os.ReadFile(l.path())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -108,7 +126,7 @@ func Open(cfg Config) (*List, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s %w", l.path(), err)
 	}
-	l.keys.Store(&r.Keys)
+	l.own.Store(&r)
 	return l, nil
 }
 
@@ -135,7 +153,7 @@ func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Sha
 		delete(keys, readers[0].Fingerprint)
 	}
 	l.mu.Lock()
-	err = l.store(keys)
+	err = l.store(keys, nil)
 	l.mu.Unlock()
 	if err != nil {
 		return nil, err
@@ -147,9 +165,9 @@ func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Sha
 	return added, l.Sync(ctx)
 }
 
-// merge takes in other members' revocations. They are meant for every earlier
-// key, and this machine may have had some that theirs never saw.
-func (l *List) merge(theirs keySet) error {
+// withEarlierKeys adds to other members' revocations. They are meant for every
+// earlier key, and this machine may have had some that theirs never saw.
+func (l *List) withEarlierKeys(theirs keySet) keySet {
 	var latest Revocation
 	for fingerprint, r := range theirs {
 		if _, had := l.known()[fingerprint]; !had && !r.Time.Before(latest.Time) {
@@ -160,7 +178,7 @@ func (l *List) merge(theirs keySet) error {
 		return nil
 	}
 	earlier := keySet{}
-	lives := statedir.OpenArchive(l.StateDir).Lives()
+	lives := l.Archive.Lives()
 	for _, life := range lives {
 		if life.Key.Provider.IsStatic() {
 			earlier[life.Key.Fingerprint] = Revocation{life.Key.String(), latest.Time, latest.Member}
@@ -171,29 +189,31 @@ func (l *List) merge(theirs keySet) error {
 			delete(earlier, life.Key.Fingerprint)
 		}
 	}
-	return l.store(theirs.with(earlier))
+	return theirs.with(earlier)
 }
 
 // store adds keys to the disk's copy, and only then to what the gate sees.
-func (l *List) store(keys keySet) error {
-	old := l.known()
-	merged := old.with(keys)
-	if len(merged) == len(old) {
+func (l *List) store(revoked keySet, replaced replacements) error {
+	next := *l.own.Load()
+	old, merged := next.Keys, next.Keys.with(revoked)
+	replaced = next.Replaced.with(replaced)
+	if len(merged) == len(old) && maps.Equal(replaced, next.Replaced) {
 		return nil
 	}
-	data, err := json.MarshalIndent(record{Version: version, Keys: merged}, "", "  ")
+	next.Keys, next.Replaced = merged, replaced
+	data, err := json.MarshalIndent(next, "", "  ")
 	if err == nil {
 		err = statedir.WriteFile(l.path(), append(data, '\n'))
 	}
 	if err != nil {
 		return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
 	}
-	l.keys.Store(&merged)
+	l.own.Store(&next)
 	for _, fingerprint := range slices.Sorted(maps.Keys(merged)) {
 		if _, had := old[fingerprint]; !had {
 			r := merged[fingerprint]
 			event := statedir.Event{Time: r.Time, Kind: statedir.Revoked, Detail: fmt.Sprintf("%s may never write again, as asked on %s", r.Key, r.Member)}
-			_ = statedir.OpenArchive(l.StateDir).Log(event) // the list is what counts
+			_ = l.Archive.Log(event) // the list is what counts
 		}
 	}
 	return nil

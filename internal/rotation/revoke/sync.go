@@ -17,7 +17,7 @@ import (
 const Records = "revoked/"
 
 // Sync takes in the other members' lists, and keeps this one's in etcd up to date.
-// While no key is revoked, it writes nothing.
+// While no key is revoked or replaced, it writes nothing.
 func (l *List) Sync(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -42,6 +42,7 @@ func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
 		return own, err
 	}
 	lists, all := map[string]keySet{}, keySet{}
+	var replaced replacements
 	for _, stored := range records {
 		member := strings.TrimPrefix(stored.Name, Records)
 		if member == l.Member {
@@ -54,14 +55,15 @@ func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
 			return own, status.Waiting.Because(status.LedgerUnreadable, "%s's list of revoked keys %w", member, err)
 		}
 		lists[member], all = r.Keys, all.with(r.Keys)
+		replaced = replaced.with(r.Replaced)
 	}
 	l.lists.Store(&lists)
-	return own, l.merge(all)
+	return own, l.store(l.withEarlierKeys(all), replaced)
 }
 
 func (l *List) publish(ctx context.Context, own ledger.Record) error {
-	r := record{Version: version, Keys: l.known()}
-	if l.Store == nil || len(r.Keys) == 0 {
+	r := l.own.Load()
+	if l.Store == nil || len(r.Keys)+len(r.Replaced) == 0 {
 		return nil
 	}
 	data, err := json.Marshal(r)

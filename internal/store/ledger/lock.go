@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"go.etcd.io/etcd/client/v3/concurrency"
@@ -35,7 +34,7 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 	defer session.Orphan()
 	held := session.Ctx()
 	// Mutex.Lock, once cancelled, tidies up with no deadline. TryLock does not.
-	mutex := concurrency.NewMutex(session, lockPrefix+strings.TrimPrefix(s.key, ledgerPrefix)+"#")
+	mutex := concurrency.NewMutex(session, s.lockKey())
 	err = wait.PollUntilContextCancel(held, time.Second, true, func(held context.Context) (bool, error) {
 		err := mutex.TryLock(held)
 		if errors.Is(err, concurrency.ErrLocked) {

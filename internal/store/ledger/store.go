@@ -9,10 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // keyturn's keys in etcd. Each is followed by the API server's prefix, so that
@@ -46,7 +48,15 @@ func (s *Store) explain(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer in %s: it is down, has lost its quorum, or refuses the TLS settings", requestTimeout)
 	}
-	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), cmp.Or(etcd.Explain(err, "/keyturn/"), err))
+	explained := cmp.Or(etcd.Explain(err, root), err)
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		// All of root would let this cluster revoke the keys of any other in a shared etcd.
+		const grant = "etcdctl role grant-permission ROLE"
+		explained = fault.Errorf("its user may not use this cluster's keys under %s: %w", root, err).
+			WithHint(`for a role of the user that the client certificate names, run "%s readwrite %s", "%s --prefix=true readwrite %s" and "%s --prefix=true readwrite %s"`,
+				grant, s.key, grant, s.recordKey(""), grant, s.lockKey())
+	}
+	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), explained)
 }
 
 func (s *Store) get(ctx context.Context, from clientv3.KV, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
@@ -104,14 +114,46 @@ func (s *Store) swap(ctx context.Context, revision int64, key string, data []byt
 	return resp.Header.Revision, nil
 }
 
-// Others reports whether this etcd has a ledger for any other prefix.
+// Others reports whether this etcd has a ledger for another prefix, or any key that
+// is not keyturn's. It is for when the cluster's own prefix is empty. A user that
+// may not look is a tenant, whose prefix etcd's permissions have vouched for.
 func (s *Store) Others(ctx context.Context) (bool, error) {
-	resp, err := s.get(ctx, s.etcd.Main(), ledgerPrefix+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
-	if err != nil {
-		return false, err
+	for _, span := range [][2]string{
+		{"\x00", root},
+		{ledgerPrefix + "/", clientv3.GetPrefixRangeEnd(ledgerPrefix + "/")},
+		{clientv3.GetPrefixRangeEnd(root), "\x00"}, // to the last key
+	} {
+		resp, err := s.get(ctx, s.etcd.Main(), span[0], clientv3.WithRange(span[1]), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
+		if errors.Is(err, rpctypes.ErrPermissionDenied) {
+			continue
+		} else if err != nil {
+			return false, err
+		}
+		if len(resp.Kvs) > 1 || (len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key) {
+			return true, nil
+		}
 	}
-	return len(resp.Kvs) > 1 || (len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key), nil
+	return false, nil
 }
+
+// CheckAccess fails unless etcd's user may write all of the cluster's keys. It writes
+// none: etcd checks the permissions even of a transaction that does not take place.
+func (s *Store) CheckAccess(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	never := clientv3.Compare(clientv3.Version(s.key), "<", 0)
+	writes := []clientv3.Op{clientv3.OpPut(s.key, ""), clientv3.OpPut(s.recordKey("probe"), ""), clientv3.OpPut(s.lockKey()+"/probe", "")}
+	_, err := s.etcd.Main().Txn(ctx).If(never).Then(writes...).Commit()
+	switch {
+	case err == nil:
+		return nil
+	case etcd.Explain(err, root) == nil:
+		return fault.Unknown(s.explain(err))
+	}
+	return s.explain(err)
+}
+
+func (s *Store) lockKey() string { return lockPrefix + strings.TrimPrefix(s.key, ledgerPrefix) + "#" }
 
 // HoldsCluster reports whether this etcd has what only a cluster's main one has.
 func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
