@@ -21,17 +21,23 @@ import (
 // kube-controller-manager, kube-scheduler or promtool.
 func Tool(t T, name string) string {
 	t.Helper()
+	path := filepath.Join(ToolDir(t), name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%s is missing: run make tools (%v)", name, err)
+	}
+	return path
+}
+
+// ToolDir returns the directory of those programs.
+func ToolDir(t T) string {
+	t.Helper()
 	dir := os.Getenv("KEYTURN_TOOLS")
 	if dir == "" {
 		cache, err := os.UserCacheDir()
 		must(t, err)
 		dir = filepath.Join(cache, "keyturn")
 	}
-	path := filepath.Join(dir, "bin", name)
-	if _, err := os.Stat(path); err != nil {
-		t.Fatalf("%s is missing: run make tools (%v)", name, err)
-	}
-	return path
+	return filepath.Join(dir, "bin")
 }
 
 // Keyturn returns the path of the keyturn binary: $KEYTURN_BINARY if that is

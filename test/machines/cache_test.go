@@ -19,13 +19,16 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/test/rig"
 )
 
 const (
 	kubeVersion = "1.34.3"
 	// released is the commit of the last release, which users upgrade from.
-	released = "66ceff2"
-	project  = "../.."
+	released = rig.ReleasedCommit
+	// firstRelease is that of the oldest release. A machine can still be upgraded from it.
+	firstRelease = "66ceff2"
+	project      = "../.."
 )
 
 // debootstrap follows no virtual package, so python3-cffi-backend is named for Ansible's sake.
@@ -74,11 +77,17 @@ func fillCache(t *testing.T) {
 		host(t, "micromamba", "create", "--yes", "--prefix", path, "--override-channels", "--channel", "conda-forge",
 			"kubernetes-client="+kubeVersion, "kubernetes-node="+kubeVersion, "kubernetes-server="+kubeVersion)
 	})
-	cached(t, "dist-"+released, func(path string) {
+	checkOut := func(commit string) string {
 		clone := t.TempDir()
 		host(t, "git", "clone", "--quiet", project, clone)
-		host(t, "git", "-C", clone, "checkout", "--quiet", released)
-		host(t, "go", "run", "-C", clone, "./internal/dist", "-arch", "amd64", "-out", path)
+		host(t, "git", "-C", clone, "checkout", "--quiet", commit)
+		return clone
+	}
+	cached(t, "dist-"+released, func(path string) {
+		host(t, "env", "KEYTURN_DIST="+path, "KEYTURN_ARCHES=amd64", checkOut(released)+"/test/tools/dist.sh")
+	})
+	cached(t, "dist-"+firstRelease, func(path string) {
+		host(t, "go", "run", "-C", checkOut(firstRelease), "./internal/dist", "-arch", "amd64", "-out", path)
 	})
 	for _, tool := range []string{"etcdctl", "etcdutl"} {
 		cached(t, tool, func(path string) { host(t, "cp", "--dereference", testenv.Tool(t, tool), path) })

@@ -77,9 +77,8 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	}
 	first.must("keyturn wait --for=live")
 
-	// The released peer has the flags, so this protects both.
 	first.getKeyturn("/dist")
-	first.restartedBy(install, "update kube-system/kubeadm-config")
+	first.restartedBy(install)
 	first.rotate(operators, second)
 
 	second.getKeyturn("/dist")
@@ -91,6 +90,20 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		m.eventually("keyturn wait --for=live")
 		m.must(install, "Nothing to change")
 	}
+}
+
+// The first release left the ClusterConfiguration to the operator.
+func TestUpgradeFromTheFirstRelease(t *testing.T) {
+	_, m := newCluster(t, encrypting)
+	m.getKeyturn("/cache/dist-" + firstRelease)
+	m.restartedBy(install + quick)
+	m.must("keyturn wait --for=live")
+
+	m.getKeyturn("/dist")
+	m.restartedBy(install+" --layout=pod", "update kube-system/kubeadm-config")
+	m.rotate(operators)
+	m.restartedBy(upgrade, "SUCCESS")
+	m.eventually("keyturn wait --for=live")
 }
 
 // join runs a script that joins the machine to first's cluster, with the

@@ -103,11 +103,8 @@ func (c *campaign) edit(source string) {
 }
 
 // spread brings the good source to each machine at a pace of its own. Sharing
-// has to bring it to the rest, unless one of them takes no part in that.
+// has to bring it to the rest.
 func (c *campaign) spread(members ...*member) {
-	if !c.allShare() {
-		members = c.members
-	}
 	for _, m := range members {
 		deliver := c.courier(m)
 		c.after(pick(c, 0, c.upTo(2*time.Second), c.upTo(20*time.Second)), func() { deliver(c.source()) })

@@ -68,10 +68,8 @@ func newMember(c *campaign, name, version string) *member {
 func (m *member) setFlags(etcd *testenv.Etcd, more ...string) {
 	m.Flags = slices.Concat(etcd.Flags(), more, []string{
 		"--kubeconfig=" + m.API.Kubeconfig, "--auto-rewrite", kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m",
+		"--share-secret=" + m.c.shareSecret, "--rotate-every=2m",
 	})
-	if m.shares() {
-		m.Flags = append(m.Flags, "--share-secret="+m.c.shareSecret, "--rotate-every=2m")
-	}
 }
 
 func (m *member) setBinary(path string) {
@@ -79,8 +77,8 @@ func (m *member) setBinary(path string) {
 	m.setFlags(m.c.etcd)
 }
 
-// shares is false for the released daemon.
-func (m *member) shares() bool { return m.Binary == "" }
+// isCurrent is false for the released daemon.
+func (m *member) isCurrent() bool { return m.Binary == "" }
 
 func (m *member) startDaemon() {
 	m.LaunchDaemon()

@@ -45,8 +45,6 @@ func (c *campaign) all(ok func(*member) bool) bool {
 	return !slices.ContainsFunc(c.members, func(m *member) bool { return !ok(m) })
 }
 
-func (c *campaign) allShare() bool { return c.all((*member).shares) }
-
 func (m *member) hasGoodSource() bool { return m.SourceText() == m.c.source() }
 
 // insist delivers the good source where sharing is not meant to bring it: if a
@@ -55,7 +53,7 @@ func (c *campaign) insist() {
 	for _, m := range c.members {
 		displaced := !slices.ContainsFunc(c.members, (*member).hasGoodSource)
 		refused := m.status.Rejects() && m.status.SourceHash == m.SourceHash()
-		if !m.hasGoodSource() && !c.keepConflicts && (displaced || refused || !c.allShare()) {
+		if !m.hasGoodSource() && !c.keepConflicts && (displaced || refused) {
 			c.note("mend: the source delivered again", m.Name, m.status.Reason)
 			m.deliver(c.source())
 		}

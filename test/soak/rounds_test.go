@@ -95,7 +95,7 @@ func (c *campaign) play(r, next round, leisure bool) {
 	c.pollUntil = time.Time{}
 
 	for _, m := range c.members {
-		if !m.shares() {
+		if !m.isCurrent() {
 			c.note(besideReleased, m.Name)
 			m.setBinary("")
 			m.killDaemon(0)
@@ -121,7 +121,7 @@ func (m *member) says(reason status.Reason) bool {
 
 // rollBack has one member run the released daemon until the round ends.
 func rollBack(c *campaign) {
-	if c.allShare() {
+	if c.all((*member).isCurrent) {
 		m := pick(c, c.members...)
 		m.setBinary(c.released)
 		m.killDaemon(0)
