@@ -51,7 +51,8 @@ func (g guarded) TransformFromStorage(ctx context.Context, data []byte, dataCtx 
 		switch cause := recover().(type) {
 		case nil:
 		case runtime.Error:
-			out, stale, err = nil, false, fmt.Errorf("the stored value is cut short or malformed: %w", cause)
+			out, stale = nil, false
+			err = fmt.Errorf("the stored value is cut short or malformed: %w", cause)
 		default:
 			panic(cause)
 		}

@@ -101,7 +101,8 @@ func (r *Reloader) probe(runCtx, ctx context.Context, g *generation, i int, last
 		case health.Err == nil && last.Err == nil && health.KeyID != last.KeyID:
 			logger.Info("KMS provider has a new key ID", "keyID", health.KeyID)
 		}
-		if last = health; errors.Is(health.Err, kms.ErrStale) {
+		last = health
+		if errors.Is(health.Err, kms.ErrStale) {
 			r.refresh(runCtx, ctx, g)
 		}
 	}

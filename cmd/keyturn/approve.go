@@ -67,7 +67,8 @@ when the source is reached or changes. For drop-key it prints what that strands.
 		if slices.Contains(approval.Allow, status.AllowDropKey) {
 			ctx, cancel := context.WithTimeout(cmd.Context(), countingLimit)
 			defer cancel()
-			if result.Strands, err = daemon.Strands(ctx); ctx.Err() != nil {
+			result.Strands, err = daemon.Strands(ctx)
+			if ctx.Err() != nil {
 				result.StrandsUnknown = "the count takes longer than " + countingLimit.String()
 			} else if err != nil {
 				result.StrandsUnknown = fault.Message(err)

@@ -40,8 +40,8 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 		Args: cobra.ExactArgs(1),
 	}
 	var opts check.Options
-	cluster, output, flags := addClusterFlags(cmd), addOutputFlag(cmd), cmd.Flags()
-	stateDir := addStateDirFlag(cmd)
+	cluster, flags := addClusterFlags(cmd), cmd.Flags()
+	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	current := flags.String("current", "", "the config that the API server has now (default: the manifest's)")
 	asSource := flags.Bool("as-source", false, "give the running daemon's verdict on the file as its source")
 	flags.BoolVar(&opts.Offline, "offline", false, "read only the files: call no KMS plugin and no etcd")
@@ -72,8 +72,9 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 			opts.StateDir = stateDir()
 		}
 		bar := progress.New(cmd.ErrOrStderr(), "checking")
-		opts.Path, opts.Etcd, opts.Progress = args[0], c.Etcd, bar.Set
-		opts.API, opts.Flags = c.API, &survey.Flags{Cluster: c}
+		opts.Path, opts.Progress = args[0], bar.Set
+		opts.Etcd, opts.API = c.Etcd, c.API
+		opts.Flags = &survey.Flags{Cluster: c}
 		result := check.Run(cmd.Context(), opts)
 		bar.Done()
 		return concludeCheck(cmd, *output, result)
@@ -122,14 +123,11 @@ func printCheck(w io.Writer, r *check.Result) {
 			line("%-9s %s", []string{"added:", "promoted:", "dropped:", "moved:"}[i], strings.Join(keys, ", "))
 		}
 	}
-	if len(r.Usage) > 0 {
-		table := newTable(w)
-		fmt.Fprintln(table, "\nRESOURCE\tKEY\tOBJECTS\tUNREADABLE")
-		for _, u := range r.Usage {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(u.Resource), text.Safe(u.Key), text.Number(u.Objects), text.Number(u.Unreadable))
-		}
-		_ = table.Flush()
+	usage := text.Table{{"RESOURCE", "KEY", "OBJECTS", "UNREADABLE"}}
+	for _, u := range r.Usage {
+		usage.Add(u.Resource, u.Key, text.Number(u.Objects), text.Number(u.Unreadable))
 	}
+	printSection(w, usage)
 	if len(r.Steps) > 0 {
 		line("")
 		line(`With this file as its source, "keyturn run" would take these steps:`)

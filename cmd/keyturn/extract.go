@@ -113,9 +113,10 @@ func (f *extractFlags) run(cmd *cobra.Command) error {
 
 // printList writes a table, or with -o json an object on each line.
 func (f *extractFlags) printList(cmd *cobra.Command, snapshot *scan.Snapshot) error {
-	const rowsAligned = 5000 // a table holds its rows until it is flushed
+	const rowsAligned = 5000 // a table holds its rows until it is printed
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	table, rows := newTable(out), 0
+	var table text.Table
+	var rows int
 	err := snapshot.History(f.Wanted.Has, func(v scan.Version) error {
 		if f.Deleted && v.State != scan.Deleted {
 			return nil
@@ -125,19 +126,21 @@ func (f *extractFlags) printList(cmd *cobra.Command, snapshot *scan.Snapshot) er
 			return json.NewEncoder(out).Encode(v)
 		}
 		if rows == 1 {
-			fmt.Fprintln(table, "OBJECT\tREVISION\tSTATE\tKEY")
+			table.Add("OBJECT", "REVISION", "STATE", "KEY")
 		}
 		name := v.Resource + strings.TrimSuffix("/"+v.Namespace, "/") + "/" + v.Name
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\n", text.Safe(name), v.Revision, v.State, text.Safe(v.Key))
+		table.Add(name, fmt.Sprint(v.Revision), string(v.State), v.Key)
 		if rows%rowsAligned == 0 {
-			return table.Flush()
+			table.Print(out)
+			table = nil
 		}
 		return cmd.Context().Err()
 	})
 	if err == nil && rows == 0 {
 		return errors.New("the snapshot and its history hold no such object")
 	}
-	return errors.Join(err, table.Flush(), out.Flush())
+	table.Print(out)
+	return errors.Join(err, out.Flush())
 }
 
 func printExtraction(cmd *cobra.Command, r *extract.Result, found *keysearch.Found) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,14 +16,16 @@ const clusterFlag = "keyturn-cluster-flag"
 
 // arrangeHelp lists the cluster flags apart, so that they do not bury a command's own.
 func arrangeHelp(root *cobra.Command) {
-	cobra.AddTemplateFunc("describeFlags", func(cmd *cobra.Command) string {
+	template, printUsage := root.UsageTemplate(), root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
 		own, cluster := splitFlags(cmd)
-		if !cluster.HasFlags() {
-			return own.FlagUsages()
+		flags := own.FlagUsages()
+		if cluster.HasFlags() {
+			flags += "\nCluster Flags:\n" + cluster.FlagUsages()
 		}
-		return own.FlagUsages() + "\nCluster Flags:\n" + cluster.FlagUsages()
+		cmd.SetUsageTemplate(strings.Replace(template, ".LocalFlags.FlagUsages", strconv.Quote(flags), 1))
+		return printUsage(cmd)
 	})
-	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), ".LocalFlags.FlagUsages", "describeFlags .", 1))
 }
 
 func splitFlags(cmd *cobra.Command) (own, cluster *pflag.FlagSet) {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -84,8 +83,7 @@ yours to delete.`,
 }
 
 func printHistory(w io.Writer, h history) {
-	table := newTable(w)
-	fmt.Fprintln(table, "HASH\tARCHIVED\tEVENTS\tKEYS")
+	configs := text.Table{{"HASH", "ARCHIVED", "EVENTS", "KEYS"}}
 	for _, e := range h.Configs {
 		var events []string
 		for _, event := range e.Events {
@@ -98,21 +96,17 @@ func printHistory(w io.Writer, h history) {
 			events = append(events, "rest of "+text.ShortHash(e.RestOf))
 		}
 		keys := cmp.Or(text.Rules(e.Keys), "(not a valid config)")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.ShortHash(e.Hash), e.Archived.UTC().Format(time.RFC3339),
-			text.Safe(strings.Join(slices.Compact(events), ", ")), text.Safe(keys))
+		configs.Add(text.ShortHash(e.Hash), e.Archived.UTC().Format(time.RFC3339), strings.Join(slices.Compact(events), ", "), keys)
 	}
-	_ = table.Flush()
-	if len(h.Events) > 0 {
-		fmt.Fprintln(table, "\nTIME\tEVENT\tDETAIL")
-	}
+	configs.Print(w)
+	events := text.Table{{"TIME", "EVENT", "DETAIL"}}
 	for _, e := range h.Events {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", e.Time.UTC().Format(time.RFC3339), text.Safe(string(e.Kind)), text.Safe(e.Detail))
+		events.Add(e.Time.UTC().Format(time.RFC3339), string(e.Kind), e.Detail)
 	}
-	if len(h.KeyIDs) > 0 {
-		fmt.Fprintln(table, "\nKMS PROVIDER\tKEY ID\tFIRST SEEN\tAGE")
-	}
+	printSection(w, events)
+	keyIDs := text.Table{{"KMS PROVIDER", "KEY ID", "FIRST SEEN", "AGE"}}
 	for _, id := range h.KeyIDs {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(id.Provider), text.Safe(id.ID), id.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(id.Since)))
+		keyIDs.Add(id.Provider, id.ID, id.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(id.Since)))
 	}
-	_ = table.Flush()
+	printSection(w, keyIDs)
 }

@@ -42,16 +42,14 @@ func addDestroyFlags(cmd *cobra.Command) *destroyFlags {
 
 func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) error {
 	opts := destroy.Options{StateDir: stateDir, Source: f.source, Published: cmp.Or(f.published, filepath.Join(stateDir, statedir.OwnPublished))}
-	client := control.NewClient(stateDir)
-	daemon, err := client.Report(cmd.Context())
+	daemon, err := f.cluster.inherit(stateDir)
 	if err != nil {
 		if _, missing := os.Stat(opts.Published); f.source == "" || missing != nil {
 			return fault.Unknown(fault.Rehint(err).WithHint("start it; or pass its --config and --publish"))
 		}
 	} else {
-		f.cluster.inherit(daemon.Cluster)
 		opts.Source, opts.Published = daemon.SourcePath, daemon.PublishedPath
-		shared, err := client.Share(cmd.Context(), "")
+		shared, err := control.NewClient(stateDir).Share(cmd.Context(), "")
 		if fault.IsUnknown(err) { // any other error means that the daemon does not share
 			return err
 		}

@@ -31,23 +31,18 @@ func newInstallCommand() *cobra.Command {
 
 // installFlags are common to every way of installing.
 type installFlags struct {
-	root      string
-	apply     bool
-	output    *format
-	provider  config.Provider
-	resources []string
-	share     bool
-	join      bool
+	apply, share bool
+	output       *format
 }
 
-func addInstallFlags(cmd *cobra.Command) *installFlags {
+func addInstallFlags(cmd *cobra.Command, o *install.Common) *installFlags {
 	f := &installFlags{output: addOutputFlag(cmd)}
-	cmd.Flags().StringVar(&f.root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
+	cmd.Flags().StringVar(&o.Root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
-	cmd.Flags().StringVar((*string)(&f.provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
-	cmd.Flags().StringSliceVar(&f.resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
+	cmd.Flags().StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
+	cmd.Flags().StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
 	cmd.Flags().BoolVar(&f.share, "share", false, "give the cluster one source, which the members share; the secret is the service-account key")
-	cmd.Flags().BoolVar(&f.join, "join", false, "prepare a new machine before its API server starts; implies --share, unless --share=false")
+	cmd.Flags().BoolVar(&o.Join, "join", false, "prepare a new machine before its API server starts; implies --share, unless --share=false")
 	return f
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/command/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
@@ -51,22 +52,23 @@ adding a resource or a KMS to the source. It keeps the choices of the earlier ru
   keyturn install kubeadm --join --apply    # before "kubeadm join"`,
 		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig"),
 	}
-	i := &installKubeadm{installFlags: addInstallFlags(cmd), node: addNodeFlags(cmd)}
+	i := &installKubeadm{node: addNodeFlags(cmd)}
 	flags, o := cmd.Flags(), &i.options
+	i.installFlags = addInstallFlags(cmd, &o.Common)
 	flags.StringVar((*string)(&o.Layout), "layout", "", "where keyturn runs: pod or sidecar (default sidecar)")
-	flags.StringVar(&o.Manifest, "apiserver-manifest", install.DefaultManifest, "kube-apiserver's static Pod")
-	flags.StringVar(&o.Patches, "patches", install.DefaultPatches, "kubeadm's directory of patches")
-	flags.StringVar(&o.Dir, "dir", "", "where to keep the published file, credentials and backups (default "+install.DefaultDir+")")
+	flags.StringVar(&o.Manifest, "apiserver-manifest", defaults.Manifest, "kube-apiserver's static Pod")
+	flags.StringVar(&o.Patches, "patches", defaults.Patches, "kubeadm's directory of patches")
+	flags.StringVar(&o.Dir, "dir", "", "where to keep the published file, credentials and backups (default "+defaults.Dir+")")
 	flags.StringVar(&o.Source, "config", "", "the source (default: the API server's config, else DIR/source/encryption.yaml)")
-	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's state directory (default "+install.DefaultStateDir+")")
-	flags.StringVar(&o.Listen, "listen", "", "keyturn's address for probes and metrics (default "+install.DefaultListen+")")
+	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's state directory (default "+defaults.StateDir+")")
+	flags.StringVar(&o.Listen, "listen", "", "keyturn's address for probes and metrics (default "+defaults.Listen+")")
 	flags.StringVar(&o.Image, "image", "", "keyturn's image (default: this version's, as imported from its tarball)")
 	flags.StringVar(&i.imageFile, "image-file", "", "this release's image tarball, to import if the container runtime lacks the image")
 	flags.StringVar(&i.criSocket, "cri-socket", "", "the container runtime, to check for the image; empty skips the check (default: CRI-O's, cri-dockerd's or containerd's)")
 	flags.StringArrayVar(&o.Mounts, "mount", nil, "another directory for keyturn to read; may be repeated, and replaces the earlier ones")
-	flags.StringVar(&o.CertDir, "cert-dir", install.DefaultCertDir, "with --join, the cluster's certificatesDir")
+	flags.StringVar(&o.CertDir, "cert-dir", defaults.CertDir, "with --join, the cluster's certificatesDir")
 	flags.BoolVar(&o.Remove, "remove", false, "take keyturn out; the API server stays on the published file")
-	flags.StringVar(&i.kubeconfig, "kubeconfig", "/etc/kubernetes/admin.conf",
+	flags.StringVar(&i.kubeconfig, "kubeconfig", defaults.AdminKubeconfig,
 		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
 	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the Pods have restarted and the control plane is healthy")
 	flags.DurationVar(&i.timeout, "timeout", 5*time.Minute, "how long to wait; 0 for no limit")
@@ -79,8 +81,9 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		return usage(err)
 	}
 	o := i.options
-	o.Root, o.Version, o.Now = i.root, currentVersion(), time.Now()
-	o.Provider, o.Resources, o.Offline = i.provider, i.resources, !i.apply || i.kubeconfig == ""
+	o.Version, o.Now = currentVersion(), time.Now()
+	o.Offline = !i.apply || i.kubeconfig == ""
+	o.Share = i.sharing(cmd)
 	if cmd.ArgsLenAtDash() == 0 { // a bare "--" clears the earlier flags
 		o.Args = append([]string{}, args...)
 	}
@@ -90,7 +93,6 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		ctx, cancel = context.WithTimeout(ctx, i.timeout)
 		defer cancel()
 	}
-	o.Share, o.Join = i.sharing(cmd), i.join
 
 	report := installReport{Plan: &install.Plan{Changes: []install.Change{}}, Applied: i.apply}
 	var stages [][]readiness.Check
@@ -111,7 +113,8 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	var err error
 	for _, checks := range stages {
 		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
-		if report.Components = append(report.Components, results...); !ok {
+		report.Components = append(report.Components, results...)
+		if !ok {
 			err = fault.Errorf("the changes were made, but the control plane has not come back").
 				WithHint(`"keyturn install kubeadm --remove --apply" takes keyturn out and keeps the keys`)
 			break
@@ -123,10 +126,10 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 // settle completes and checks the flags that reach past the machine's files. With
 // --root, this machine's cluster and runtime are not that one's.
 func (i *installKubeadm) settle(cmd *cobra.Command) error {
-	if i.root != "" && !cmd.Flags().Changed("kubeconfig") {
+	if i.options.Root != "" && !cmd.Flags().Changed("kubeconfig") {
 		i.kubeconfig = ""
 	}
-	if i.root == "" && !cmd.Flags().Changed("cri-socket") {
+	if i.options.Root == "" && !cmd.Flags().Changed("cri-socket") {
 		i.criSocket = install.FindRuntime()
 	}
 	switch {
@@ -215,7 +218,7 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 		if i.admin != nil {
 			plan.WarnIfUnrecorded(ctx, i.admin)
 		}
-	case i.root != "":
+	case i.options.Root != "":
 		plan.Unrecorded("--root changes only files")
 	case i.admin == nil:
 		plan.Unrecorded("there is no --kubeconfig")

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/command/install"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
@@ -30,25 +31,26 @@ to the source, or after changing the API server's etcd flags.`,
 		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --apply`,
 		Args:    runFlagsAfterDash("config", "publish", "state-dir"),
 	}
-	i := &installSystemd{installFlags: addInstallFlags(cmd)}
+	i := &installSystemd{}
 	flags, o := cmd.Flags(), &i.options
+	i.installFlags = addInstallFlags(cmd, &o.Common)
 	flags.StringVar(&o.ServerUnit, "apiserver-unit", "", "kube-apiserver's systemd unit, by name or path")
 	flags.StringVar(&o.ServerManifest, "apiserver-manifest", "", "kube-apiserver's static Pod")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "an administrator's credentials, for the RBAC; without them it is left to you")
 	flags.StringVar(&o.Binary, "binary", install.Binary, "the keyturn binary that the service runs")
-	flags.StringVar(&o.Dir, "dir", install.DefaultDir, "where to keep the credentials, and the configs that no flag names")
-	flags.StringVar(&o.Source, "config", "", "the source (default "+install.DefaultDir+"/source/encryption.yaml)")
-	flags.StringVar(&o.Published, "publish", "", "the file that the API server reads (default "+install.DefaultDir+"/live/encryption.yaml)")
-	flags.StringVar(&o.StateDir, "state-dir", install.DefaultStateDir, "the daemon's state directory")
+	flags.StringVar(&o.Dir, "dir", defaults.Dir, "where to keep the credentials, and the configs that no flag names")
+	flags.StringVar(&o.Source, "config", "", "the source (default "+defaults.Dir+"/source/encryption.yaml)")
+	flags.StringVar(&o.Published, "publish", "", "the file that the API server reads (default "+defaults.Dir+"/live/encryption.yaml)")
+	flags.StringVar(&o.StateDir, "state-dir", defaults.StateDir, "the daemon's state directory")
 	cmd.RunE = i.run
 	return cmd
 }
 
 func (i *installSystemd) run(cmd *cobra.Command, args []string) error {
 	o := i.options
-	o.Root, o.Args, o.Now = i.root, args, time.Now()
-	o.Provider, o.Resources, o.Offline = i.provider, i.resources, !i.apply
-	o.Share, o.Join = i.sharing(cmd), i.join
+	o.Args, o.Now = args, time.Now()
+	o.Offline = !i.apply
+	o.Share = i.sharing(cmd)
 	plan, err := o.Plan(cmd.Context())
 	if err != nil {
 		return planError(err)

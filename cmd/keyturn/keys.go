@@ -10,8 +10,8 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/command/keysearch"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -64,8 +64,8 @@ func (f *backupFlags) open(cmd *cobra.Command, found *keysearch.Found, hasConfig
 		if err := found.AddArchive(ctx, f.stateDir); err != nil {
 			return nil, fmt.Errorf("--state-dir: %w", err)
 		}
-	} else if !hasConfig && !f.namesKeys() && found.AddArchive(ctx, statedir.DefaultDir()) == nil {
-		f.stateDir = statedir.DefaultDir()
+	} else if !hasConfig && !f.namesKeys() && found.AddArchive(ctx, defaults.UserStateDir()) == nil {
+		f.stateDir = defaults.UserStateDir()
 	}
 	if err := found.AddPaths(ctx, f.keysFrom...); err != nil {
 		return nil, fault.Unknown(fmt.Errorf("--keys-from: %w", err))

@@ -8,10 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -78,23 +76,23 @@ API server is still renewing its Lease.`,
 }
 
 func printMembers(w io.Writer, members []status.Member) {
-	table := newTable(w)
+	table := text.Table{{"MEMBER", "PHASE", "SOURCE", "PUBLISHED", "LIVE", "WRITE KEY", "LAST SEEN", "WAITING FOR"}}
 	sharing := slices.ContainsFunc(members, func(m status.Member) bool { return m.Generation > 0 })
-	ifSharing := func(cell string) string {
-		if sharing {
-			return "\t" + cell
-		}
-		return ""
+	if sharing {
+		table[0] = append(table[0], "GENERATION")
 	}
-	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tLAST SEEN\tWAITING FOR"+ifSharing("GENERATION"))
 	for _, m := range members {
 		keys := slices.Compact(slices.Sorted(maps.Values(m.WriteKeys)))
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\t%s%s\n", text.Safe(m.Name), text.Safe(string(m.Phase)),
-			hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash), hashOrDash(m.LiveHash), text.Safe(cmp.Or(strings.Join(keys, ","), "-")),
-			duration.ShortHumanDuration(max(time.Since(m.LastSeen), 0)), text.Safe(cmp.Or(strings.Join(m.WaitingFor, ","), "-")),
-			ifSharing(numberOrDash(m.Generation)))
+		row := []string{
+			m.Name, string(m.Phase), hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash), hashOrDash(m.LiveHash),
+			cmp.Or(strings.Join(keys, ","), "-"), ago(m.LastSeen), cmp.Or(strings.Join(m.WaitingFor, ","), "-"),
+		}
+		if sharing {
+			row = append(row, numberOrDash(m.Generation))
+		}
+		table.Add(row...)
 	}
-	_ = table.Flush()
+	table.Print(w)
 	for _, m := range members {
 		if m.Trouble != "" {
 			fmt.Fprintf(w, "%s: %s\n", text.Safe(m.Name), continued(m.Trouble))

@@ -9,9 +9,10 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -86,7 +87,13 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return flag != nil && flag.Value.String() == string(formatJSON)
 }
 
-func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
+// printSection prints a table after a blank line, unless it has only its heading.
+func printSection(w io.Writer, table text.Table) {
+	if len(table) > 1 {
+		fmt.Fprintln(w)
+		table.Print(w)
+	}
+}
 
 // continued keeps a message's further lines from passing for lines of our own.
 func continued(message string) string {
@@ -100,6 +107,15 @@ func printWarnings(w io.Writer, warnings []string) {
 }
 
 func hashOrDash(hash string) string { return cmp.Or(text.Safe(text.ShortHash(hash)), "-") }
+
+func ago(t time.Time) string { return duration.ShortHumanDuration(max(time.Since(t), 0)) + " ago" }
+
+func keyWithID(key, id string) string {
+	if id == "" {
+		return key
+	}
+	return key + " (" + id + ")"
+}
 
 func numberOrDash(n int64) string {
 	if n == 0 {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/command/preflight"
-	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -27,17 +27,16 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 			"    --kubeconfig /etc/kubernetes/admin.conf",
 		Args: cobra.NoArgs,
 	}
-	opts, clusterFlags, output := addPreflightFlags(cmd), addClusterFlags(cmd), addOutputFlag(cmd)
+	opts := addPreflightFlags(cmd)
+	clusterFlags, output := addClusterFlags(cmd), addOutputFlag(cmd)
 	cmd.Flags().StringVar(&opts.Publish, "publish", "", "the file that the API server should be reading (default: the manifest's)")
 	cmd.Flags().StringVar(&opts.Config, "config", "", "without --publish, a config that should be the one in use")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "create nothing: leave out the canaries")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if !clusterFlags.given() {
-			if report, err := control.NewClient(stateDir()).Report(cmd.Context()); err == nil {
-				clusterFlags.inherit(report.Cluster)
-				opts.Publish = cmp.Or(opts.Publish, report.PublishedPath)
-			}
+			daemon, _ := clusterFlags.inherit(stateDir()) // with no daemon, the flags are asked for below
+			opts.Publish = cmp.Or(opts.Publish, daemon.PublishedPath)
 		}
 		if !clusterFlags.given() {
 			return usage(fault.Errorf("there is no cluster to check").
@@ -63,7 +62,7 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 // addPreflightFlags binds the flags of every command that runs the checks. The
 // caller fills in Cluster, Publish and DryRun.
 func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
-	opts := &preflight.Options{ManifestDir: "/etc/kubernetes/manifests"}
+	opts := &preflight.Options{ManifestDir: defaults.ManifestDir}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&opts.Ignore, "ignore-preflight-errors", nil, `checks whose failure does not count, by name, or "all"`)
 	flags.StringVar(&opts.Namespace, "canary-namespace", preflight.DefaultNamespace, "where to create the canaries")

@@ -37,9 +37,10 @@ Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
 	clusterFlags, stateDir := addClusterFlags(cmd), addStateDirFlag(cmd)
 	output := newFormatFlag(formatText, formatJSON, formatHTML).addTo(cmd, "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		opts.StateDir, opts.Keyturn, opts.Now = stateDir(), currentVersion(), time.Now()
+		opts.StateDir = stateDir()
+		opts.Keyturn, opts.Now = currentVersion(), time.Now()
 		opts.Hostname, _ = os.Hostname()
-		daemon, err := clusterFlags.inheritEtcd(opts.StateDir)
+		daemon, err := clusterFlags.requireEtcd(opts.StateDir)
 		if err != nil {
 			return err
 		}

@@ -63,10 +63,9 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.BoolVar(&f.serversReady, "servers-ready", false, "with several API servers and no daemons: you have made sure that each has loaded this config")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		daemon := control.NewClient(stateDir())
 		ownCluster := f.config == "" && !f.cluster.given()
 		if f.config == "" {
-			report, err := daemon.Report(cmd.Context())
+			report, err := f.cluster.inherit(stateDir())
 			if err != nil {
 				return usage(fmt.Errorf("--config is required, as %w", err))
 			}
@@ -74,7 +73,6 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			if report.KeyLost { // the source is held back until this has rescued the objects
 				f.config = report.PublishedPath
 			}
-			f.cluster.inherit(report.Cluster)
 		}
 		if err := f.validate(); err != nil {
 			return usage(err)
@@ -94,7 +92,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			_ = statedir.OpenArchive(stateDir()).Log(event) // nothing depends on the history
 		}
 		if result != nil && !result.DryRun {
-			_ = daemon.Rescan(cmd.Context()) // if there is one, it may be waiting for this
+			_ = control.NewClient(stateDir()).Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}
 		if result != nil {
 			f.resources.warnOfEmpty(cmd, result.Stored)
@@ -121,11 +119,13 @@ func (f *rewriteFlags) validate() error {
 // open reads the files that the flags name.
 func (f *rewriteFlags) open(c *connect.Cluster) (opts rewrite.Options, published *config.File, err error) {
 	opts = f.options
-	opts.Etcd, opts.API, opts.Resources = c.Etcd, c.API, f.resources.filter()
+	opts.Etcd, opts.API = c.Etcd, c.API
+	opts.Resources = f.resources.filter()
 	if c.Etcd == nil || (c.API == nil && !opts.DryRun) {
 		return opts, nil, usage(errors.New("a rewrite needs --kubeconfig, and --etcd-servers or --apiserver-manifest"))
 	}
-	if opts.Config, err = config.Open(f.config); err != nil || opts.DryRun {
+	opts.Config, err = config.Open(f.config)
+	if err != nil || opts.DryRun {
 		return opts, nil, err
 	}
 	if f.publish != "" {
@@ -165,19 +165,15 @@ func (f *rewriteFlags) run(cmd *cobra.Command, opts rewrite.Options, machine sur
 
 func printRewrite(w io.Writer, r *rewrite.Result) {
 	if len(r.Resources) > 0 {
-		table := newTable(w)
-		fmt.Fprintln(table, "RESOURCE\tWRITE KEY\tSTALE\tREWRITTEN\tSKIPPED\tREMAINING")
+		table := text.Table{{"RESOURCE", "WRITE KEY", "STALE", "REWRITTEN", "SKIPPED", "REMAINING"}}
 		for _, row := range r.Resources {
-			if row.KeyID != "" {
-				row.Key += " (" + row.KeyID + ")"
-			}
+			key := keyWithID(row.Key, row.KeyID)
 			if row.Resource == "" {
-				row.Resource, row.Key = "(unknown)", "-"
+				row.Resource, key = "(unknown)", "-"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", text.Safe(row.Resource), text.Safe(row.Key),
-				text.Number(row.Stale), text.Number(row.Rewritten), text.Number(row.Skipped), text.Number(row.Remaining))
+			table.Add(row.Resource, key, text.Number(row.Stale), text.Number(row.Rewritten), text.Number(row.Skipped), text.Number(row.Remaining))
 		}
-		_ = table.Flush()
+		table.Print(w)
 		fmt.Fprintln(w)
 	}
 	for _, f := range slices.Concat(r.Changes, r.Failures) {

@@ -16,6 +16,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/command/preflight"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -156,14 +157,12 @@ func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format) e
 
 // preflightRotation checks the cluster that the daemon is connected to.
 func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, checks preflight.Options, kubeconfig string) (err error) {
-	options := r.Daemon.Cluster
-	if kubeconfig != "" {
-		options.Kubeconfig = kubeconfig
-	}
+	options := connect.Options{Kubeconfig: kubeconfig}.Or(r.Daemon.Cluster)
 	if checks.Cluster, err = options.Open(); err != nil {
 		return fault.Unknown(fmt.Errorf("cannot use the daemon's cluster flags for the preflight checks: %w", err))
 	}
 	defer checks.Cluster.Close()
+	followMounts(cmd, checks.Cluster)
 	checks.Publish = r.Daemon.PublishedPath
 	report, err := runPreflight(cmd, checks)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/daemon"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
@@ -34,12 +35,13 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 			"    --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml --kubeconfig /etc/kubernetes/admin.conf",
 		Args: cobra.NoArgs,
 	}
-	cfg, clusterFlags, stateDir := daemon.Config{Version: currentVersion()}, addClusterFlags(cmd), addStateDirFlag(cmd)
+	cfg := daemon.Config{Version: currentVersion()}
+	clusterFlags, stateDir := addClusterFlags(cmd), addStateDirFlag(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Source, "config", "", "the source: the config that you want (required)")
 	flags.StringVar(&cfg.Publish, "publish", "", "the file that the API server reads (default: the manifest's, else one in the state directory)")
 	flags.BoolVar(&cfg.SingleServer, "single-server", false, "with --publish and no etcd flags: the cluster has no other API server; never overrides peers that keyturn has seen")
-	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:9470", "address for /livez, /readyz, /healthz, /status and /metrics")
+	flags.StringVar(&cfg.Listen, "listen", defaults.Listen, "address for /livez, /readyz, /healthz, /status and /metrics")
 	flags.StringVar(&cfg.MemberName, "member-name", "", "this machine's name in the ledger (default: the host name)")
 	flags.DurationVar(&cfg.Drain, "drain", time.Minute, "how long a write may be in flight: at least the API server's --request-timeout")
 	flags.DurationVar(&cfg.ScanInterval, "scan-interval", time.Hour, "time between scans that decrypt every object, for the metrics; 0 for none")
@@ -71,6 +73,9 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 			cfg.MemberName, _ = os.Hostname() // Validate reports an empty name
 		}
 		clusterFlags.options.ManifestCopy = filepath.Join(cfg.StateDir, statedir.ManifestCopy)
+		// The reloader's transformers dial each KMS endpoint as it is written, so the daemon
+		// keeps the context from before open, which follows no mounts.
+		ctx := cmd.Context()
 		if cfg.Cluster, err = clusterFlags.open(); err != nil {
 			return err
 		}
@@ -88,7 +93,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 		if err := cfg.Validate(); err != nil {
 			return usage(err)
 		}
-		return daemon.Run(cmd.Context(), cfg)
+		return daemon.Run(ctx, cfg)
 	}
 	return cmd
 }
@@ -98,7 +103,7 @@ func addStateDirFlag(cmd *cobra.Command) func() string {
 	dir := cmd.PersistentFlags().String("state-dir", "", "the daemon's state directory (default: /var/lib/keyturn for root, else ~/.local/state/keyturn)")
 	return func() string {
 		if *dir == "" {
-			return statedir.DefaultDir()
+			return defaults.UserStateDir()
 		}
 		return *dir
 	}

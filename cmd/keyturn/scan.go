@@ -8,10 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/progress"
@@ -46,7 +45,7 @@ or damage, 3 could not tell.`,
 			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
-	f := &scanFlags{backup: addBackupFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
+	f := &scanFlags{backup: addBackupFlags(cmd), cluster: addEtcdFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.config, "config", "", "the config that must read the objects (default: the published file, or the best one found)")
 	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")
@@ -54,25 +53,18 @@ or damage, 3 could not tell.`,
 	flags.BoolVar(&f.noDecrypt, "no-decrypt", false, "only count which key each object names; calls no KMS, and proves nothing readable")
 	addTimeoutFlag(cmd, &f.timeout, "etcd-timeout", scan.DefaultTimeout, "how long etcd gets to answer one request")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f.inheritFromDaemon(cmd.Context())
+		if f.backup.snapshot == "" {
+			// With no daemon to give an etcd, validate asks for the flags.
+			if daemon, err := f.cluster.requireEtcd(cmp.Or(f.backup.stateDir, defaults.UserStateDir())); err == nil {
+				f.config = cmp.Or(f.config, daemon.PublishedPath)
+			}
+		}
 		if err := f.validate(); err != nil {
 			return usage(err)
 		}
 		return f.run(cmd)
 	}
 	return cmd
-}
-
-// inheritFromDaemon applies if the flags name nothing to scan. With no daemon, validate asks for them.
-func (f *scanFlags) inheritFromDaemon(ctx context.Context) {
-	if f.backup.snapshot != "" || f.cluster.options.NamesEtcd() {
-		return
-	}
-	report, err := control.NewClient(cmp.Or(f.backup.stateDir, statedir.DefaultDir())).Report(ctx)
-	if err == nil && report.Cluster.NamesEtcd() {
-		f.cluster.inherit(report.Cluster)
-		f.config = cmp.Or(f.config, report.PublishedPath)
-	}
 }
 
 func (f *scanFlags) validate() error {

@@ -141,24 +141,16 @@ func printResidue(w io.Writer, r *scan.Residue) {
 		fmt.Fprintln(w, "\nNo residue: no old value of an encrypted resource is in plaintext, or under a key that the config lacks.")
 	default:
 		fmt.Fprintf(w, "\nResidue: %s in plaintext, or under keys that the config lacks.\n", text.Count(r.Values, "old value"))
-		table := newTable(w)
-		fmt.Fprintln(table, "RESOURCE\tKEY\tOLD REVISIONS\tIN FREE PAGES")
+		table := text.Table{{"RESOURCE", "KEY", "OLD REVISIONS", "IN FREE PAGES"}}
 		for _, row := range r.Rows {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Safe(row.Resource), keyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
+			table.Add(row.Resource, keyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
 		}
-		_ = table.Flush()
+		table.Print(w)
 		fmt.Fprintln(w, `  hint: "keyturn scrub" removes them from etcd; then take a new snapshot, and delete this one`)
 	}
 	if r.StrayPages > 0 {
 		fmt.Fprintf(w, "Not judged: %s with pieces that name no object. None of them is older than the last scrub.\n", text.Count(r.StrayPages, "free page"))
 	}
-}
-
-func keyWithID(key, id string) string {
-	if id != "" {
-		key += " (" + id + ")"
-	}
-	return text.Safe(key)
 }
 
 // printTable sums up in one row the many resources that nobody encrypts.
@@ -169,16 +161,14 @@ func (r *scanReport) printTable(w io.Writer) {
 	}
 	rows := slices.Concat(r.Usage, r.Unused)
 	slices.SortStableFunc(rows, func(a, b scan.Usage) int { return strings.Compare(a.Resource, b.Resource) })
-	var out strings.Builder
-	table := newTable(&out)
+	table := text.Table{{"RESOURCE", "KEY", "OBJECTS", "UNREADABLE", "NOTE"}}
 	row := func(u scan.Usage, note string) {
 		key, unreadable := keyWithID(u.Key.String(), u.KeyID), text.Number(u.Unreadable)
 		if !r.Decrypted || u.Resource == "" {
 			unreadable = "-"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", text.Safe(cmp.Or(u.Resource, "(unknown)")), key, text.Number(u.Objects), unreadable, note)
+		table.Add(cmp.Or(u.Resource, "(unknown)"), key, text.Number(u.Objects), unreadable, note)
 	}
-	fmt.Fprintln(table, "RESOURCE\tKEY\tOBJECTS\tUNREADABLE\tNOTE")
 	others := scan.Usage{Resource: "(all others)", Key: config.Plaintext}
 	for _, u := range rows {
 		_, listed := config.Match(shape.Rules, u.Resource)
@@ -191,10 +181,7 @@ func (r *scanReport) printTable(w io.Writer) {
 	if others.Objects > 0 {
 		row(others, "not encrypted")
 	}
-	_ = table.Flush()
-	for line := range strings.Lines(out.String()) {
-		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
-	}
+	table.Print(w)
 }
 
 func (r *scanReport) note(u scan.Usage) string {
@@ -239,7 +226,8 @@ func (r *scanReport) printRescues(w io.Writer) {
 		fmt.Fprintf(w, "No other config reads any of them (%s tried).\n", text.Number(len(r.found.Files)))
 	}
 	for _, rescue := range r.Rescues {
-		hash, key, place := text.ShortHash(rescue.Hash), text.Safe(rescue.Key), r.found.Place(rescue.Hash)
+		hash, key := text.ShortHash(rescue.Hash), text.Safe(rescue.Key)
+		place := r.found.Place(rescue.Hash)
 		place.Path = r.Paths[rescue.Hash]
 		name := text.Safe(place.Path)
 		if place.Archived {

@@ -30,9 +30,10 @@ Without --apply it only shows the plan. With no cluster flags, the etcd is the d
 	cmd.Flags().BoolVar(&opts.Apply, "apply", false, "compact and defragment, instead of only showing the plan")
 	cmd.Flags().BoolVar(&opts.DiskHasRoom, "disk-has-room", false, "say that each member's disk has room for a copy of its database; etcd before 3.4.35 and 3.5.17 crashes otherwise")
 	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long a member gets to show that it is healthy")
-	clusterFlags, stateDir, output := addEtcdFlags(cmd), addStateDirFlag(cmd), addOutputFlag(cmd)
+	clusterFlags := addEtcdFlags(cmd)
+	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := clusterFlags.inheritEtcd(stateDir()); err != nil {
+		if _, err := clusterFlags.requireEtcd(stateDir()); err != nil {
 			return err
 		}
 		cluster, err := clusterFlags.open()
@@ -63,11 +64,12 @@ func printDiskNeeded(w io.Writer, members []scrub.Member) {
 func printScrub(w io.Writer, r *scrub.Result) {
 	for _, c := range r.Clusters {
 		fmt.Fprintf(w, "Discard the history before revision %d, and defragment in this order:\n", c.Revision)
-		table := newTable(w)
+		var table text.Table
 		for _, m := range c.Members {
-			mark, role, size := " ", "follower", etcd.Mebibytes(m.Bytes)
+			mark, role := "[ ] ", "follower"
+			size := etcd.Mebibytes(m.Bytes)
 			if m.Scrubbed {
-				mark = "x"
+				mark = "[x] "
 			}
 			if m.Leader {
 				role = "leader"
@@ -75,9 +77,9 @@ func printScrub(w io.Writer, r *scrub.Result) {
 			if m.BytesAfter > 0 {
 				size += ", now " + etcd.Mebibytes(m.BytesAfter)
 			}
-			fmt.Fprintf(table, "[%s] %s\t%s\t%s\t%s\n", mark, text.Safe(m.Name), text.Safe(m.Endpoint), role, size)
+			table.Add(mark+m.Name, m.Endpoint, role, size)
 		}
-		_ = table.Flush()
+		table.Print(w)
 		if !r.Applied {
 			printDiskNeeded(w, c.Members)
 		}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
@@ -65,24 +64,20 @@ func printShare(w io.Writer, s share.Summary) {
 		fmt.Fprintf(w, "\nlocal    %s\ncluster  %s\n", text.Safe(s.SourcePath), text.Safe(cmp.Or(s.ClusterPath, "not here yet")))
 		fmt.Fprintln(w, `Both hold keys. Choose with "keyturn share --take=local" or "--take=cluster".`)
 	}
-	table := newTable(w)
-	if len(s.Generations) > 0 {
-		fmt.Fprintln(table, "\nGENERATION\tSOURCE\tFROM\tSHARED")
-	}
+	generations := text.Table{{"GENERATION", "SOURCE", "FROM", "SHARED"}}
 	for _, g := range s.Generations[max(0, len(s.Generations)-shownGenerations):] {
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", g.Number, hashOrDash(g.Hash), text.Safe(g.Member), g.Time.Format(time.RFC3339))
+		generations.Add(fmt.Sprint(g.Number), hashOrDash(g.Hash), g.Member, g.Time.Format(time.RFC3339))
 	}
-	if len(s.Members) > 0 {
-		fmt.Fprintln(table, "\nMEMBER\tSOURCE\tGENERATION\tSTANDING\tLAST SEEN")
-	}
+	printSection(w, generations)
+	members := text.Table{{"MEMBER", "SOURCE", "GENERATION", "STANDING", "LAST SEEN"}}
 	for _, m := range s.Members {
 		standing, seen := "not sharing", "-"
 		if m.Standing != "" {
-			standing, seen = string(m.Standing), duration.ShortHumanDuration(max(time.Since(m.LastSeen), 0))+" ago"
+			standing, seen = string(m.Standing), ago(m.LastSeen)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", text.Safe(m.Name), hashOrDash(m.SourceHash), numberOrDash(m.Generation), text.Safe(standing), seen)
+		members.Add(m.Name, hashOrDash(m.SourceHash), numberOrDash(m.Generation), standing, seen)
 	}
-	_ = table.Flush()
+	printSection(w, members)
 	if len(s.Ignored)+len(s.Warnings) > 0 {
 		fmt.Fprintln(w)
 	}

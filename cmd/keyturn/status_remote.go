@@ -54,17 +54,16 @@ func (f *remoteFlags) run(cmd *cobra.Command, output format, verdict bool) error
 }
 
 func printRemoteStatus(w io.Writer, c *announce.Cluster) {
-	table := newTable(w)
-	fmt.Fprintln(table, "MEMBER\tPHASE\tSOURCE\tPUBLISHED\tLIVE\tWRITE KEY\tUPDATED")
+	table := text.Table{{"MEMBER", "PHASE", "SOURCE", "PUBLISHED", "LIVE", "WRITE KEY", "UPDATED"}}
 	for _, m := range c.Members {
-		phase := text.Safe(string(m.Phase))
+		phase := string(m.Phase)
 		if m.Stale {
 			phase = "stale (was " + phase + ")"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s ago\n", text.Safe(m.Member), phase, hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash),
-			hashOrDash(m.LiveHash), describeWriteKeys(m.WriteKeys), duration.HumanDuration(max(0, time.Since(m.Updated))))
+		table.Add(m.Member, phase, hashOrDash(m.SourceHash), hashOrDash(m.PublishedHash), hashOrDash(m.LiveHash),
+			describeWriteKeys(m.WriteKeys), duration.HumanDuration(max(0, time.Since(m.Updated)))+" ago")
 	}
-	_ = table.Flush()
+	table.Print(w)
 	for _, m := range c.Members {
 		name := text.Safe(m.Member)
 		if m.Stale {

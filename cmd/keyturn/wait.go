@@ -35,13 +35,13 @@ A refused source fails at once. These two need no daemon, and take the cluster f
 	var timeout time.Duration
 	addTimeoutFlag(cmd, &timeout, "timeout", 10*time.Minute, "how long to wait")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
-	controlPlane, clusterFlags := addControlPlaneWaitFlags(cmd), addClusterFlags(cmd)
+	controlPlane := addControlPlaneWaitFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 		defer cancel()
 		switch goal := control.Goal(*what); goal {
 		case "control-plane", "restart":
-			return controlPlane.run(ctx, cmd, *what, clusterFlags, *output)
+			return controlPlane.run(ctx, cmd, *what, *output)
 		case control.Published, control.Live, control.Rewritten:
 			s, err := control.Wait(ctx, control.NewClient(stateDir()), goal)
 			if err != nil && (*output == formatText || s.Phase == "") {

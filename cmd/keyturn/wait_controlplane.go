@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/keyturn-project/keyturn/internal/command/install"
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
@@ -53,12 +53,14 @@ func (n *nodeFlags) mirrorPod(api *apiserver.Client, component string) readiness
 // controlPlaneWait is the part of "wait" that needs no daemon.
 type controlPlaneWait struct {
 	node                *nodeFlags
+	cluster             *clusterFlags
 	selectors           []string
 	component, fromHash string
 }
 
 func addControlPlaneWaitFlags(cmd *cobra.Command) *controlPlaneWait {
-	w := &controlPlaneWait{node: addNodeFlags(cmd)}
+	w := &controlPlaneWait{node: addNodeFlags(cmd), cluster: addManifestFlag(cmd)}
+	w.cluster.addServerFlags()
 	flags := cmd.Flags()
 	flags.StringArrayVar(&w.selectors, "pod-selector", nil, "with --for=control-plane, also wait until the kube-system Pods with these labels are Running")
 	flags.StringVar(&w.component, "component", "kube-apiserver", "with --for=restart, the static Pod to watch")
@@ -67,15 +69,15 @@ func addControlPlaneWaitFlags(cmd *cobra.Command) *controlPlaneWait {
 }
 
 // run waits for "control-plane" or "restart" until ctx ends.
-func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what string, flags *clusterFlags, output format) error {
-	o := flags.options
+func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what string, output format) error {
+	o := w.cluster.options
 	if o.Kubeconfig == "" && (what == "restart" || len(w.selectors) > 0 || o.APIServerURL != "") {
 		return usage(errors.New("--for=restart, --pod-selector and --apiserver-url need --kubeconfig"))
 	}
 	machine := readiness.Machine{Kubelet: w.node.kubelet()}
 	var err error
 	if what != "restart" || o.Manifest != "" {
-		if machine.APIServer, err = staticpod.Read(cmp.Or(o.Manifest, install.DefaultManifest)); err != nil {
+		if machine.APIServer, err = staticpod.Read(cmp.Or(o.Manifest, defaults.Manifest)); err != nil {
 			return usage(fmt.Errorf("--apiserver-manifest: %w", err))
 		}
 	}

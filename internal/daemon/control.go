@@ -22,7 +22,14 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-var _ control.Daemon = (*daemon)(nil)
+// calls returns what the control socket offers.
+func (d *daemon) calls() control.Daemon {
+	return control.Daemon{
+		Report: d.Report, Refresh: d.Refresh, Approve: d.Approve, Strands: d.Strands, Check: d.Check,
+		Keys: d.Keys, SwapRotations: d.SwapRotations, Revoke: d.Revoke, Route: d.Route,
+		AskRewrite: d.AskRewrite, Stale: d.Stale, Rescan: d.Rescan, RemoveMember: d.RemoveMember, Share: d.Share,
+	}
+}
 
 func (d *daemon) Report(context.Context) (control.Report, error) {
 	r := control.Report{

@@ -52,7 +52,7 @@ func (d *daemon) publicServer() *http.Server {
 }
 
 func (d *daemon) controlServer() *http.Server {
-	return &http.Server{Handler: control.Handler(d), ReadHeaderTimeout: requestLimit, MaxHeaderBytes: maxHeader}
+	return &http.Server{Handler: control.Handler(d.calls()), ReadHeaderTimeout: requestLimit, MaxHeaderBytes: maxHeader}
 }
 
 func serve(ctx context.Context, l net.Listener, server *http.Server) {

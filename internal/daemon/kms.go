@@ -4,15 +4,12 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmswatch"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
 func (d *daemon) newKMSWatcher() *kmswatch.Watcher {
-	// The reloader's transformers dial each endpoint as it is written, so the rest has to.
-	kmsclient.FollowMounts(nil)
 	retry := func() {
 		d.gate.Trials.Retry()
 		d.gate.Rescan()

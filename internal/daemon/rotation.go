@@ -91,7 +91,7 @@ func (d *daemon) startRotation(ctx context.Context, in rotation.Input, decision 
 	}
 	limited, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	r, err := rotate.Prepare(limited, d, opts)
+	r, err := rotate.Prepare(limited, d.calls(), opts)
 	if err == nil && (r.Resumed || r.Record.Revision != in.Revision || r.Daemon.OnDisk != in.Source) {
 		return rotation.ErrOvertaken
 	}

@@ -55,17 +55,6 @@ type member struct {
 	ID      string `json:"id"`
 }
 
-// DefaultDir returns the state directory of a command that names none.
-func DefaultDir() string {
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" && os.Geteuid() != 0 {
-		return filepath.Join(dir, "keyturn")
-	}
-	if home, err := os.UserHomeDir(); err == nil && os.Geteuid() != 0 {
-		return filepath.Join(home, ".local", "state", "keyturn")
-	}
-	return "/var/lib/keyturn"
-}
-
 // Open locks the directory at path and the published file, creating the
 // directories that they need. With no published path, the file is kept inside.
 func Open(path, published string) (_ *Dir, err error) {

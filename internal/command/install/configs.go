@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
@@ -76,7 +77,7 @@ func (s *setup) planConfigs(ctx context.Context) error {
 func (s *setup) adviseRewrite() {
 	const begins = "Once every machine is installed, keyturn starts to encrypt"
 	stateDir := ""
-	if s.stateDir != DefaultStateDir {
+	if s.stateDir != defaults.StateDir {
 		stateDir = " --state-dir " + text.ShellWord(s.stateDir)
 	}
 	if slices.Contains(s.args, "--auto-rewrite") || flagValue(s.args, "auto-rewrite") == "true" {
@@ -105,7 +106,7 @@ func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, erro
 	peers, err := s.hasPeers(ctx)
 	switch {
 	case err == nil:
-	case s.offline:
+	case s.common.Offline:
 		s.warn("%s: %s", unchecked, fault.Message(err))
 	default:
 		return false, fault.Unknown(fault.Errorf("no key was made, because another machine may have made one already: %w", err).
@@ -148,7 +149,7 @@ func (s *setup) planSource(currentPath string) (err error) {
 		s.source = s.published
 		s.config(s.sourcePath, "the source: an exact copy of the API server's config", s.source)
 	default:
-		if s.source, err = config.Generate(s.provider, s.resources); err != nil {
+		if s.source, err = config.Generate(s.common.Provider, s.common.Resources); err != nil {
 			return OptionError(err.Error())
 		}
 		s.config(s.sourcePath, "the source, with a new key", s.source)

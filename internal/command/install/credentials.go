@@ -46,11 +46,11 @@ func (s *setup) planCredentials() error {
 	}
 	s.dir(filepath.Dir(certPath), "for keyturn's credentials")
 	if !s.certificateLasts(ca.Leaf) {
-		data, err := issue(ca, s.now)
+		data, err := issue(ca, s.common.Now)
 		if err != nil {
 			return fmt.Errorf("issuing keyturn's certificate: %w", err)
 		}
-		expiry := s.now.Add(validity).UTC().Format(time.DateOnly)
+		expiry := s.common.Now.Add(validity).UTC().Format(time.DateOnly)
 		s.secret(certPath, fmt.Sprintf("a client certificate and key for the user %q, valid until %s", User, expiry), data)
 		s.next("keyturn's certificate expires on %s. This command renews it in its last six months, and the daemon warns in its last two.", expiry)
 	}
@@ -66,7 +66,8 @@ func (s *setup) planKubeconfig() error {
 		return err
 	}
 	if s.host.exists(path) {
-		if s.servingCA = s.trustedBy(path); s.servingCA == "" || s.signed(s.servingCA, serving) {
+		s.servingCA = s.trustedBy(path)
+		if s.servingCA == "" || s.signed(s.servingCA, serving) {
 			return nil
 		}
 	}
@@ -105,7 +106,7 @@ func (s *setup) loadCA() (tls.Certificate, error) {
 func (s *setup) certificateLasts(ca *x509.Certificate) bool {
 	path := s.host.path(s.tree.certificate())
 	pair, err := tls.LoadX509KeyPair(path, path)
-	return err == nil && pair.Leaf.CheckSignatureFrom(ca) == nil && pair.Leaf.NotAfter.After(s.now.Add(validity/2))
+	return err == nil && pair.Leaf.CheckSignatureFrom(ca) == nil && pair.Leaf.NotAfter.After(s.common.Now.Add(validity/2))
 }
 
 // issue returns a certificate and its key as one file, which can be replaced

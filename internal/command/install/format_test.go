@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -11,7 +12,7 @@ import (
 // have Kubernetes' version and none of their own. A later one must find in them
 // every choice that the operator made.
 func TestSamplesAreRecalled(t *testing.T) {
-	for layout, path := range map[Layout]string{OwnPod: ownPodPath, Sidecar: DefaultPatches + "/" + PatchName} {
+	for layout, path := range map[Layout]string{OwnPod: ownPodPath, Sidecar: defaults.Patches + "/" + PatchName} {
 		t.Run(string(layout), func(t *testing.T) {
 			earlier := newMachine(t, "")
 			earlier.install(Kubeadm{

@@ -10,6 +10,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -30,7 +31,7 @@ func TestConfigsThatEveryoneCanRead(t *testing.T) {
 
 	const unit = "/etc/systemd/system/kube-apiserver.service"
 	m.write(unit, "[Service]\nUser=kube\nExecStart=/bin/kube-apiserver --etcd-servers=http://127.0.0.1:1 --encryption-provider-config="+publishedPath+"\n")
-	_, err := Systemd{Root: m.root, ServerUnit: unit, Now: time.Now()}.Plan(t.Context())
+	_, err := Systemd{Common: Common{Root: m.root, Now: time.Now()}, ServerUnit: unit}.Plan(t.Context())
 	if err == nil {
 		t.Fatal("the mode of a file that another user's server reads was not refused")
 	}
@@ -40,7 +41,7 @@ func TestConfigsThatEveryoneCanRead(t *testing.T) {
 	fx.Equal(t, "the source's mode", m.mode(theirs), 0o600)
 	fx.Equal(t, "the published file's mode", m.mode(publishedPath), 0o600)
 
-	certificate := tree(DefaultDir).certificate()
+	certificate := tree(defaults.Dir).certificate()
 	m.write(certificate, "damaged")
 	fx.Must(t, os.Chmod(m.root+certificate, 0o644))
 	m.install(Kubeadm{})
@@ -49,10 +50,10 @@ func TestConfigsThatEveryoneCanRead(t *testing.T) {
 
 func TestASecondManifestOfOnePod(t *testing.T) {
 	m := newMachine(t, "")
-	m.write("/etc/kubernetes/manifests/.kube-apiserver.yaml.swp", m.read(DefaultManifest))
+	m.write("/etc/kubernetes/manifests/.kube-apiserver.yaml.swp", m.read(defaults.Manifest))
 	m.write("/etc/kubernetes/manifests/README", "not a Pod")
 	m.install(Kubeadm{Layout: OwnPod})
-	for _, original := range []string{DefaultManifest, ownPodPath} {
+	for _, original := range []string{defaults.Manifest, ownPodPath} {
 		m.write(original+".bak", m.read(original))
 		_, err := m.plan(Kubeadm{})
 		if err == nil {

@@ -15,16 +15,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// Where things go unless the operator says otherwise.
-const (
-	DefaultDir      = "/etc/kubernetes/keyturn"
-	DefaultStateDir = "/var/lib/keyturn"
-	DefaultManifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
-	DefaultPatches  = "/etc/kubernetes/patches"
-	DefaultListen   = "127.0.0.1:9470"
-	// Binary is where the package and the image keep keyturn.
-	Binary = "/usr/bin/keyturn"
-)
+// Binary is where the package and the image keep keyturn.
+const Binary = "/usr/bin/keyturn"
 
 // tree is keyturn's directory. Each part has a directory of its own, so that
 // a container can be given one without the others.
@@ -113,9 +105,9 @@ func (h host) mountable(path string) bool {
 	return err == nil
 }
 
-// private reports whether a file is out of reach for root without capabilities,
+// needsDACOverride reports whether a file is out of reach for root without capabilities,
 // who is bound by permissions like anyone else.
-func (h host) private(path string) bool {
+func (h host) needsDACOverride(path string) bool {
 	for name, need := range map[string]fs.FileMode{path: 0o4, filepath.Dir(path): 0o5} {
 		info, err := os.Stat(h.path(name))
 		if err != nil {

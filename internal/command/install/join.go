@@ -15,9 +15,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// DefaultCertDir is where kubeadm keeps its certificates.
-const DefaultCertDir = "/etc/kubernetes/pki"
-
 // expectServer stands in for the manifest that "kubeadm join" is going to write,
 // as far as keyturn's mounts depend on it.
 func (k *installer) expectServer() error {
@@ -47,9 +44,9 @@ func (k *installer) planJoin(context.Context) error {
 	if err := k.planFirstPublish(); err != nil {
 		return err
 	}
-	// The daemon starts before this machine's etcd, so it cannot tell that its past
-	// is out of date, and would put back the file that it remembers. Without a
-	// record it remembers the history's last, so it needs one that names none.
+	// The daemon starts before this machine's etcd, so it cannot tell that its state
+	// is out of date, and would publish its last file again. Deleting state.json is
+	// not enough, as it then takes that file from the history. It needs a blank one.
 	statePath := filepath.Join(k.StateDir, "state.json")
 	blank, err := json.Marshal(statedir.Record{Version: statedir.Version})
 	if err != nil {
@@ -100,7 +97,8 @@ func (k *installer) keepCopy(path, what string) {
 // before it starts the kubelet, which retries a container that fails.
 func (k *installer) credentialsContainer(m *mounts) corev1.Container {
 	c := k.container(m)
-	c.Name, c.Args, c.LivenessProbe, c.ReadinessProbe = "credentials", nil, nil, nil
+	c.Name, c.Args = "credentials", nil
+	c.LivenessProbe, c.ReadinessProbe = nil, nil
 	c.Command = escapeAll(Binary, "install", "credentials", "--dir="+k.Dir, "--apiserver-manifest="+k.Manifest)
 	c.VolumeMounts = nil
 	for _, mount := range m.keyturn {
@@ -117,7 +115,7 @@ func Credentials(dir, manifest string, now time.Time) (*Plan, error) {
 	if err := cleanPaths(&dir, &manifest); err != nil {
 		return nil, err
 	}
-	s := &setup{Plan: newPlan(""), tree: tree(dir), now: now}
+	s := &setup{Plan: newPlan(""), tree: tree(dir), common: Common{Now: now}}
 	if !s.host.exists(manifest) && s.host.exists(s.tree.kubeconfig()) {
 		return s.Plan, nil
 	}

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
@@ -31,8 +31,7 @@ const (
 // Kubeadm describes keyturn beside kube-apiserver's static Pod. An empty field
 // keeps what an earlier installation chose, or else takes its default.
 type Kubeadm struct {
-	// Root is where the machine's file system is mounted.
-	Root string
+	Common
 	// Manifest and Patches are kubeadm's. They are never taken from an earlier
 	// installation, which is found through them.
 	Manifest, Patches     string
@@ -47,20 +46,10 @@ type Kubeadm struct {
 	Mounts []string
 	// Share makes the members share one source.
 	Share *bool
-	// Join prepares a machine for "kubeadm join", which will put its certificates
-	// in CertDir. It shares unless told otherwise.
-	Join    bool
+	// CertDir is where "kubeadm join" will put the certificates of a machine that joins.
 	CertDir string
-	// Provider and Resources shape the source, if one has to be made.
-	Provider  config.Provider
-	Resources []string
-	// Offline is for a cluster that may be down. Then an etcd that does not answer,
-	// or a KMS that has lost a key, is a warning and not an error.
-	Offline bool
 	// Remove takes keyturn out, and leaves the API server on the published file.
 	Remove bool
-	// Now dates certificates and backups.
-	Now time.Time
 }
 
 // KubeadmPlan is a Plan with what it takes to follow it through.
@@ -101,9 +90,7 @@ type installer struct {
 
 // Plan returns what installs, updates or removes keyturn.
 func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
-	k := &installer{Kubeadm: o, setup: &setup{
-		Plan: newPlan(o.Root), provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
-	}}
+	k := &installer{Kubeadm: o, setup: &setup{Plan: newPlan(o.Root), common: o.Common}}
 	if err := k.settle(); err != nil {
 		return nil, err
 	}
@@ -135,7 +122,9 @@ func (k *installer) runsAs(layout Layout) bool { return !k.Remove && k.Layout ==
 
 // settle reads the manifest, and completes and checks the options.
 func (k *installer) settle() error {
-	k.Manifest, k.Patches, k.CertDir = cmp.Or(k.Manifest, DefaultManifest), cmp.Or(k.Patches, DefaultPatches), cmp.Or(k.CertDir, DefaultCertDir)
+	k.Manifest = cmp.Or(k.Manifest, defaults.Manifest)
+	k.Patches = cmp.Or(k.Patches, defaults.Patches)
+	k.CertDir = cmp.Or(k.CertDir, defaults.CertDir)
 	if err := cleanPaths(&k.Manifest, &k.Patches, &k.CertDir); err != nil {
 		return err
 	}
@@ -165,7 +154,7 @@ func (k *installer) settle() error {
 	if err := k.settlePaths(); err != nil {
 		return err
 	}
-	k.Image, k.Listen = cmp.Or(k.Image, ImageName(k.Version)), cmp.Or(k.Listen, DefaultListen)
+	k.Image, k.Listen = cmp.Or(k.Image, ImageName(k.Version)), cmp.Or(k.Listen, defaults.Listen)
 	if !imageReference.MatchString(k.Image) {
 		return OptionError(fmt.Sprintf("%q is not the name of an image", k.Image))
 	}
@@ -192,7 +181,7 @@ func (k *installer) settleLayout() error {
 }
 
 func (k *installer) settlePaths() error {
-	k.Dir, k.StateDir = cmp.Or(k.Dir, DefaultDir), cmp.Or(k.StateDir, DefaultStateDir)
+	k.Dir, k.StateDir = cmp.Or(k.Dir, defaults.Dir), cmp.Or(k.StateDir, defaults.StateDir)
 	if err := cleanPaths(&k.Dir, &k.StateDir); err != nil {
 		return err
 	}
@@ -233,7 +222,8 @@ func (k *installer) defaultSource() string {
 }
 
 func (k *installer) loadServer() (err error) {
-	if k.joining = k.Join && !k.host.exists(k.Manifest); k.joining {
+	k.joining = k.Join && !k.host.exists(k.Manifest)
+	if k.joining {
 		return k.expectServer()
 	}
 	if !k.host.exists(k.Manifest) {

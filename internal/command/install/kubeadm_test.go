@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -63,42 +64,42 @@ func (m machine) sidecarSees(path string) string {
 
 func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 	m := newMachine(t, "")
-	original := m.read(DefaultManifest)
+	original := m.read(defaults.Manifest)
 	plan := m.install(Kubeadm{})
 	if source, live := m.keys(ownSource), m.keys(publishedPath); source != "secretbox/key1 identity" || live != "identity secretbox/key1" {
 		t.Errorf("source has %q and the published file %q", source, live)
 	}
 	for _, path := range []string{
-		ownSource, publishedPath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), tree(DefaultDir).certificate(),
+		ownSource, publishedPath, defaults.StateDir, defaults.Manifest, tree(defaults.Dir).kubeconfig(), tree(defaults.Dir).certificate(),
 		"/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/etcd/ca.crt", "/etc/kubernetes/pki/apiserver-etcd-client.key",
 	} {
 		if got := m.sidecarSees(path); got != path {
 			t.Errorf("at %s the sidecar sees %q", path, got)
 		}
 	}
-	if last := plan.Changes[len(plan.Changes)-1]; last.Path != DefaultManifest || !plan.Restarts || !strings.Contains(last.Diff, "+    name: keyturn\n") {
+	if last := plan.Changes[len(plan.Changes)-1]; last.Path != defaults.Manifest || !plan.Restarts || !strings.Contains(last.Diff, "+    name: keyturn\n") {
 		t.Errorf("the last change is %+v", last)
 	}
 	var backups int
 	for path, content := range m.files() {
-		if within(path, DefaultDir+"/backup") && content == original {
+		if within(path, defaults.Dir+"/backup") && content == original {
 			backups++
 		}
-		if filepath.Dir(path) == filepath.Dir(DefaultManifest) && path != DefaultManifest {
+		if filepath.Dir(path) == filepath.Dir(defaults.Manifest) && path != defaults.Manifest {
 			t.Errorf("the kubelet would run %s", path)
 		}
-		if info, _ := os.Stat(m.root + path); within(path, DefaultDir) && content != "" && info.Mode() != 0o600 {
+		if info, _ := os.Stat(m.root + path); within(path, defaults.Dir) && content != "" && info.Mode() != 0o600 {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
 	if backups != 1 {
 		t.Errorf("%d backups hold the original manifest", backups)
 	}
-	if diff := cmp.Diff(render(t, "", m.root+DefaultPatches), m.read(DefaultManifest)); diff != "" {
+	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {
 		t.Errorf("the manifest is not what kubeadm makes of the patch:\n%s", diff)
 	}
-	checkExample(t, "kubeadm/patches/"+PatchName, m.read(DefaultPatches+"/"+PatchName))
-	checkExample(t, "kubeadm/rbac.yaml", m.read(DefaultDir+"/rbac.yaml"))
+	checkExample(t, "kubeadm/patches/"+PatchName, m.read(defaults.Patches+"/"+PatchName))
+	checkExample(t, "kubeadm/rbac.yaml", m.read(defaults.Dir+"/rbac.yaml"))
 }
 
 func TestPlanShowsNoKey(t *testing.T) {
@@ -140,7 +141,7 @@ func TestAdoption(t *testing.T) {
 			if m.read(c.file) != content || m.read(c.source) != content || m.read(publishedPath) != content {
 				t.Error("the config was not adopted byte for byte")
 			}
-			if n := strings.Count(m.read(DefaultManifest), "--"+kubeadm.ConfigFlag+"="); n != 1 {
+			if n := strings.Count(m.read(defaults.Manifest), "--"+kubeadm.ConfigFlag+"="); n != 1 {
 				t.Errorf("the manifest names %d configs", n)
 			}
 			for _, apiServer := range []string{apiServer, "", encrypting(publishedPath, filepath.Dir(publishedPath), filepath.Dir(publishedPath))} {
@@ -176,28 +177,28 @@ func TestKMSMountAndGateSurviveAnUpgradeThatDropsThem(t *testing.T) {
 
 func TestOtherPatchesAndUnknownFieldsAreKept(t *testing.T) {
 	m := newMachine(t, "")
-	m.write(DefaultPatches+"/kube-apiserver0.yaml", "spec: {containers: [{name: proxy, image: proxy}, {name: kube-apiserver, args: [--v=2]}]}")
+	m.write(defaults.Patches+"/kube-apiserver0.yaml", "spec: {containers: [{name: proxy, image: proxy}, {name: kube-apiserver, args: [--v=2]}]}")
 	m.upgrade("")
-	m.write(DefaultManifest, strings.Replace(m.read(DefaultManifest), "\nspec:\n", "\nspec:\n  futureField: 9007199254740993\n", 1))
+	m.write(defaults.Manifest, strings.Replace(m.read(defaults.Manifest), "\nspec:\n", "\nspec:\n  futureField: 9007199254740993\n", 1))
 	m.install(Kubeadm{})
-	if !strings.Contains(m.read(DefaultManifest), "futureField: 9007199254740993") {
+	if !strings.Contains(m.read(defaults.Manifest), "futureField: 9007199254740993") {
 		t.Error("an unknown field was lost")
 	}
 	m.upgrade("")
 	m.checkPod()
 	if v, _ := m.pod().Flag("v"); v != "2" || len(m.pod().Pod.Spec.Containers) != 3 {
-		t.Errorf("the other patch was lost:\n%s", m.read(DefaultManifest))
+		t.Errorf("the other patch was lost:\n%s", m.read(defaults.Manifest))
 	}
 }
 
 func TestRepairAfterAnUpgradeWithoutPatches(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Source: "/srv/keys/a.yaml", Image: "example.test/keyturn:1", Listen: ":9999", Args: []string{"--auto-rewrite"}})
-	installed := m.read(DefaultManifest)
+	installed := m.read(defaults.Manifest)
 	m.write(publishedPath, configWith(staticKey)) // the daemon has moved on
-	m.write(DefaultManifest, render(t, "", ""))
+	m.write(defaults.Manifest, render(t, "", ""))
 	m.install(Kubeadm{})
-	if diff := cmp.Diff(installed, m.read(DefaultManifest)); diff != "" || m.keys(publishedPath) != "aescbc/old" {
+	if diff := cmp.Diff(installed, m.read(defaults.Manifest)); diff != "" || m.keys(publishedPath) != "aescbc/old" {
 		t.Errorf("the published file has %q, and the manifest differs by:\n%s", m.keys(publishedPath), diff)
 	}
 	sidecar := m.checkPod()
@@ -220,11 +221,11 @@ func TestRemoveKeepsTheAPIServerOnThePublishedFile(t *testing.T) {
 	m.install(Kubeadm{})
 	live := m.read(publishedPath)
 	m.install(Kubeadm{Remove: true})
-	if diff := cmp.Diff(render(t, "", m.root+DefaultPatches), m.read(DefaultManifest)); diff != "" {
+	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {
 		t.Errorf("the manifest is not what kubeadm makes of the patch:\n%s", diff)
 	}
 	if path, _ := m.pod().EncryptionConfig(); path != publishedPath || m.read(publishedPath) != live || len(m.pod().Pod.Spec.Containers) != 1 {
-		t.Errorf("the API server reads %q:\n%s", path, m.read(DefaultManifest))
+		t.Errorf("the API server reads %q:\n%s", path, m.read(defaults.Manifest))
 	}
 	m.install(Kubeadm{})
 	m.checkPod()
@@ -244,9 +245,9 @@ func TestOddTextStaysText(t *testing.T) {
 func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{})
-	path := m.root + tree(DefaultDir).certificate()
+	path := m.root + tree(defaults.Dir).certificate()
 	later := time.Now().AddDate(0, 7, 0)
-	plan := m.install(Kubeadm{Now: later})
+	plan := m.install(Kubeadm{Common: Common{Now: later}})
 	pair, err := tls.LoadX509KeyPair(path, path)
 	fx.Must(t, err)
 	if len(plan.Changes) != 1 || plan.Restarts || pair.Leaf.Subject.String() != "CN=keyturn" || pair.Leaf.NotAfter.Before(later.AddDate(0, 11, 0)) {
@@ -270,11 +271,11 @@ func TestHooksFileIsMounted(t *testing.T) {
 
 func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 	m, outside := newMachine(t, ""), t.TempDir()
-	fx.Must(t, os.Symlink(outside, m.root+DefaultPatches))
+	fx.Must(t, os.Symlink(outside, m.root+defaults.Patches))
 	plan, err := m.plan(Kubeadm{})
 	fx.Must(t, err)
 	err = plan.Apply(t.Context())
-	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 || host(m.root).exists(DefaultDir) {
+	if entries, _ := os.ReadDir(outside); err == nil || len(entries) > 0 || host(m.root).exists(defaults.Dir) {
 		t.Errorf("error = %v, after writing %v outside", err, entries)
 	}
 }
@@ -282,7 +283,7 @@ func TestNothingIsWrittenOutsideTheRoot(t *testing.T) {
 func TestExternalCA(t *testing.T) {
 	m := newMachine(t, "")
 	fx.Must(t, os.Remove(m.root+"/etc/kubernetes/pki/ca.key"))
-	kubeconfig := tree(DefaultDir).kubeconfig()
+	kubeconfig := tree(defaults.Dir).kubeconfig()
 	if _, err := m.plan(Kubeadm{}); err == nil || !strings.Contains(err.Error(), kubeconfig) {
 		t.Fatalf("error = %v, want one that says where to put a kubeconfig", err)
 	}
@@ -311,7 +312,7 @@ func TestRefusals(t *testing.T) {
 	const adopted = "/etc/kubernetes/enc/a.yaml"
 	original := render(t, encrypting(adopted, "/etc/kubernetes/enc", "/etc/kubernetes/enc"), "")
 	edit := func(from, to string) func(machine) {
-		return func(m machine) { m.write(DefaultManifest, strings.ReplaceAll(original, from, to)) }
+		return func(m machine) { m.write(defaults.Manifest, strings.ReplaceAll(original, from, to)) }
 	}
 	put := func(path, content string) func(machine) { return func(m machine) { m.write(path, content) } }
 	for want, c := range map[string]struct {
@@ -332,7 +333,7 @@ func TestRefusals(t *testing.T) {
 		"contradicts --share-secret":                 {options: Kubeadm{Share: new(false), Args: []string{"--share-secret=/srv/secret"}}},
 		"would have to write in /etc/kubernetes/pki": {options: Kubeadm{Share: new(true), Source: "/etc/kubernetes/pki/a.yaml"}},
 		"nor a source to publish it from": {arrange: func(m machine) {
-			m.write(DefaultManifest, strings.ReplaceAll(strings.ReplaceAll(original, adopted, publishedPath), "/etc/kubernetes/enc", filepath.Dir(publishedPath)))
+			m.write(defaults.Manifest, strings.ReplaceAll(strings.ReplaceAll(original, adopted, publishedPath), "/etc/kubernetes/enc", filepath.Dir(publishedPath)))
 		}},
 		"nothing to remove":    {options: Kubeadm{Remove: true}},
 		"no --etcd-servers":    {arrange: edit("--etcd-servers", "--other")},
@@ -349,9 +350,9 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			m := machine{t, t.TempDir()}
-			m.write(DefaultManifest, original)
+			m.write(defaults.Manifest, original)
 			m.write(adopted, configWith(staticKey))
-			m.write(tree(DefaultDir).kubeconfig(), "the operator's")
+			m.write(tree(defaults.Dir).kubeconfig(), "the operator's")
 			if c.arrange != nil {
 				c.arrange(m)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
@@ -23,8 +24,8 @@ var update = flag.Bool("update", false, "rewrite the files under examples/")
 const (
 	secret        = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LTAxMjM="
 	staticKey     = "{aescbc: {keys: [{name: old, secret: " + secret + "}]}}"
-	publishedPath = DefaultDir + "/live/encryption.yaml"
-	ownSource     = DefaultDir + "/source/encryption.yaml"
+	publishedPath = defaults.Dir + "/live/encryption.yaml"
+	ownSource     = defaults.Dir + "/source/encryption.yaml"
 	ownPodPath    = "/etc/kubernetes/manifests/keyturn.yaml"
 )
 
@@ -48,7 +49,7 @@ func newMachine(t *testing.T, apiServer string) machine {
 	m.write("/etc/kubernetes/pki/ca.crt", readFile(t, ca.CertFile))
 	m.write("/etc/kubernetes/pki/ca.key", readFile(t, ca.KeyFile))
 	m.write("/etc/hostname", "cp1\n")
-	m.write(DefaultManifest, render(t, apiServer, ""))
+	m.write(defaults.Manifest, render(t, apiServer, ""))
 	return m
 }
 
@@ -136,7 +137,7 @@ func (m machine) install(o Kubeadm) *KubeadmPlan {
 	plan, err := m.plan(o)
 	fx.Must(m.t, err)
 	fx.Must(m.t, plan.Apply(m.t.Context()))
-	again, err := m.plan(Kubeadm{Remove: o.Remove, Join: o.Join, Version: o.Version, Now: o.Now})
+	again, err := m.plan(Kubeadm{Common: Common{Join: o.Join, Now: o.Now}, Remove: o.Remove, Version: o.Version})
 	fx.Must(m.t, err)
 	if len(again.Changes) > 0 || again.Restarts || again.OwnPod != "" {
 		m.t.Errorf("a second run would make changes: %+v", again.Changes)
@@ -147,12 +148,12 @@ func (m machine) install(o Kubeadm) *KubeadmPlan {
 // upgrade replaces the manifest as "kubeadm upgrade --patches" does.
 func (m machine) upgrade(apiServer string) {
 	m.t.Helper()
-	m.write(DefaultManifest, render(m.t, apiServer, m.root+DefaultPatches))
+	m.write(defaults.Manifest, render(m.t, apiServer, m.root+defaults.Patches))
 }
 
 func (m machine) pod() *staticpod.Manifest {
 	m.t.Helper()
-	pod, err := staticpod.Read(m.root + DefaultManifest)
+	pod, err := staticpod.Read(m.root + defaults.Manifest)
 	fx.Must(m.t, err)
 	return pod
 }

@@ -140,7 +140,7 @@ func (k *installer) mountSource(m *mounts) error {
 			WithHint("copy it to a directory of its own, such as that of %s, and pass that with --config", k.tree.source())
 	}
 	m.show("source", filepath.Dir(k.sourcePath), true)
-	if !k.host.roots(k.sourcePath) {
+	if !k.host.ownedByRoot(k.sourcePath) {
 		m.allow("CHOWN", "DAC_OVERRIDE", "FOWNER")
 	}
 	return nil
@@ -182,7 +182,7 @@ func (k *installer) mountFile(m *mounts, role, path string) {
 // allowReading lets keyturn open another user's file, as the API server can.
 // The mount is still read-only.
 func (k *installer) allowReading(m *mounts, path string) {
-	if k.host.private(path) {
+	if k.host.needsDACOverride(path) {
 		m.allow("DAC_OVERRIDE")
 	}
 }

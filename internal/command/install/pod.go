@@ -2,13 +2,10 @@ package install
 
 import (
 	"path/filepath"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
 const podHeader = `# Written by "keyturn install kubeadm". Run that again to change it.
@@ -43,9 +40,6 @@ func (k *installer) planOwnPod(m *mounts) error {
 	if err != nil {
 		return err
 	}
-	if err := k.handOverManifest(); err != nil {
-		return err
-	}
 	before := len(k.Changes)
 	if err := k.file(k.ownPodPath(), "keyturn's own Pod", append([]byte(podHeader), data...), 0o600); err != nil {
 		return err
@@ -53,21 +47,5 @@ func (k *installer) planOwnPod(m *mounts) error {
 	if len(k.Changes) > before {
 		k.result.OwnPod = k.Changes[before].Action
 	}
-	return nil
-}
-
-// handOverManifest gives the daemon that follows a sidecar its copy of the
-// manifest, which older sidecars did not keep. The operator may be changing the
-// layout in order to move the manifest away, and do so before that daemon starts.
-func (k *installer) handOverManifest() error {
-	kept := filepath.Join(k.StateDir, statedir.ManifestCopy)
-	if k.host.exists(kept) || !slices.ContainsFunc(k.server.Pod.Spec.Containers, isKeyturn) {
-		return nil
-	}
-	data, err := k.host.read(k.Manifest)
-	if err != nil {
-		return err
-	}
-	k.secret(kept, "a copy of the manifest, from which keyturn starts while that is moved away", data)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -45,12 +46,12 @@ func TestOwnPod(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Layout: OwnPod})
 	checkExample(t, "kubeadm/keyturn.yaml", m.read(ownPodPath))
-	sees(t, m.ownPod(), ownSource, publishedPath, DefaultStateDir, DefaultManifest, tree(DefaultDir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
-	if diff := cmp.Diff(render(t, "", m.root+DefaultPatches), m.read(DefaultManifest)); diff != "" {
+	sees(t, m.ownPod(), ownSource, publishedPath, defaults.StateDir, defaults.Manifest, tree(defaults.Dir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
+	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {
 		t.Errorf("the manifest is not what kubeadm makes of the patch:\n%s", diff)
 	}
 	fx.Equal(t, "containers in the API server's Pod", len(m.pod().Pod.Spec.Containers), 1)
-	if strings.Contains(m.read(DefaultManifest), DefaultStateDir) {
+	if strings.Contains(m.read(defaults.Manifest), defaults.StateDir) {
 		t.Error("the API server's Pod has keyturn's volumes")
 	}
 
@@ -67,13 +68,13 @@ func TestRecordedSettingsSurviveAPlainUpgrade(t *testing.T) {
 	m.write(ownSource, configWith(vault))
 	plan := m.install(Kubeadm{Layout: OwnPod})
 
-	m.write(DefaultManifest, render(t, recorded(t, plan), ""))
+	m.write(defaults.Manifest, render(t, recorded(t, plan), ""))
 	server := m.pod()
 	sees(t, server, publishedPath, "/run/kms/vault.sock")
 	old, _ := server.HostPath("/kms/v1.sock")
 	gate, _ := server.FeatureGate("KMSv1")
 	if path, _ := server.EncryptionConfig(); path != publishedPath || !server.AutoReload() || old != "/var/run/plugin/v1.sock" || gate != "true" {
-		t.Errorf("kubeadm rendered:\n%s", m.read(DefaultManifest))
+		t.Errorf("kubeadm rendered:\n%s", m.read(defaults.Manifest))
 	}
 	if again := m.install(Kubeadm{}); again.Restarts || again.OwnPod != "" {
 		t.Errorf("after the upgrade, the installer restarts something: %+v", again.Changes)
@@ -93,7 +94,7 @@ func TestChangeOfLayoutCanStopAnywhere(t *testing.T) {
 		for {
 			plan, err := m.plan(Kubeadm{Layout: to})
 			fx.Must(t, err)
-			i := slices.IndexFunc(plan.Changes, func(c Change) bool { return !within(c.Path, tree(DefaultDir).backups()) })
+			i := slices.IndexFunc(plan.Changes, func(c Change) bool { return !within(c.Path, tree(defaults.Dir).backups()) })
 			if i < 0 {
 				break
 			}
@@ -103,7 +104,7 @@ func TestChangeOfLayoutCanStopAnywhere(t *testing.T) {
 			fx.Equal(t, "the API server's config", path, publishedPath)
 		}
 		files := m.files()
-		for path, want := range map[string]bool{ownPodPath: to == OwnPod, DefaultManifest: to == Sidecar, DefaultPatches + "/" + PatchName: to == Sidecar} {
+		for path, want := range map[string]bool{ownPodPath: to == OwnPod, defaults.Manifest: to == Sidecar, defaults.Patches + "/" + PatchName: to == Sidecar} {
 			has := strings.Contains(files[path], "--listen=:9999") && strings.Contains(files[path], "--auto-rewrite")
 			fx.Equal(t, "whether "+path+" has keyturn, with --layout="+string(to), has, want)
 		}
@@ -121,7 +122,7 @@ func TestRemovingTheOwnPodRestartsNothing(t *testing.T) {
 
 func TestOwnPodCannotReachAnotherPodsVolume(t *testing.T) {
 	m := newMachine(t, "")
-	m.write(DefaultPatches+"/kube-apiserver0.yaml",
+	m.write(defaults.Patches+"/kube-apiserver0.yaml",
 		"spec: {volumes: [{name: socket, emptyDir: {}}], containers: [{name: kube-apiserver, volumeMounts: [{name: socket, mountPath: /run/kms}]}]}")
 	m.upgrade("")
 	m.write(ownSource, configWith(vault))
@@ -136,7 +137,7 @@ func TestEarlierSourceInASharedDirectoryStays(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Source: "/srv/keys/enc.yaml"})
 	m.write("/etc/kubernetes/enc.yaml", m.read("/srv/keys/enc.yaml"))
-	m.write(DefaultManifest, strings.ReplaceAll(m.read(DefaultManifest), "/srv/keys", "/etc/kubernetes"))
+	m.write(defaults.Manifest, strings.ReplaceAll(m.read(defaults.Manifest), "/srv/keys", "/etc/kubernetes"))
 	fx.Contains(t, warnings(m.install(Kubeadm{Layout: OwnPod}).Plan), "can read all of /etc/kubernetes")
 	sees(t, m.ownPod(), "/etc/kubernetes/enc.yaml")
 }
@@ -179,7 +180,7 @@ func TestAnotherUsersEtcdKey(t *testing.T) {
 
 func TestKubeconfigTrustsTheServingCA(t *testing.T) {
 	const servingCA = "/etc/kubernetes/pki/server-ca.crt"
-	m, kubeconfig := newMachine(t, ""), tree(DefaultDir).kubeconfig()
+	m, kubeconfig := newMachine(t, ""), tree(defaults.Dir).kubeconfig()
 	m.install(Kubeadm{}) // with no serving certificate, it trusts the clients' CA
 	ca := testenv.NewCA(t)
 	serving, _ := ca.Issue("kube-apiserver")

@@ -30,7 +30,7 @@ func (k *installer) recall() error {
 	if layout == OwnPod || !k.joining { // a reset leaves the patch, which says nothing of the cluster now
 		k.Share = cmp.Or(k.Share, new(flagValue(command, shareFlag) != ""))
 	}
-	if !isImported(earlier.Image) { // that one follows this binary's version
+	if !isImported(earlier.Image) { // an imported image is named after this binary's version
 		k.Image = cmp.Or(k.Image, earlier.Image)
 	}
 	if k.Args == nil {

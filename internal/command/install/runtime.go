@@ -122,7 +122,7 @@ func (r *Runtime) Secure(ctx context.Context, image string) (warning string, err
 		}
 		return "", nil
 	}
-	if found.Pinned || !isImported(image) { // the kubelet can pull that one again
+	if found.Pinned || !isImported(image) { // the kubelet can pull any other image again
 		return "", nil
 	}
 	const risk = "The kubelet may delete %s while no container uses it, and cannot get it back. "

@@ -15,6 +15,22 @@ import (
 
 var errSameFile = fault.Wrap(OptionError("the source and the published file are one file")).WithHint("name another file with --config")
 
+// Common are the options of every way to install.
+type Common struct {
+	// Root is where the machine's file system is mounted.
+	Root string
+	// Join is for a machine whose API server has yet to start. It shares unless told otherwise.
+	Join bool
+	// Provider and Resources shape the source, if one has to be made.
+	Provider  config.Provider
+	Resources []string
+	// Offline is for a cluster that may be down. Then an etcd that does not answer,
+	// or a KMS that has lost a key, is a warning and not an error.
+	Offline bool
+	// Now dates certificates and backups.
+	Now time.Time
+}
+
 // setup plans what the daemon needs however it is run: its configs, its
 // credentials and its rights.
 type setup struct {
@@ -24,11 +40,7 @@ type setup struct {
 	// server is the API server as it is now, and clusterFlags tell a command of it.
 	server       *staticpod.Manifest
 	clusterFlags []string
-	// provider and resources shape a new source.
-	provider  config.Provider
-	resources []string
-	offline   bool
-	now       time.Time
+	common       Common
 	// args are the operator's flags for "keyturn run".
 	args []string
 	// sharing means that the daemon shares its source. shareSecret is the secret

@@ -79,7 +79,7 @@ func (s *setup) planFirstPublish() (err error) {
 	return nil
 }
 
-// awaitFirstPublish plans the wait for it.
+// awaitFirstPublish plans a wait until the daemon has published its first file.
 func (s *setup) awaitFirstPublish() {
 	s.Changes = append(s.Changes, Change{
 		Action: Create, Path: s.publishedPath,
@@ -102,9 +102,9 @@ func (k *installer) writable(source string) bool {
 	return k.host.mountable(source) && !within(k.Manifest, dir) && !within(ca, dir) && !within(k.patchPath(), dir)
 }
 
-// roots reports whether a file and its directory are wholly root's, so that
+// ownedByRoot reports whether a file and its directory are wholly root's, so that
 // replacing the file takes no capability.
-func (h host) roots(path string) bool {
+func (h host) ownedByRoot(path string) bool {
 	for _, name := range []string{path, filepath.Dir(path)} {
 		info, err := os.Stat(h.path(name))
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -55,29 +56,29 @@ func TestAScheduleMayWriteTheSource(t *testing.T) {
 
 	m = serviceMachine(t)
 	m.installService(Systemd{ServerUnit: "kube-apiserver", Args: schedule})
-	fx.Contains(t, m.read(UnitPath), "ReadWritePaths="+DefaultDir+"/live "+DefaultDir+"/source\n")
+	fx.Contains(t, m.read(UnitPath), "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source\n")
 }
 
 func TestJoinAfterAReset(t *testing.T) {
 	m := newMachine(t, "")
 	first := m.install(Kubeadm{Share: new(true)})
-	const state, generations, archived = DefaultStateDir + "/state.json", DefaultStateDir + "/share.json", DefaultStateDir + "/archive/a.yaml"
+	const state, generations, archived = defaults.StateDir + "/state.json", defaults.StateDir + "/share.json", defaults.StateDir + "/archive/a.yaml"
 	for _, path := range []string{state, generations, archived} {
 		m.write(path, "what was in "+path)
 	}
 	old := []string{m.read(publishedPath), m.read(ownSource), m.read(state), m.read(generations)}
-	fx.Must(t, os.Remove(m.root+DefaultManifest))
+	fx.Must(t, os.Remove(m.root+defaults.Manifest))
 	m.write("/etc/kubernetes/kubelet.conf", "")
-	if _, err := m.plan(Kubeadm{Join: true}); err == nil || !strings.Contains(err.Error(), "has joined a cluster") {
+	if _, err := m.plan(Kubeadm{Common: Common{Join: true}}); err == nil || !strings.Contains(err.Error(), "has joined a cluster") {
 		t.Errorf("with the manifest only moved away, error = %v", err)
 	}
 	for _, path := range []string{"/etc/kubernetes/kubelet.conf", ownPodPath} {
 		fx.Must(t, os.Remove(m.root+path))
 	}
 
-	m.install(Kubeadm{Join: true, Mounts: []string{"/run/kms"}, Args: []string{"--auto-rewrite"}})
+	m.install(Kubeadm{Common: Common{Join: true}, Mounts: []string{"/run/kms"}, Args: []string{"--auto-rewrite"}})
 	for path, content := range m.files() {
-		if slices.Contains([]string{publishedPath, ownSource, generations, DefaultManifest}, path) {
+		if slices.Contains([]string{publishedPath, ownSource, generations, defaults.Manifest}, path) {
 			t.Errorf("%s is there", path)
 		}
 		old = slices.DeleteFunc(old, func(s string) bool { return s == content })
@@ -85,17 +86,17 @@ func TestJoinAfterAReset(t *testing.T) {
 	fx.Equal(t, "files that were not kept", len(old), 0)
 	fx.Contains(t, m.read(archived), archived)
 	pod := m.ownPod()
-	sees(t, pod, saKey, "/etc/kubernetes/pki/etcd/ca.crt", DefaultManifest, "/run/kms/a.sock")
+	sees(t, pod, saKey, "/etc/kubernetes/pki/etcd/ca.crt", defaults.Manifest, "/run/kms/a.sock")
 	fx.Equal(t, "what the first container writes", writes(pod.Pod.Spec.InitContainers[0]), "keyturn-credentials")
 
 	// kubeadm joins, and keyturn has yet to publish.
-	m.write(DefaultManifest, render(t, recorded(t, first), ""))
+	m.write(defaults.Manifest, render(t, recorded(t, first), ""))
 	if plan := m.install(Kubeadm{}); plan.Restarts || plan.Partial || host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) {
 		t.Errorf("the installer did the daemon's work: %+v", plan.Changes)
 	}
 	m.write(ownSource, configWith(staticKey))
 	m.write(publishedPath, configWith(staticKey))
-	if plan := m.install(Kubeadm{Join: true}); plan.Restarts || plan.RBAC == nil || m.read(publishedPath) != configWith(staticKey) {
+	if plan := m.install(Kubeadm{Common: Common{Join: true}}); plan.Restarts || plan.RBAC == nil || m.read(publishedPath) != configWith(staticKey) {
 		t.Errorf("on a machine that has joined: %+v", plan.Changes)
 	}
 	fx.Contains(t, m.read(ownPodPath), "--share-secret="+saKey, "--auto-rewrite", "/run/kms")
@@ -107,7 +108,7 @@ func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
 	m := newMachine(t, "")
 	m.install(Kubeadm{Share: new(true)})
 	open := func() *statedir.Dir {
-		dir, err := statedir.Open(m.root+DefaultStateDir, m.root+publishedPath)
+		dir, err := statedir.Open(m.root+defaults.StateDir, m.root+publishedPath)
 		fx.Must(t, err)
 		return dir
 	}
@@ -120,8 +121,8 @@ func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
 	fx.Equal(t, "what it remembers before the join", dir.Record().Published, config.Hash(old))
 	dir.Close()
 
-	fx.Must(t, os.Remove(m.root+DefaultManifest))
-	m.install(Kubeadm{Join: true})
+	fx.Must(t, os.Remove(m.root+defaults.Manifest))
+	m.install(Kubeadm{Common: Common{Join: true}})
 	dir = open()
 	defer dir.Close()
 	fx.Equal(t, "what it remembers", dir.Record().Published, "")
@@ -129,13 +130,13 @@ func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
 
 func TestJoinWithoutSharingNeedsASource(t *testing.T) {
 	m := machine{t, t.TempDir()}
-	if _, err := m.plan(Kubeadm{Join: true, Share: new(false)}); err == nil || !strings.Contains(err.Error(), "copy a member's source") {
+	if _, err := m.plan(Kubeadm{Common: Common{Join: true}, Share: new(false)}); err == nil || !strings.Contains(err.Error(), "copy a member's source") {
 		t.Errorf("error = %v", err)
 	}
 	m.write(ownSource, configWith(vault))
 	m.write(publishedPath, configWith(staticKey))
-	m.install(Kubeadm{Join: true, Share: new(false)})
-	m.write(DefaultManifest, render(t, "", m.root+DefaultPatches))
+	m.install(Kubeadm{Common: Common{Join: true}, Share: new(false)})
+	m.write(defaults.Manifest, render(t, "", m.root+defaults.Patches))
 	sees(t, m.pod(), publishedPath, "/run/kms/vault.sock")
 	fx.Equal(t, "the source", m.read(ownSource), configWith(vault))
 	fx.Equal(t, "whether the old published file is in place", host(m.root).exists(publishedPath), false)
@@ -144,14 +145,14 @@ func TestJoinWithoutSharingNeedsASource(t *testing.T) {
 
 func TestServiceJoins(t *testing.T) {
 	m := serviceMachine(t)
-	m.installService(Systemd{ServerUnit: "kube-apiserver", Join: true})
-	fx.Contains(t, m.read(UnitPath), "--share-secret=/srv/pki/sa.key", "ReadWritePaths="+DefaultDir+"/live "+DefaultDir+"/source\n")
-	if host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) || !host(m.root).exists(tree(DefaultDir).kubeconfig()) {
+	m.installService(Systemd{Common: Common{Join: true}, ServerUnit: "kube-apiserver"})
+	fx.Contains(t, m.read(UnitPath), "--share-secret=/srv/pki/sa.key", "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source\n")
+	if host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) || !host(m.root).exists(tree(defaults.Dir).kubeconfig()) {
 		t.Error("the installer should make the credentials, and leave the configs to the daemon")
 	}
 
 	m.write(publishedPath, configWith(staticKey))
-	again := m.installService(Systemd{ServerUnit: "kube-apiserver", Join: true})
+	again := m.installService(Systemd{Common: Common{Join: true}, ServerUnit: "kube-apiserver"})
 	fx.Contains(t, strings.Join(again.Warnings, "\n"), "its keys may have been retired")
 	fx.Equal(t, "the published file", m.read(publishedPath), configWith(staticKey))
 }

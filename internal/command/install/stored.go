@@ -28,7 +28,7 @@ func (s *setup) requireReadableData(ctx context.Context) error {
 		return nil
 	}
 	stored, err := s.scan(ctx)
-	if err != nil && (s.offline || s.host.exists(s.sourcePath)) {
+	if err != nil && (s.common.Offline || s.host.exists(s.sourcePath)) {
 		s.warn("%s: %s", unchecked, fault.Message(err))
 		return nil
 	}
@@ -63,14 +63,13 @@ func (s *setup) requireSafeRestart(ctx context.Context) error {
 	var found *scan.Result
 	if err == nil {
 		defer func() { _ = client.Close() }()
-		kmsclient.FollowMounts(s.server)
-		found, err = scan.FindLost(ctx, scan.Etcd(client), s.published)
+		found, err = scan.FindLost(kmsclient.WithMounts(ctx, s.server), scan.Etcd(client), s.published)
 	}
 	switch {
 	case err != nil && len(s.published.KMSEntries()) > 0:
 		s.warn("Nothing has checked that the KMS still decrypts what is stored, as it must once the API server restarts: %s", fault.Message(err))
 	case err != nil || len(found.Lost) == 0:
-	case s.offline:
+	case s.common.Offline:
 		s.warn("%v", found.Lost.Err())
 	default:
 		return fmt.Errorf("nothing was changed: %w\n  If the API server has lost them already, --kubeconfig=\"\" goes on regardless", found.Lost.Err())

@@ -6,12 +6,11 @@ import (
 	_ "embed"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -26,8 +25,7 @@ var unitTemplate string
 
 // Systemd describes a keyturn service. Empty fields take their defaults.
 type Systemd struct {
-	// Root is where the machine's file system is mounted.
-	Root                                string
+	Common
 	Binary, Source, Published, StateDir string
 	// ServerUnit or ServerManifest is the file that starts kube-apiserver. With
 	// neither, only the unit is written: nothing says which config the server
@@ -37,17 +35,8 @@ type Systemd struct {
 	Dir string
 	// Args are more flags for "keyturn run".
 	Args []string
-	// Share makes the members share one source. Join is for a machine whose API
-	// server has yet to start, and shares unless told otherwise.
+	// Share makes the members share one source.
 	Share *bool
-	Join  bool
-	// Provider and Resources shape the source, if one has to be made.
-	Provider  config.Provider
-	Resources []string
-	// Offline makes an etcd that does not answer a warning, and not an error.
-	Offline bool
-	// Now dates the certificate.
-	Now time.Time
 }
 
 // SystemdPlan is a Plan with what it takes to follow it through.
@@ -66,8 +55,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	}
 	s := &setup{
 		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, publishedPath: o.Published, stateDir: o.StateDir,
-		provider: o.Provider, resources: o.Resources, offline: o.Offline, now: o.Now,
-		args: o.Args, joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
+		common: o.Common, args: o.Args, joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
 	}
 	plan := &SystemdPlan{Plan: s.Plan}
 	s.dir(filepath.Dir(o.Source), "for the source")
@@ -110,10 +98,10 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 }
 
 func (o *Systemd) settle() error {
-	o.Binary, o.Dir = cmp.Or(o.Binary, Binary), cmp.Or(o.Dir, DefaultDir)
+	o.Binary, o.Dir = cmp.Or(o.Binary, Binary), cmp.Or(o.Dir, defaults.Dir)
 	o.Source = cmp.Or(o.Source, tree(o.Dir).source())
 	o.Published = cmp.Or(o.Published, tree(o.Dir).published())
-	o.StateDir = cmp.Or(o.StateDir, DefaultStateDir)
+	o.StateDir = cmp.Or(o.StateDir, defaults.StateDir)
 	if err := cleanPaths(&o.Binary, &o.Dir, &o.Source, &o.Published, &o.StateDir); err != nil {
 		return err
 	}
@@ -245,7 +233,7 @@ func (o Systemd) unit(writesSource bool) []byte {
 	if writesSource {
 		writable += " " + unitWord(filepath.Dir(o.Source))
 	}
-	if o.StateDir == DefaultStateDir {
+	if o.StateDir == defaults.StateDir {
 		writable += "\nStateDirectory=keyturn\nStateDirectoryMode=0700"
 	} else {
 		writable += " " + unitWord(o.StateDir)
@@ -256,12 +244,10 @@ func (o Systemd) unit(writesSource bool) []byte {
 	).Replace(unitTemplate))
 }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 // unitWord makes s one literal word of a unit file's setting.
 func unitWord(s string) string {
 	s = strings.ReplaceAll(s, "%", "%%")
-	if plainWord.MatchString(s) {
+	if text.ShellWord(s) == s { // what a shell takes unquoted, systemd does too
 		return s
 	}
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -48,7 +49,7 @@ func TestUnitPassesVerify(t *testing.T) {
 		"--kubeconfig=/etc/kubernetes/keyturn/credentials/keyturn.conf", "--etcd-servers=https://127.0.0.1:2379",
 		"--etcd-cafile=/etc/etcd/ca.crt", "--etcd-certfile=/etc/etcd/client.crt", "--etcd-keyfile=/etc/etcd/client.key",
 	}})
-	for _, want := range []string{"Type: notify", "ProtectSystem: strict", "WatchdogSec: 1min", "ExecReload:", "ReadWritePaths: " + DefaultDir + "/live\n"} {
+	for _, want := range []string{"Type: notify", "ProtectSystem: strict", "WatchdogSec: 1min", "ExecReload:", "ReadWritePaths: " + defaults.Dir + "/live\n"} {
 		if !strings.Contains(dump, want) {
 			t.Errorf("systemd's view of the unit lacks %q", want)
 		}

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -56,25 +57,25 @@ func TestServiceFromTheAPIServersUnit(t *testing.T) {
 	fx.Contains(t, strings.ReplaceAll(m.read(UnitPath), " \\\n    ", " "),
 		"--apiserver-url=https://127.0.0.1:7443 --etcd-servers=https://a:2379,https://b:2379 "+
 			`"--etcd-servers-overrides=/events#https://c:2379" "--etcd-prefix=/my prefix" "--etcd-cafile=/srv/100%% $$a.pem" `+
-			"--drain=3m --kubeconfig="+tree(DefaultDir).kubeconfig()+" --auto-rewrite\n")
+			"--drain=3m --kubeconfig="+tree(defaults.Dir).kubeconfig()+" --auto-rewrite\n")
 	fx.Equal(t, "the published file", m.read(publishedPath), configWith(staticKey))
 	fx.Equal(t, "the source", m.read(ownSource), configWith(staticKey))
-	fx.Contains(t, m.read(tree(DefaultDir).kubeconfig()), "certificate-authority: /srv/pki/ca.pem")
+	fx.Contains(t, m.read(tree(defaults.Dir).kubeconfig()), "certificate-authority: /srv/pki/ca.pem")
 	fx.Contains(t, m.read(plan.RBAC.Path), "keyturn-status-cp1")
 }
 
 func TestOperatorsFlagsReplaceTheUnits(t *testing.T) {
 	m := serviceMachine(t)
 	plan := m.installService(Systemd{ServerUnit: "kube-apiserver.service", Args: []string{"--etcd-servers", "https://mine:2379", "--kubeconfig=/srv/mine"}})
-	if unit := m.read(UnitPath); strings.Contains(unit, "https://a:2379") || plan.RBAC != nil || host(m.root).exists(tree(DefaultDir).kubeconfig()) {
+	if unit := m.read(UnitPath); strings.Contains(unit, "https://a:2379") || plan.RBAC != nil || host(m.root).exists(tree(defaults.Dir).kubeconfig()) {
 		t.Errorf("the installer added its own:\n%s", unit)
 	}
 }
 
 func TestServiceFromAManifest(t *testing.T) {
 	m := newMachine(t, "")
-	m.installService(Systemd{ServerManifest: DefaultManifest})
-	fx.Contains(t, m.read(UnitPath), "--apiserver-manifest="+DefaultManifest)
+	m.installService(Systemd{ServerManifest: defaults.Manifest})
+	fx.Contains(t, m.read(UnitPath), "--apiserver-manifest="+defaults.Manifest)
 	fx.Equal(t, "the published keys", m.keys(publishedPath), "identity secretbox/key1")
 }
 
@@ -85,7 +86,7 @@ func TestUnitsThatTellNothing(t *testing.T) {
 	for name, want := range map[string]string{
 		"script": "no --etcd-servers in its ExecStart", "/srv/enc.yaml": "/srv/enc.yaml", "none": "there is no unit none.service", "lost": "/lost: no such file",
 	} {
-		_, err := Systemd{Root: m.root, ServerUnit: name}.Plan(t.Context())
+		_, err := Systemd{Common: Common{Root: m.root}, ServerUnit: name}.Plan(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s: error = %v", name, err)
 		}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -185,12 +184,8 @@ func (r *Report) WriteText(w io.Writer) {
 		if len(t.Rows) == 0 {
 			continue
 		}
-		columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(columns, strings.ToUpper(strings.Join(t.Header, "\t")))
-		for _, row := range t.Rows {
-			fmt.Fprintln(columns, strings.Join(row, "\t"))
-		}
-		_ = columns.Flush()
+		heading := strings.Split(strings.ToUpper(strings.Join(t.Header, "\t")), "\t")
+		append(text.Table{heading}, t.Rows...).Print(w)
 	}
 	fmt.Fprintf(w, "\n%s\n", disclaimer)
 }

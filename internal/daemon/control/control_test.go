@@ -7,23 +7,17 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/status"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
-
-// scripted is a daemon whose removals fail as told.
-type scripted struct {
-	Daemon
-	err error
-}
-
-func (d scripted) RemoveMember(context.Context, Removal) error { return d.err }
 
 func serve(t *testing.T, d Daemon) (dir string, server *http.Server) {
 	dir = filepath.Join(t.TempDir(), strings.Repeat("long", 30))
@@ -38,7 +32,7 @@ func serve(t *testing.T, d Daemon) (dir string, server *http.Server) {
 
 func TestHintsAndUnknownsCrossTheSocket(t *testing.T) {
 	for _, sent := range []error{fault.Errorf("no").WithHint("do this"), fault.Unknown(errors.New("etcd is away"))} {
-		dir, server := serve(t, scripted{err: sent})
+		dir, server := serve(t, Daemon{RemoveMember: func(context.Context, Removal) error { return sent }})
 		got := NewClient(dir).RemoveMember(t.Context(), Removal{})
 		fx.Equal(t, "error", got.Error(), sent.Error())
 		fx.Equal(t, "message", fault.Message(got), fault.Message(sent))
@@ -49,30 +43,33 @@ func TestHintsAndUnknownsCrossTheSocket(t *testing.T) {
 	}
 }
 
-// stuck is a daemon whose gate does not get as far as a source that is to be
-// shared. The client runs out of time on its second look.
-type stuck struct {
-	Daemon
-	looks   atomic.Int32
-	timeout context.CancelFunc
-}
-
-func (d *stuck) Share(context.Context, share.Side) (share.Summary, error) {
-	if d.looks.Add(1) == 2 {
-		d.timeout()
+func TestEachCallHasANameAndALimit(t *testing.T) {
+	for call := range reflect.TypeFor[Daemon]().Fields() {
+		limit, err := time.ParseDuration(call.Tag.Get("limit"))
+		if err != nil || limit <= 0 || call.Tag.Get("call") == "" || call.Type.NumIn() > 2 || call.Type.NumOut() > 2 {
+			t.Errorf("%s is not of the form that the socket needs", call.Name)
+		}
 	}
-	return share.Summary{Standing: share.Edited, Taking: share.Local, SourceHash: "a"}, nil
 }
 
-func (*stuck) Report(context.Context) (Report, error) {
-	cause := status.Waiting.Because(status.DuplicateMember, "another daemon is cp1").WithHint("rename one")
-	return Report{Status: status.Status{Cause: *cause, SourceHash: "a"}}, nil
-}
-
+// The daemon's gate does not get as far as a source that is to be shared. The
+// client runs out of time on its second look.
 func TestAChoiceThatTimesOutNamesWhatHoldsIt(t *testing.T) {
 	ctx, timeout := context.WithCancel(t.Context())
 	defer timeout()
-	dir, _ := serve(t, &stuck{timeout: timeout})
+	var looks atomic.Int32
+	dir, _ := serve(t, Daemon{
+		Share: func(context.Context, share.Side) (share.Summary, error) {
+			if looks.Add(1) == 2 {
+				timeout()
+			}
+			return share.Summary{Standing: share.Edited, Taking: share.Local, SourceHash: "a"}, nil
+		},
+		Report: func(context.Context) (Report, error) {
+			cause := status.Waiting.Because(status.DuplicateMember, "another daemon is cp1").WithHint("rename one")
+			return Report{Status: status.Status{Cause: *cause, SourceHash: "a"}}, nil
+		},
+	})
 	_, err := NewClient(dir).AwaitTaken(ctx)
 	fx.Contains(t, fmt.Sprint(err), "not done yet", "another daemon is cp1", "hint: rename one")
 }

@@ -16,40 +16,42 @@ import (
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
-// Daemon is what the socket offers. Client is the same from outside the process.
-type Daemon interface {
+// Daemon is what the socket offers, and the one definition of each call. The
+// daemon fills it with its methods, and NewClient with requests for those.
+//
+// A function takes a context and at most one argument, and returns at most one
+// result and an error. Its tag gives its name on the socket, which must stay as it
+// is because a command is upgraded before its daemon, and how long it may take.
+type Daemon struct {
 	// Report reads the source afresh, and otherwise answers from memory.
-	Report(context.Context) (Report, error)
+	Report func(context.Context) (Report, error) `call:"report" limit:"10s"`
 	// Refresh is Report after a pass that has asked the API server afresh.
-	Refresh(context.Context) (Report, error)
+	Refresh func(context.Context) (Report, error) `call:"refresh" limit:"1h"`
 	// Approve returns the approval with the source's whole hash.
-	Approve(context.Context, Approval) (Approval, error)
+	Approve func(context.Context, Approval) (Approval, error) `call:"approve" limit:"10s"`
 	// Strands scans for what the source cannot read.
-	Strands(context.Context) ([]Stranded, error)
+	Strands func(context.Context) ([]Stranded, error) `call:"strands" limit:"1h"`
 	// Check gives the daemon's verdict on a file as its source.
-	Check(context.Context, Source) (*check.Result, error)
+	Check func(context.Context, Source) (*check.Result, error) `call:"check" limit:"1h"`
 	// Keys reads the record of rotations, and asks each KMS for its key ID.
-	Keys(context.Context) (Keys, error)
+	Keys func(context.Context) (Keys, error) `call:"keys" limit:"2m"`
 	// SwapRotations replaces that record, if it is still at the given revision.
-	SwapRotations(context.Context, ledger.Rotations) error
+	SwapRotations func(context.Context, ledger.Rotations) error `call:"swap-rotations" limit:"2m"`
 	// Revoke revokes every static key that has been published here and does not
 	// write in next. It returns those that were not revoked before.
-	Revoke(ctx context.Context, next config.Shape) ([]string, error)
+	Revoke func(ctx context.Context, next config.Shape) ([]string, error) `call:"revoke" limit:"2m"`
 	// Route returns the steps that the daemon would take towards a source.
-	Route(ctx context.Context, source []byte) ([]status.Step, error)
+	Route func(ctx context.Context, source []byte) ([]status.Step, error) `call:"route" limit:"2m"`
 	// AskRewrite asks for a rewrite once the source with this hash is written everywhere.
-	AskRewrite(ctx context.Context, sourceHash string) error
+	AskRewrite func(ctx context.Context, sourceHash string) error `call:"ask-rewrite" limit:"10s"`
 	// Stale scans for objects that are not under the source's write keys.
-	Stale(context.Context) (Staleness, error)
+	Stale func(context.Context) (Staleness, error) `call:"stale" limit:"1h"`
 	// Rescan has the daemon look at etcd again now.
-	Rescan(context.Context) error
-	RemoveMember(context.Context, Removal) error
+	Rescan       func(context.Context) error          `call:"rescan" limit:"10s"`
+	RemoveMember func(context.Context, Removal) error `call:"remove-member" limit:"2m"`
 	// Share describes the shared source, after taking a side if one is given.
-	Share(ctx context.Context, take share.Side) (share.Summary, error)
+	Share func(ctx context.Context, take share.Side) (share.Summary, error) `call:"share" limit:"2m"`
 }
-
-// none is the argument or result of a call that has none.
-type none struct{}
 
 // Report is the daemon's status, and how it was started.
 type Report struct {

@@ -13,21 +13,17 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// Share is Daemon.Share.
-func (c *Client) Share(ctx context.Context, take share.Side) (share.Summary, error) {
-	return call[share.Summary](ctx, c, patient, "share", take)
-}
-
 // AwaitTaken returns once the daemon has carried out a choice, or cannot.
-func (c *Client) AwaitTaken(ctx context.Context) (summary share.Summary, err error) {
+func (d Daemon) AwaitTaken(ctx context.Context) (summary share.Summary, err error) {
 	const stands = "the choice stands until either file changes"
 	var held status.Cause // why the gate has not accepted a source that is to be shared
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		latest, err := c.Share(ctx, "")
+		latest, err := d.Share(ctx, "")
 		if err != nil {
 			return false, err
 		}
-		switch summary = latest; {
+		summary = latest
+		switch {
 		case summary.Standing == share.Current:
 			return true, nil
 		case summary.Taking == "":
@@ -35,11 +31,12 @@ func (c *Client) AwaitTaken(ctx context.Context) (summary share.Summary, err err
 		case summary.Taking == share.Cluster:
 			return false, nil
 		}
-		r, err := c.Report(ctx)
+		r, err := d.Report(ctx)
 		if err != nil || r.Status.SourceHash != summary.SourceHash {
 			return false, err
 		}
-		if held = r.Status.Cause; held.Phase == status.Refused || held.Reason == status.ApprovalNeeded {
+		held = r.Status.Cause
+		if held.Phase == status.Refused || held.Reason == status.ApprovalNeeded {
 			return false, fmt.Errorf("the source cannot be shared yet, and %s: %w", stands, &held)
 		}
 		return false, nil

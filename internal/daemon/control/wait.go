@@ -44,7 +44,8 @@ func Wait(ctx context.Context, d Daemon, goal Goal) (status.Status, error) {
 		}
 		began := time.Now()
 		defer func() { nextLook = time.Now().Add(max(time.Second, 10*time.Since(began))) }()
-		if pending = afresh(ctx, d, goal, r.OnDisk); pending != nil || goal != Rewritten {
+		pending = afresh(ctx, d, goal, r.OnDisk)
+		if pending != nil || goal != Rewritten {
 			return pending, nil
 		}
 		stale, err := d.Stale(ctx)
@@ -87,21 +88,22 @@ var errUnread = errors.New("the daemon has not finished looking at the source")
 func Follow(ctx context.Context, d Daemon, check func(Report) (pending, failure error)) (last status.Status, failure error) {
 	pending := fault.Unknown(errors.New("the daemon did not answer"))
 	ended := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		r, now := d.Report(ctx)
-		if now == nil {
-			switch last = r.Status; {
+		r, latest := d.Report(ctx)
+		if latest == nil {
+			last = r.Status
+			switch {
 			case last.SourceHash != r.OnDisk || last.Phase == status.Starting:
-				now = errUnread
+				latest = errUnread
 			case last.Phase == status.Refused:
 				failure = fmt.Errorf("refused: %w", &r.Status.Cause)
 			default:
-				now, failure = check(r)
+				latest, failure = check(r)
 			}
 		}
-		if ctx.Err() == nil { // or else now is only about the deadline
-			pending = now
+		if ctx.Err() == nil { // otherwise latest only says that time is up
+			pending = latest
 		}
-		return now == nil || failure != nil, nil
+		return latest == nil || failure != nil, nil
 	})
 	switch {
 	case ended == nil:
@@ -147,7 +149,9 @@ func (r Report) Short(goal Goal) error {
 func (r Report) ButForLeftovers() Report {
 	s := &r.Status
 	if s.Reason.IsLeftovers() && s.LiveEvidence != "" {
-		s.Cause, s.PublishedHash, r.RewriteFor = *status.InSync.Because("", "%s", s.Message), s.SourceHash, ""
+		s.Cause = *status.InSync.Because("", "%s", s.Message)
+		s.PublishedHash = s.SourceHash
+		r.RewriteFor = ""
 	}
 	s.Members = slices.Clone(s.Members)
 	for i, m := range s.Members {

@@ -105,9 +105,13 @@ func parse(data []byte, env environment) (*Hooks, error) {
 	case f.Version != formatVersion:
 		return nil, hinted("version: the field is missing or wrong", `start the file with "version: 1"`)
 	}
-	for err == nil {
+	for { // empty documents may follow
 		var rest yaml.Node
-		if err = dec.Decode(&rest); !errors.Is(err, io.EOF) && (err != nil || rest.Content[0].Tag != "!!null") {
+		err := dec.Decode(&rest)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil || rest.Content[0].Tag != "!!null" {
 			return nil, hinted("the file has a second YAML document", "put all hooks in one")
 		}
 	}

@@ -51,7 +51,7 @@ func Dial(entry config.Entry) (*Client, error) {
 			Hint:  "write it as unix:///path/to/socket",
 		}
 	}
-	return &Client{entry: entry, address: locate(address)}, nil
+	return &Client{entry: entry, address: address}, nil
 }
 
 // Encrypt has the plugin seal plain.

@@ -37,7 +37,7 @@ type conn struct {
 
 // call runs one RPC within the provider's timeout, and words its error.
 func (c *Client) call(ctx context.Context, method string, rpc func(context.Context, *grpc.ClientConn) error) error {
-	cc, err := c.open()
+	cc, err := c.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (c *Client) call(ctx context.Context, method string, rpc func(context.Conte
 	return &statusError{method: method, status: st}
 }
 
-func (c *Client) open() (*conn, error) {
+func (c *Client) open(ctx context.Context) (*conn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -83,15 +83,16 @@ func (c *Client) open() (*conn, error) {
 	if c.conn != nil {
 		return c.conn, nil
 	}
-	cc, err := c.newConn()
+	cc, err := c.newConn(ctx)
 	c.conn = cc
 	return cc, err
 }
 
-func (c *Client) newConn(options ...grpc.DialOption) (*conn, error) {
+func (c *Client) newConn(ctx context.Context, options ...grpc.DialOption) (*conn, error) {
 	cc := &conn{}
+	address := locate(ctx, c.address)
 	dial := func(ctx context.Context, _ string) (net.Conn, error) {
-		socket, err := new(net.Dialer).DialContext(ctx, "unix", c.address)
+		socket, err := new(net.Dialer).DialContext(ctx, "unix", address)
 		if err != nil {
 			if syscallErr, ok := errors.AsType[*os.SyscallError](err); ok {
 				err = syscallErr.Err // the rest repeats the path

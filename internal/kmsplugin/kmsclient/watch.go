@@ -20,7 +20,7 @@ func Watch(ctx context.Context, entry config.Entry, changed chan<- struct{}) {
 		return
 	}
 	everySecond := backoff.Config{BaseDelay: time.Second, Multiplier: 1, MaxDelay: time.Second}
-	cc, err := client.newConn(grpc.WithConnectParams(grpc.ConnectParams{Backoff: everySecond, MinConnectTimeout: time.Minute}))
+	cc, err := client.newConn(ctx, grpc.WithConnectParams(grpc.ConnectParams{Backoff: everySecond, MinConnectTimeout: time.Minute}))
 	if err != nil {
 		return
 	}

@@ -51,7 +51,8 @@ func New(cfg Config) (*Client, error) {
 	proxy := rc.Proxy
 	if cfg.URL != "" {
 		names := append([]string{base.Hostname(), rc.ServerName}, cfg.Names...)
-		if base, err = url.Parse(cfg.URL); err != nil || base.Scheme != "https" || base.Hostname() == "" {
+		base, err = url.Parse(cfg.URL)
+		if err != nil || base.Scheme != "https" || base.Hostname() == "" {
 			return nil, fmt.Errorf("the API server's address %q is not of the form https://HOST:PORT", cfg.URL)
 		}
 		acceptNames(tlsConfig, append([]string{base.Hostname()}, names...))

@@ -57,7 +57,8 @@ func (o *Observation) record(line string) {
 	// 1.30 put a status label on one counter and deprecated the pair before it.
 	// A server may show both forms, so they are not added up.
 	status := label(line, "status")
-	switch name = strings.TrimPrefix(name, controller); {
+	name = strings.TrimPrefix(name, controller)
+	switch {
 	case name == "kubernetes_build_info":
 		o.Version = label(line, "git_version")
 	case name == "process_start_time_seconds":

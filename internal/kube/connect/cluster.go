@@ -11,7 +11,6 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -70,8 +69,8 @@ type Cluster struct {
 }
 
 // Open reads the files that o names, and connects to nothing. It also sets
-// this process's KMSv1 feature gate and where it looks for KMS sockets, so call
-// it before parsing a config.
+// this process's KMSv1 feature gate, which is where Kubernetes' loader looks for it,
+// so call it before parsing a config.
 func (o Options) Open() (*Cluster, error) {
 	var err error
 	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest, &o.ManifestCopy} {
@@ -87,7 +86,6 @@ func (o Options) Open() (*Cluster, error) {
 		if c.Manifest, err = o.loadManifest(); err != nil {
 			return nil, fmt.Errorf("--apiserver-manifest: %w", err)
 		}
-		kmsclient.FollowMounts(c.Manifest)
 		if err := o.fillFrom(c.Manifest); err != nil {
 			return nil, err
 		}
@@ -149,7 +147,8 @@ func APIServer(pod *staticpod.Manifest, kubeconfig, url string) (*apiserver.Clie
 // stand in for whatever the manifest gives in a form that cannot be followed.
 func (o *Options) fillFrom(m *staticpod.Manifest) error {
 	if len(o.EtcdServers) == 0 {
-		if o.EtcdServers = m.List("etcd-servers"); len(o.EtcdServers) == 0 {
+		o.EtcdServers = m.List("etcd-servers")
+		if len(o.EtcdServers) == 0 {
 			return fault.Errorf("%s: container %q has no --etcd-servers among its command and args", m.Path, m.Container.Name).
 				WithHint("name kube-apiserver's manifest; if that starts it from a shell, pass the --etcd-* flags")
 		}

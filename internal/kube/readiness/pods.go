@@ -66,7 +66,8 @@ const mirrorLag = 90 * time.Second
 // AwaitHash is Hash for a Pod that should be there. It waits for it only on a Node that exists.
 func (p MirrorPod) AwaitHash(ctx context.Context) (hash string, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, time.Second, mirrorLag, true, func(context.Context) (bool, error) {
-		if hash, err = p.Hash(ctx); !errors.Is(err, ErrNoPod) {
+		hash, err = p.Hash(ctx)
+		if !errors.Is(err, ErrNoPod) {
 			return true, nil
 		}
 		return p.API.Get(ctx, "/api/v1/nodes/"+url.PathEscape(strings.ToLower(p.Node)), new(corev1.Node)) != nil, nil

@@ -32,7 +32,8 @@ func (m *Manifest) List(name string) []string {
 	var items []string
 	for _, v := range m.flags[name] {
 		for item := range strings.SplitSeq(v.text, ",") {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}

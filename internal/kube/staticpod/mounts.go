@@ -24,7 +24,8 @@ func (m *Manifest) locate(file string) (mount corev1.VolumeMount, volume *corev1
 		dir := strings.TrimSuffix(path.Join("/", candidate.MountPath), "/")
 		rest, ok := strings.CutPrefix(file+"/", dir+"/")
 		if ok && (!found || len(rest) <= len(below)) {
-			mount, below, found = candidate, rest, true
+			mount, below = candidate, rest
+			found = true
 		}
 	}
 	volumes := m.Pod.Spec.Volumes

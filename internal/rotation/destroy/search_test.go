@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/command/install"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/testenv"
@@ -31,11 +32,11 @@ func (m *machine) destroy(t *testing.T, name string) *Plan {
 func TestConfigsThatAJoinSetAsideAreErased(t *testing.T) {
 	m := published(t, aescbc("leaked"), aescbc("new"))
 	root := t.TempDir()
-	dir := root + install.DefaultDir
+	dir := root + defaults.Dir
 	write(t, root+"/etc/hostname", "cp1\n")
 	write(t, dir+"/source/encryption.yaml", aescbc("never-published", "leaked"))
 	m.opts.Published = write(t, dir+"/live/encryption.yaml", aescbc("leaked", "other"))
-	join, err := install.Kubeadm{Root: root, Join: true, Now: day(3)}.Plan(t.Context())
+	join, err := install.Kubeadm{Common: install.Common{Root: root, Join: true, Now: day(3)}}.Plan(t.Context())
 	fx.Must(t, err)
 	fx.Must(t, join.Apply(t.Context()))
 	write(t, m.opts.Published, aescbc("new")) // the source is an adopted one, elsewhere

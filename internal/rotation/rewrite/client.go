@@ -78,7 +78,8 @@ func (c *client) do(ctx context.Context, req apiserver.Request) (answer, error) 
 			if !overloaded(status) {
 				return answer{}, explain(err)
 			}
-			if pause = max(pause, min(status.RetryAfter, maxPause)); status.Code == http.StatusTooManyRequests {
+			pause = max(pause, min(status.RetryAfter, maxPause))
+			if status.Code == http.StatusTooManyRequests {
 				patience = throttlePatience
 			}
 			err = fmt.Errorf("the API server at %s keeps answering %d %s", c.api.URL(), status.Code, http.StatusText(status.Code))

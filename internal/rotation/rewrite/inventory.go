@@ -91,7 +91,8 @@ func (s *inventory) isStale(o scan.Object) bool {
 
 // find scans etcd, and enters what is stale into r.attempts.
 func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory, error) {
-	// After the first round, too few are left for a LIST to be worth their neighbours' memory.
+	// A LIST needs the size of every object, stale or not. After the first round, too
+	// few are stale for that to be worth the memory.
 	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}, listable: len(r.attempts) == 0}
 	var err error
 	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {

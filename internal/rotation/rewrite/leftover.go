@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keyturn-project/keyturn/internal/config/resource"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
@@ -99,6 +97,6 @@ func isUndefined(ctx context.Context, client *etcd.Client, name string) bool {
 	defer cancel()
 	definition := resource.Object{Resource: "customresourcedefinitions.apiextensions.k8s.io", Name: name}
 	path, _ := definition.Path()
-	resp, err := client.For(definition.Resource).Get(ctx, client.Prefix()+path, clientv3.WithCountOnly())
-	return err == nil && resp.Count == 0
+	stored, err := client.Stored(ctx, definition.Resource, client.Prefix()+path)
+	return err == nil && stored == nil
 }

@@ -84,7 +84,9 @@ func (p *pace) strained(start time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if start.After(p.cutAt) {
-		p.window, p.prompt, p.cutAt = max(1, p.window/2), nil, time.Now()
+		p.window = max(1, p.window/2)
+		p.prompt = nil
+		p.cutAt = time.Now()
 	}
 }
 

@@ -68,14 +68,14 @@ func (r *run) probeObject(ctx context.Context, b *batch, o *object) (moved bool,
 func (r *run) storedUnder(ctx context.Context, resource, path string) (target, error) {
 	asking, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	resp, err := r.Etcd.For(resource).Get(asking, path)
+	stored, err := r.Etcd.Stored(asking, resource, path)
 	if err != nil {
 		return target{}, unknown(ctx, fmt.Errorf("reading etcd: %w", err))
 	}
-	if len(resp.Kvs) == 0 {
+	if stored == nil {
 		return target{}, errNotFound
 	}
-	key, keyID := scan.KeyOf(resp.Kvs[0].Value, r.Config.Shape())
+	key, keyID := scan.KeyOf(stored, r.Config.Shape())
 	return target{key, keyID}, nil
 }
 

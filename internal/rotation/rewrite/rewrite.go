@@ -23,8 +23,6 @@ import (
 	"sync"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
@@ -98,7 +96,7 @@ type run struct {
 	keyIDDeadlines map[target]time.Time
 	// stored has the resources that have any object.
 	stored     map[string]bool
-	guards     map[*clientv3.Client]*spaceGuard
+	guards     map[*etcd.Cluster]*spaceGuard
 	background sync.WaitGroup
 	mutators   []mutator
 	findLost   sync.Once
@@ -135,7 +133,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
 	opts.RoomWait = cmp.Or(opts.RoomWait, DefaultRoomWait)
 	r := &run{
-		Options: opts, client: newClient(opts.API, opts.QPS, opts.Concurrency), guards: map[*clientv3.Client]*spaceGuard{},
+		Options: opts, client: newClient(opts.API, opts.QPS, opts.Concurrency), guards: map[*etcd.Cluster]*spaceGuard{},
 		keyIDDeadlines: map[target]time.Time{}, stored: map[string]bool{}, attempts: map[string]*attempt{},
 	}
 	r.client.notice = r.notice
@@ -269,7 +267,7 @@ func (r *run) prepare(ctx context.Context, b *batch) error {
 func (r *run) fail(b *batch, f *failure) {
 	for i := range b.objects {
 		if b.objects[i].stale {
-			_ = r.record(&b.objects[i], f) // which returns no failure
+			_ = r.record(&b.objects[i], f) // which returns only errors that are not a *failure
 		}
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 )
 
@@ -28,7 +26,7 @@ const (
 // whatever has been let through that the figures may not show yet.
 type spaceGuard struct {
 	*run
-	cluster *clientv3.Client
+	cluster *etcd.Cluster
 
 	mu sync.Mutex
 	// admitted and finished are running totals of etcd.Cost.

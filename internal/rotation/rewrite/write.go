@@ -74,7 +74,8 @@ func (p *pool) feedFromList(ctx context.Context, b *batch) error {
 			if !known {
 				continue
 			}
-			if position = i + 1; b.objects[i].pending {
+			position = i + 1
+			if b.objects[i].pending {
 				if err := p.start(ctx, b, &b.objects[i], item.answer); err != nil {
 					return err
 				}
@@ -93,14 +94,16 @@ func (p *pool) feedFromList(ctx context.Context, b *batch) error {
 func pageLimit(ahead []object) int {
 	var size int
 	for i, o := range ahead[:min(len(ahead), pageItems)] {
-		if size += int(o.size); size > pageBytes {
+		size += int(o.size)
+		if size > pageBytes {
 			return max(i, 1)
 		}
 	}
 	return min(len(ahead), pageItems)
 }
 
-// start returns once o is in flight. An error ends the pool, so nothing is given back.
+// start returns once o is in flight. An error ends the whole pool, so what was
+// acquired until then need not be released.
 func (p *pool) start(ctx context.Context, b *batch, o *object, current answer) error {
 	size := int64(min(o.size, bytesInFlight))
 	if err := p.bytes.Acquire(ctx, size); err != nil {

@@ -13,6 +13,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
 
+// Cluster is the connection to one etcd: the main one, or that of an override.
+type Cluster = clientv3.Client
+
 // HasAny reports whether any object of a resource is stored.
 func (c *Client) HasAny(ctx context.Context, name string) (bool, error) {
 	dir, _ := resource.Dir(name)
@@ -21,6 +24,15 @@ func (c *Client) HasAny(ctx context.Context, name string) (bool, error) {
 		return false, err
 	}
 	return resp.Count > 0, nil
+}
+
+// Stored returns the value at an object's whole etcd path, or nil if there is none.
+func (c *Client) Stored(ctx context.Context, name, path string) ([]byte, error) {
+	resp, err := c.For(name).Get(ctx, path)
+	if err != nil || len(resp.Kvs) == 0 {
+		return nil, err
+	}
+	return resp.Kvs[0].Value, nil
 }
 
 // Accepts reports whether the etcd of a resource takes a write of this many

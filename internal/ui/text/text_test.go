@@ -1,6 +1,9 @@
 package text
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestFormatting(t *testing.T) {
 	for _, c := range []struct{ got, want string }{
@@ -26,5 +29,13 @@ func TestIsHashPrefix(t *testing.T) {
 		if got := IsHashPrefix(typed, "sha256:0123456789abcdef"); got != want {
 			t.Errorf("%q: got %v, want %v", typed, got, want)
 		}
+	}
+}
+
+func TestTableEscapesItsCells(t *testing.T) {
+	var out strings.Builder
+	Table{{"NAME", "NOTE"}, {"a\tb\nc", ""}, {"d", "\x1b[2J"}}.Print(&out)
+	if want := "NAME     NOTE\na\\tb\\nc\nd        \\x1b[2J\n"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
 	}
 }
