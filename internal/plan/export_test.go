@@ -14,3 +14,6 @@ func WithoutRule(t *testing.T, i int) {
 	rules = slices.Delete(slices.Clone(all), i, i+1)
 	t.Cleanup(func() { rules = all })
 }
+
+// Planted names the predicate whose bug is on, in a copy of the package that has them.
+var Planted string

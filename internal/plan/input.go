@@ -67,9 +67,10 @@ type Question struct {
 	Held []*config.File
 }
 
-// Wants reports whether the objects of a resource have to be read.
+// Wants reports whether the objects of a resource have to be read. It is for
+// the scan, and sorts resources as Invariant does when it reads the answer.
 func (q Question) Wants(resource string) bool {
-	return slices.Contains(q.Wanted, patternOf(q.Patterns, resource))
+	return slices.Contains(q.Wanted, classOf(resource, q.Patterns))
 }
 
 // Covers reports whether an answer to q also answers other.

@@ -7,22 +7,26 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
 )
 
 // Invariant returns how publishing next would break the invariant, or nil. A
 // step answers only for what it changes: someone else may have broken a clause
-// already, and the mend is a step too. It uses none of the planner's rules.
+// already, and putting that right is a step too.
+//
+// This is the second opinion on every step, so it repeats on purpose what the
+// planner works out. It reads the Input's fields, and calls nothing in this
+// package's other files but for its wording. A test holds it to that.
 func Invariant(in Input, next config.Shape) error {
-	p := newPlanner(in)
-	for _, pattern := range p.patterns {
-		c := change{planner: p, pattern: pattern, next: next, first: in.Published == nil}
-		c.lost = without(p.heldKeys[pattern], next.Keys(pattern))
-		c.promotes = c.first || next.WriteKey(pattern) != in.Published.Shape().WriteKey(pattern)
+	c := change{in: in, next: next, first: in.Published == nil, servers: append([]Member{in.Self}, in.Peers...)}
+	for _, c.pattern = range c.resourceClasses() {
+		c.lost = c.lostKeys()
+		c.promotes = c.first || next.WriteKey(c.pattern) != in.Published.Shape().WriteKey(c.pattern)
 		if !c.promotes && len(c.lost) == 0 {
 			continue
 		}
-		if err := cmp.Or(c.premisesHold(), c.everyServerIsKnown(), c.othersReadItsWrites(), c.readsAllWrites(), c.readsAllStored()); err != nil {
-			return fmt.Errorf("for %s, %w", Abridge([]string{pattern}), err)
+		if err := cmp.Or(c.premisesAreVerified(), c.everyServerIsKnown(), c.othersReadItsWrites(), c.readsAllWrites(), c.readsAllStored()); err != nil {
+			return fmt.Errorf("for %s, %w", Abridge([]string{c.pattern}), err)
 		}
 	}
 	return nil
@@ -30,26 +34,28 @@ func Invariant(in Input, next config.Shape) error {
 
 // change is what a step does to the resources of one pattern.
 type change struct {
-	planner
-	pattern         string
+	in Input
+	// servers are all the members, this one included.
+	servers         []Member
 	next            config.Shape
+	pattern         string
 	first, promotes bool
-	// lost are the held keys that next lacks.
+	// lost are the keys that may be in use here, and that next lacks.
 	lost []config.Key
 }
 
-func (c change) premisesHold() error {
-	if c.Unverified != nil && !c.first {
+func (c change) premisesAreVerified() error {
+	if c.in.Unverified != nil && !c.first {
 		return errors.New("a premise is not verified")
 	}
 	return nil
 }
 
-// everyServerIsKnown is what lets the clauses speak of "every". A stranger is
-// known to read only what is stored or written already.
+// everyServerIsKnown is what lets the clauses speak of "every". All that is known
+// of a stranger is that it reads what is stored or written already.
 func (c change) everyServerIsKnown() error {
-	usual := c.first && slices.Contains(c.established(c.pattern), c.next.WriteKey(c.pattern).Named())
-	if c.Unsure != nil || (len(c.Strangers) > 0 && !usual) {
+	writesAsOthersDo := c.first && c.isInUse(c.next.WriteKey(c.pattern))
+	if c.in.Unsure != nil || (len(c.in.Strangers) > 0 && !writesAsOthersDo) {
 		return errors.New("not every API server is known")
 	}
 	return nil
@@ -58,10 +64,10 @@ func (c change) everyServerIsKnown() error {
 // othersReadItsWrites is clause 1, with this server as the writer.
 func (c change) othersReadItsWrites() error {
 	key := c.next.WriteKey(c.pattern)
-	for _, m := range c.Peers {
-		for _, shape := range m.Running {
-			if c.promotes && c.verdict(m.Name, shape, c.Self.Name, keyUse{c.pattern, key}) != reads {
-				return fmt.Errorf("member %q may be running a config that cannot read %s", m.Name, label(key))
+	for _, peer := range c.in.Peers {
+		for _, running := range peer.Running {
+			if c.promotes && !c.decrypts(peer, running, c.in.Self, c.pattern, key) {
+				return fmt.Errorf("member %q may be running a config that cannot read %s", peer.Name, label(key))
 			}
 		}
 	}
@@ -73,16 +79,14 @@ func (c change) readsAllWrites() error {
 	if !c.first && len(c.lost) == 0 {
 		return nil
 	}
-	for _, m := range c.members() {
-		if slices.ContainsFunc(slices.Concat(m.Running, m.Draining), isUnknown) {
-			return fmt.Errorf("%s may be writing any key", c.serverOf(m))
-		}
-		for _, key := range c.writersOf(m, c.pattern) {
-			hadIt := c.first || slices.ContainsFunc(c.lost, func(lost config.Key) bool { return portable(lost) == portable(key) })
-			v := c.verdict(c.Self.Name, c.next, m.Name, keyUse{c.pattern, key})
-			vouched := m.Name == c.Self.Name && v == untried && (c.Waives(EndpointTrial) || c.scanDecrypted(key))
-			if hadIt && v != reads && !vouched {
-				return fmt.Errorf("%s may be writing %s, which the file cannot read", c.serverOf(m), label(key))
+	for _, m := range c.servers {
+		for _, shape := range c.mayWriteWith(m) {
+			if shape.Hash == Unknown.Hash {
+				return fmt.Errorf("member %q may be writing any key", m.Name)
+			}
+			key := shape.WriteKey(c.pattern)
+			if c.losesReaderOf(key) && !c.decrypts(c.in.Self, c.next, m, c.pattern, key) && !c.newEndpointIsVouchedFor(m, key) {
+				return fmt.Errorf("member %q may be writing %s, which the file cannot read", m.Name, label(key))
 			}
 		}
 	}
@@ -91,34 +95,39 @@ func (c change) readsAllWrites() error {
 
 // readsAllStored is clause 3. With no etcd, a first publish has nothing to go by.
 func (c change) readsAllStored() error {
-	if c.Waives(Scan) || (c.first && c.Offline) || (!c.first && len(c.lost) == 0) {
+	if c.allows(status.AllowDropKey, Scan) || (c.first && c.in.Offline) || (!c.first && len(c.lost) == 0) {
 		return nil
 	}
-	if c.Stored == nil || c.Stored.Failure != nil || !c.Stored.Question.Wants(c.pattern) {
+	stored := c.in.Stored
+	if stored == nil || stored.Failure != nil || !slices.Contains(stored.Question.Wanted, classOf(c.pattern, stored.Question.Patterns)) {
 		return errors.New("no scan shows what is stored")
 	}
-	for _, u := range c.Stored.Unmapped {
-		lost := slices.ContainsFunc(c.lost, func(lost config.Key) bool { return lost.Named() == u.Key })
-		if _, named := c.next.Find(c.pattern, u.Key); lost && !named && config.IsWildcard(c.pattern) {
+	for _, u := range stored.Unmapped {
+		if _, named := c.next.Find(c.pattern, u.Key); c.losesName(u.Key) && !named && config.IsWildcard(c.pattern) {
 			return fmt.Errorf("a value of no known resource is stored under %s, which the file cannot read", label(u.Key))
 		}
 	}
-	for _, u := range c.Stored.Usage {
-		hadIt := slices.ContainsFunc(c.lost, func(lost config.Key) bool { return lost.Named() == u.Key }) || (c.first && !c.noWorse(c.next, u))
-		if patternOf(c.patterns, u.Resource) != c.pattern || !hadIt {
-			continue
-		}
-		if c.Waives(LostObjects) && c.first && c.lostAlready(c.next, u) {
-			continue
-		}
-		if c.Waives(LostObjects) {
-			u.Objects, u.Unreadable = u.Objects-u.Lost, u.Unreadable-u.Lost
-		}
-		_, named := c.next.Find(u.Resource, u.Key)
-		proved := u.Key == config.Plaintext || (c.Stored.Question.Reader != nil && u.Unreadable == 0)
-		if u.Objects > 0 && (!named || !proved) {
+	for _, u := range c.storedObjects() {
+		if c.strands(u) {
 			return fmt.Errorf("objects are stored under %s, which the file cannot read", label(u.Key))
 		}
 	}
 	return nil
+}
+
+// strands reports whether the step leaves objects unreadable that were not before.
+func (c change) strands(u Usage) bool {
+	mayLeaveLost := c.allows(status.AllowUnreadable, LostObjects)
+	switch {
+	case !c.first && !c.losesName(u.Key):
+		return false
+	case c.first && (c.readsAsWellAsEveryServer(u) || (mayLeaveLost && c.noOtherConfigReads(u))):
+		return false
+	case mayLeaveLost:
+		u.Objects -= u.Lost
+		u.Unreadable -= u.Lost
+	}
+	_, named := c.next.Find(u.Resource, u.Key)
+	proved := u.Key == config.Plaintext || (c.in.Stored.Question.Reader != nil && u.Unreadable == 0)
+	return u.Objects > 0 && (!named || !proved)
 }
