@@ -19,7 +19,7 @@ func (p planner) handingOver(held layout, writers map[string]config.Key) (staged
 	staged, promoted = p.layoutOf(held.shape().Keys), p.layoutOf(held.shape().Keys)
 	for pattern, key := range writers {
 		staged[pattern] = appendNew(slices.Clone(held[pattern]), key)
-		promoted[pattern] = led(key, held[pattern])
+		promoted[pattern] = withWriteKey(key, held[pattern])
 	}
 	return staged, promoted
 }

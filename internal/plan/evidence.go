@@ -143,8 +143,8 @@ func (p planner) readsStored(next config.Shape, reader *config.File) Decision {
 	return wait(p.readsUnmapped(next))
 }
 
-// noWorse reports whether there are configs in use, and next reads u's objects
-// as well as each of them does. Then one that is lost keeps no member from joining.
+// noWorse reports whether there are configs in use, and next reads u's objects as well
+// as each of them does. An object that none of them reads must not keep a member from joining.
 func (p planner) noWorse(next config.Shape, u Usage) bool {
 	compared := false
 	for _, m := range p.members() {

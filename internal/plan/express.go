@@ -105,7 +105,8 @@ func (p planner) grouped(want layout) []group {
 		}
 		g := groups[i]
 		g.patterns = append(g.patterns, pattern)
-		if groups[i] = g; config.IsWildcard(pattern) {
+		groups[i] = g
+		if config.IsWildcard(pattern) {
 			groups = append(slices.Delete(groups, i, i+1), g)
 		}
 	}

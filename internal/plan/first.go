@@ -39,7 +39,7 @@ func (p planner) first() Decision {
 		for _, name := range established {
 			key, found := layout{pattern: keys}.shape().Find(pattern, name)
 			if found && (key != config.Plaintext || !p.encrypted(pattern)) && p.writable(keyUse{pattern, key}, established) {
-				return led(key, keys)
+				return withWriteKey(key, keys)
 			}
 		}
 		return keys

@@ -80,7 +80,7 @@ func without(keys, others []config.Key) []config.Key {
 	return slices.DeleteFunc(slices.Clone(keys), sets.New(others...).Has)
 }
 
-// led returns keys with first at the front.
-func led(first config.Key, keys []config.Key) []config.Key {
+// withWriteKey returns keys with first at the front.
+func withWriteKey(first config.Key, keys []config.Key) []config.Key {
 	return appendNew([]config.Key{first}, keys...)
 }

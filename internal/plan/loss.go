@@ -22,7 +22,8 @@ func Losses(rows []Usage) []Loss {
 	for _, u := range rows {
 		i := slices.IndexFunc(losses, func(l Loss) bool { return l.Key == u.Key })
 		if i < 0 {
-			i, losses = len(losses), append(losses, Loss{Key: u.Key})
+			i = len(losses)
+			losses = append(losses, Loss{Key: u.Key})
 		}
 		losses[i].Objects += u.Objects
 		losses[i].Resources = appendNew(losses[i].Resources, u.Resource)

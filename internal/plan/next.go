@@ -22,7 +22,8 @@ func Next(in Input) Decision {
 	case p.Hold != nil:
 		return wait(p.Hold)
 	}
-	if d = p.confirmable(d.Step); d.Step == nil {
+	d = p.confirmable(d.Step)
+	if d.Step == nil {
 		return d
 	}
 	if err := Invariant(in, d.Step.File.Shape()); err != nil {
@@ -41,10 +42,10 @@ func (p planner) next() Decision {
 	}
 	published, held := p.Published.Shape(), p.heldKeys
 	if d := p.forbidden(); d.Blocked() {
-		return p.mendOr(held, d)
+		return p.restoreReadersOr(held, d)
 	}
 	if reuses := p.reuses(); len(reuses) > 0 {
-		return p.mendOr(held, p.repair(held, reuses))
+		return p.restoreReadersOr(held, p.repair(held, reuses))
 	}
 
 	moved := p.layoutOf(func(pattern string) []config.Key {
@@ -55,7 +56,7 @@ func (p planner) next() Decision {
 		return keys
 	})
 	if !p.alike(moved.shape(), held.shape()) {
-		return p.mendOr(held, p.try(moved))
+		return p.restoreReadersOr(held, p.try(moved))
 	}
 
 	staged, promoted := p.staging(held), p.promoting(held)
@@ -66,7 +67,7 @@ func (p planner) next() Decision {
 	promotion, cause := p.express(promoted)
 	switch {
 	case cause != nil:
-		return p.mendOr(held, wait(cause))
+		return p.restoreReadersOr(held, wait(cause))
 	case p.serves(published, staged.shape()):
 		return p.propose(promotion)
 	case p.alone():
@@ -75,10 +76,10 @@ func (p planner) next() Decision {
 			return d
 		}
 		if d.Wait != nil && d.Wait.Reason == status.Verifying {
-			return p.mendOr(held, d) // that takes seconds, and a stage would take a poll
+			return p.restoreReadersOr(held, d) // that takes seconds, and a stage would take a poll
 		}
 	}
-	return p.mendOr(held, p.stage(held, promotion))
+	return p.restoreReadersOr(held, p.stage(held, promotion))
 }
 
 // staging writes as held does, and also reads the source's keys.
@@ -155,9 +156,9 @@ func (p planner) alone() bool {
 	return p.Unsure == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
 }
 
-// mendOr returns d, unless that is no step and someone has taken readers out of
-// the published file. Putting them back cannot wait for the source.
-func (p planner) mendOr(held layout, d Decision) Decision {
+// restoreReadersOr returns a step that puts back the readers which someone has taken out of
+// the published file, if d has no step of its own. Otherwise it returns d.
+func (p planner) restoreReadersOr(held layout, d Decision) Decision {
 	if d.Step == nil && !p.serves(p.Published.Shape(), held.shape()) {
 		if mend := p.try(held); mend.Step != nil {
 			return mend
@@ -228,8 +229,9 @@ func (p planner) ambiguous() bool {
 	return i >= 0 && i < len(p.Self.Running)-1
 }
 
-// confirmable sees to it that a confirmation can only be of this publish. Bytes
-// that the server may still be running go out first in a copy made unique.
+// confirmable makes sure that the hash which the server will report can only mean this
+// publish. If it may still be running the same bytes from an earlier one, a copy
+// with a comment added is published first.
 func (p planner) confirmable(step *Step) Decision {
 	if p.Published == nil || p.Self.Index(step.File.Hash()) < 0 {
 		return Decision{Step: step}

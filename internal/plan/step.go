@@ -58,7 +58,8 @@ func lacking(shape config.Shape, pattern string, keys []config.Key) []keyUse {
 }
 
 func (p planner) step(f *config.File) *Step {
-	next, promoted, dropped := f.Shape(), p.promoted(f.Shape()), p.dropped(f.Shape())
+	next := f.Shape()
+	promoted, dropped := p.promoted(next), p.dropped(next)
 	step := &Step{File: f, Kind: status.PublishStep, first: p.Published == nil, Reserve: p.Published == nil || len(promoted)+len(dropped) > 0}
 	step.StillOverwritten = len(p.Overwritten) > 0 && len(p.exposedBy(next)) > 0
 	var added []keyUse
@@ -75,7 +76,8 @@ func (p planner) step(f *config.File) *Step {
 	for _, pattern := range p.patterns {
 		added = append(added, lacking(p.Published.Shape(), pattern, next.Keys(pattern))...)
 	}
-	switch step.Changes = changes(p.Published.Shape(), added, promoted, dropped); {
+	step.Changes = changes(p.Published.Shape(), added, promoted, dropped)
+	switch {
 	case len(step.Dropped) > 0:
 		step.Kind = status.RetireStep
 	case len(step.Promoted) > 0:

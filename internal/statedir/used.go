@@ -32,7 +32,8 @@ func (a *Archive) Shapes() []config.Shape {
 	return shapes
 }
 
-// eachShape reports whether it missed none that a later call might find.
+// eachShape yields the shape of every file and tombstone. It reports false if one could
+// not be read, and so the result must not be cached.
 func (a *Archive) eachShape(yield func(config.Shape)) (whole bool) {
 	hashes, err := a.current() // Put reports what is wrong with the directory
 	whole = err == nil
@@ -53,9 +54,9 @@ func (a *Archive) eachShape(yield func(config.Shape)) (whole bool) {
 	return whole && err == nil
 }
 
-// changed returns when a file last came into the archive or left it. It may miss
-// a change within a tick of the last, but the only other process to write here
-// destroys a key, which brings in no new name.
+// changed returns when a file last came into the archive or left it. Two changes
+// within one tick of the clock look like one. That is harmless: the only other
+// process that writes here destroys a key, which brings in no new name.
 func (a *Archive) changed() time.Time {
 	info, err := os.Stat(filepath.Join(a.dir, archiveDir))
 	if err != nil {
@@ -64,7 +65,7 @@ func (a *Archive) changed() time.Time {
 	return info.ModTime()
 }
 
-// write adds a file, and spares Shapes a listing on its account.
+// write adds a file, and updates the cache so that Shapes need not list the directory again.
 func (a *Archive) write(hash string, data []byte) error {
 	u := &a.used
 	u.mu.Lock()

@@ -65,7 +65,8 @@ func (r *Report) timeline() (t timeline) {
 	for _, k := range r.Keys {
 		l := lane{Key: k.Key, Role: string(k.Role)}
 		add := func(class string, from, until time.Time) {
-			if until = cmp.Or(until, r.Generated); !from.IsZero() {
+			until = cmp.Or(until, r.Generated)
+			if !from.IsZero() {
 				title := fmt.Sprintf("%s from %s to %s", class, when(from), when(until))
 				l.Bars = append(l.Bars, bar{class, title, percent(from), max(0, percent(until)-percent(from))})
 			}

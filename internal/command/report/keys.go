@@ -159,7 +159,8 @@ func (f *facts) date(k *Key) {
 func (f *facts) dateStatic(k *Key) bool {
 	same := func(other config.Key) bool { return other.Fingerprint == k.key.Fingerprint }
 	if i := slices.IndexFunc(f.lives, func(life statedir.Life) bool { return same(life.Key) }); i >= 0 {
-		if k.Since, k.AgeBasis = f.lives[i].Added, ByHistory; f.lives[i].Original || f.lives[i].Adopted {
+		k.Since, k.AgeBasis = f.lives[i].Added, ByHistory
+		if f.lives[i].Original || f.lives[i].Adopted {
 			k.AgeBasis = ByAdoption
 		}
 	}

@@ -146,7 +146,8 @@ func (f *facts) objects(ctx context.Context) *Objects {
 	if f.file == nil {
 		opts.Depth = scan.Prefixes
 	}
-	if f.scan, f.scanErr = scan.Summarize(ctx, scan.Etcd(f.Cluster.Etcd), opts); f.scanErr != nil {
+	f.scan, f.scanErr = scan.Summarize(ctx, scan.Etcd(f.Cluster.Etcd), opts)
+	if f.scanErr != nil {
 		return nil
 	}
 	totals := f.scan.Totals()

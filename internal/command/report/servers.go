@@ -34,7 +34,8 @@ type Server struct {
 }
 
 func (s *Server) runs(shape config.Shape) {
-	s.shape, s.LiveHash, s.Keys = &shape, shape.Hash, shape.KeyNames()
+	s.shape = &shape
+	s.LiveHash, s.Keys = shape.Hash, shape.KeyNames()
 }
 
 // servers lists the members' API servers, the one that the kubeconfig leads to,
@@ -59,7 +60,8 @@ func (f *facts) servers(ctx context.Context) []Server {
 		return servers
 	}
 	var seen apiserver.Observation
-	if seen, f.observeErr = f.Cluster.API.Observe(ctx); f.observeErr != nil {
+	seen, f.observeErr = f.Cluster.API.Observe(ctx)
+	if f.observeErr != nil {
 		return servers
 	}
 	i := slices.IndexFunc(leases, func(name string) bool { return ledger.Lease{Name: name}.IDHash() == seen.IDHash })

@@ -84,8 +84,9 @@ func (m *Member) announce(ctx context.Context, found *records, writable bool) (e
 	return nil
 }
 
-// say writes the announcement if it is new or due. A record that someone else has
-// written in its place waits for that too, or twins would take turns without end.
+// say writes the announcement if it has changed, or a heartbeat is due. It does not
+// answer someone else's write of that record, or two daemons with one name would
+// overwrite each other without end.
 func (m *Member) say(ctx context.Context, found *records, writable bool) (said bool, err error) {
 	_, hash, _ := m.source() // settle has said what is wrong with it
 	a := Announcement{

@@ -96,8 +96,9 @@ func (m *Member) hear(name string, data []byte) (peer, error) {
 	return peer{a, secret}, nil
 }
 
-// readChain takes a bad chain for none, so that it is replaced, unless it may be
-// another member's in good faith: the two would overwrite each other for ever.
+// readChain treats a bad chain as missing, so that it is replaced. It leaves one that
+// another member may have written in good faith, with another secret or a newer
+// release, or the two members would overwrite each other for ever.
 func (m *Member) readChain(ctx context.Context, found *records, strangers []string, unanimous bool) {
 	key := keyOf(chainKind, "")
 	stored, exists := found.stored[key]

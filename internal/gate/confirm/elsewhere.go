@@ -36,7 +36,7 @@ func (t *Tracker) readsOtherFile() bool {
 // of it so far will ever confirm the published file.
 func (t *Tracker) disown() {
 	t.runs(plan.Unknown)
-	t.Before, t.seenDown, t.quietSince = countersOf(t.last), false, time.Time{}
+	t.watchFrom(countersOf(t.last))
 }
 
 // notePublished keeps Unpublished up to date. known is whether the config that

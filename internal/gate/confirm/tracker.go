@@ -91,7 +91,8 @@ func (t *Tracker) Overwrite(shape config.Shape, at time.Time) {
 
 // Adopt starts from a published file about whose past nothing is known.
 func (t *Tracker) Adopt(shape config.Shape, at time.Time) {
-	t.Running, t.Given, t.Latest = append(slices.Clip(t.Running), plan.Unknown), true, nil
+	t.Running = append(slices.Clip(t.Running), plan.Unknown)
+	t.Given, t.Latest = true, nil
 	t.give(shape, at, Adopted)
 }
 
@@ -99,8 +100,17 @@ func (t *Tracker) give(shape config.Shape, at time.Time, origin Origin) {
 	if t.Given || t.Index(shape.Hash) < 0 {
 		t.Running = append(slices.Clip(t.Running), shape)
 	}
-	t.Given, t.PublishedAt, t.Evidence, t.Origin, t.Before = true, at, "", origin, t.Latest
-	t.seenDown, t.failing, t.quietSince = false, false, time.Time{}
+	t.Given, t.PublishedAt = true, at
+	t.Evidence, t.Origin = "", origin
+	t.failing = false
+	t.watchFrom(t.Latest)
+}
+
+// watchFrom forgets what has been seen of the server, so that only what it does after
+// these counters can confirm the published file.
+func (t *Tracker) watchFrom(before *Counters) {
+	t.Before = before
+	t.seenDown, t.quietSince = false, time.Time{}
 }
 
 // Withdraw records that shape was not published after all. It drains anyway: a
@@ -148,7 +158,8 @@ func (t *Tracker) Observe(o apiserver.Observation, err error, now time.Time, loo
 		if !found {
 			shape = plan.Unknown
 		}
-		if t.runs(shape); found {
+		t.runs(shape)
+		if found {
 			t.identify(now)
 		}
 		if found && t.Given && len(t.Running) == 1 {
@@ -184,9 +195,8 @@ func (t *Tracker) runs(shape config.Shape) {
 	}
 }
 
-// identify takes out what stood in for configs that had not been seen, now that
-// the server has named its own. Until it has had time to finish a reload, it may
-// yet move to one of those.
+// identify removes the placeholder for unseen configs, now that the server has said
+// which one it runs. It waits a poll first: a reload of an unseen one may be under way.
 func (t *Tracker) identify(now time.Time) {
 	if i := t.Index(plan.Unknown.Hash); i > 0 && now.Sub(t.PublishedAt) >= t.pollLimit() {
 		t.Running = slices.Delete(slices.Clone(t.Running), i, i+1)
@@ -196,7 +206,8 @@ func (t *Tracker) identify(now time.Time) {
 
 func (t *Tracker) confirm(by status.Evidence) {
 	t.keepFrom(len(t.Running) - 1)
-	t.Evidence, t.Origin, t.Before, t.failing = by, "", nil, false
+	t.Evidence, t.Origin = by, ""
+	t.Before, t.failing = nil, false
 }
 
 // keepFrom records that the server has left the configs before the i-th behind.

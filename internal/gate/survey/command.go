@@ -56,7 +56,8 @@ func (r Request) Take(ctx context.Context) *Survey {
 	m.Server.Elsewhere = (&confirm.Tracker{Record: m.Record.Tracked}).Elsewhere()
 	if r.API != nil {
 		o, err := r.API.Observe(ctx)
-		m.Server.Observation, m.Server.Answers, m.Server.AskedAt = o, err == nil, time.Now()
+		m.Server.Observation, m.Server.Answers = o, err == nil
+		m.Server.AskedAt = time.Now()
 		if r.Flags == nil {
 			m.Server.EtcdOverrides = 0 // there is nothing to compare them with
 		}

@@ -45,7 +45,8 @@ func (s *Survey) Next(ctx context.Context, last *Scans, now func() time.Time) pl
 	if d.Ask == nil {
 		return d
 	}
-	q, in, serials := *d.Ask, s.Input, s.Ledger.Serials()
+	q, in := *d.Ask, s.Input
+	serials := s.Ledger.Serials()
 	if last.stored != nil && maps.Equal(last.serials, serials) {
 		in.Stored = last.stored
 		if d := plan.Next(in); d.Ask == nil && (last.fresh || (d.Wait != nil && now().Before(last.expires))) {
@@ -70,10 +71,12 @@ func (s *Survey) Next(ctx context.Context, last *Scans, now func() time.Time) pl
 		stored = plan.Stored{Failure: errEmpty}
 	}
 	stored.Question, in.Stored = q, &stored
-	if *last = (Scans{}); ctx.Err() == nil {
+	*last = Scans{}
+	if ctx.Err() == nil {
 		*last = Scans{&stored, serials, true, now().Add(rest)}
 	}
-	if d = plan.Next(in); d.Ask != nil {
+	d = plan.Next(in)
+	if d.Ask != nil {
 		return plan.Decision{Wait: status.Waiting.Because(status.NoEvidence, "the scan did not answer what the step depends on")}
 	}
 	return d

@@ -195,8 +195,8 @@ func (s *Survey) writesHere(ctx context.Context, m Machine, now time.Time) statu
 	return checked(etcdPremise, "the API server renews its Lease in the etcd that keyturn reads")
 }
 
-// wroteHere is for a server that cannot show where it writes. It goes by what
-// was last seen of it, and failing that by whether this etcd could be a cluster's.
+// wroteHere stands in for writesHere while the server cannot renew a Lease. It goes by
+// where the server last wrote, or else by whether this etcd holds a cluster at all.
 func (s *Survey) wroteHere(ctx context.Context, m Machine) status.Premise {
 	const hint = "check keyturn's --etcd-servers and --etcd-prefix, and start the API server"
 	if last := s.Etcd; last.Servers != "" && (!last.Proved || !overlap(strings.Split(last.Servers, ","), strings.Split(m.Setup.Etcd, ","))) {

@@ -39,11 +39,13 @@ func (r *Renewals) read(name string, lease *ledger.Lease, now time.Time) {
 		revision = lease.Revision
 	}
 	if lease != nil && name == r.name && !r.readAt.IsZero() && revision != r.revision {
-		if r.renewed = lease.Renewed; r.renewed.IsZero() { // it could not be decrypted
+		r.renewed = lease.Renewed
+		if r.renewed.IsZero() { // it could not be decrypted
 			r.renewed = r.readAt
 		}
 	}
-	r.readAt, r.name, r.revision = now, name, revision
+	r.readAt = now
+	r.name, r.revision = name, revision
 }
 
 // couldHaveMade reports whether a renewal is from after the server's start, which can be

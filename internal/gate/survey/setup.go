@@ -84,7 +84,8 @@ func (f *Flags) reread() *staticpod.Manifest {
 		return cmp.Or(f.manifest, f.Cluster.Manifest)
 	}
 	if m, err := staticpod.Read(path); err == nil && len(m.List("etcd-servers")) > 0 {
-		if f.manifest, f.read = m, info; f.OnManifest != nil {
+		f.manifest, f.read = m, info
+		if f.OnManifest != nil {
 			f.OnManifest()
 		}
 	}

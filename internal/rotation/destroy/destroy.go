@@ -63,8 +63,8 @@ type copyOfKey struct {
 	file
 	// rest is the file without the key.
 	rest []byte
-	// tells is set if the file says which key the secret is, as a comment does not.
-	tells bool
+	// namesKey is set if the file has the secret as a key, and not just in a comment.
+	namesKey bool
 }
 
 // Prepare finds the key that name stands for, and refuses unless it is retired.
@@ -83,7 +83,8 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.entry, p.Key, p.Fingerprint, p.Warnings = entry, entry.Key.String(), entry.Key.Fingerprint, files.unread
+	p.entry, p.Warnings = entry, files.unread
+	p.Key, p.Fingerprint = entry.Key.String(), entry.Key.Fingerprint
 	p.dateBackups(lives)
 	if gone {
 		p.Destroyed = true
@@ -127,7 +128,7 @@ func (p *Plan) findCopies(files *files) error {
 		}
 		if held {
 			p.Files = append(p.Files, f.path)
-			p.copies = append(p.copies, copyOfKey{file: f, rest: rest, tells: p.isIn(f)})
+			p.copies = append(p.copies, copyOfKey{file: f, rest: rest, namesKey: p.isIn(f)})
 		}
 	}
 	for _, f := range files.others {
@@ -155,10 +156,11 @@ func (p *Plan) Apply(now time.Time) error {
 		return err
 	}
 	kept := p.keptElsewhere()
-	// The files that tell go last, so that a second run can finish one that was cut short.
-	for _, telling := range []bool{false, true} {
+	// The files that name the key go last: a second run needs one of them to find the
+	// secret, and so to finish a run that was cut short.
+	for _, namesKey := range []bool{false, true} {
 		for _, c := range p.copies {
-			if c.tells != telling {
+			if c.namesKey != namesKey {
 				continue
 			}
 			if err := p.erase(c, kept, now); err != nil {
