@@ -28,9 +28,7 @@ func (d *daemon) wireRevocations(ctx context.Context, cfg *gate.Config) (err err
 	if d.revoked, err = revoke.Open(list); err != nil {
 		return err
 	}
-	if d.revoked.Damage != "" {
-		d.dir.Damage = append(d.dir.Damage, d.revoked.Damage)
-	}
+	d.dir.Damage = append(d.dir.Damage, d.revoked.Damage...)
 	hold := func(in plan.Input, step *plan.Step) *status.Cause { return d.revoked.Hold(ctx, in, step) }
 	cfg.Holds = slices.Insert(cfg.Holds, 0, hold)
 	return nil

@@ -3,12 +3,12 @@ package recovery
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	codec "github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // HeldRecords starts the name of each member's list of the keys in its archive.
@@ -19,6 +19,8 @@ type held struct {
 	Version int          `json:"version"`
 	Keys    []config.Key `json:"keys"`
 }
+
+var heldFormat = codec.Format[held]{Version: version}
 
 // Holdings maps each static key that has no sealed record to the members whose archives have it.
 type Holdings struct {
@@ -50,22 +52,20 @@ func ShareHoldings(ctx context.Context, store Store, member string, own []Key) (
 		}
 	}
 	slices.SortFunc(mine.Keys, func(a, b config.Key) int { return strings.Compare(a.Fingerprint+a.String(), b.Fingerprint+b.String()) })
-	data, _ := json.Marshal(mine) // strings always encode
 
 	h := Holdings{holders: map[config.Key][]string{}}
 	h.add(member, mine, isSealed)
-	var revision int64
-	var upToDate bool
+	var previous codec.Stored
 	for _, list := range lists {
-		var theirs held
 		if name := strings.TrimPrefix(list.Name, HeldRecords); name == member {
-			revision, upToDate = list.Revision, bytes.Equal(list.Data, data)
-		} else if json.Unmarshal(list.Data, &theirs) == nil && theirs.Version == version {
+			previous = list
+		} else if theirs, err := heldFormat.Decode(list.Data); err == nil {
 			h.add(name, theirs, isSealed)
 		}
 	}
-	if !upToDate {
-		_, err = store.Put(ctx, HeldRecords+member, data, revision)
+	data, err := heldFormat.Encode(mine, previous.Data)
+	if err == nil && !bytes.Equal(data, previous.Data) {
+		_, err = store.Put(ctx, HeldRecords+member, data, previous.Revision)
 	}
 	return h, err
 }

@@ -13,6 +13,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	codec "github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 const (
@@ -39,6 +40,8 @@ type record struct {
 	// MAC covers all the above, under the secret that is inside.
 	MAC []byte `json:"mac,omitempty"`
 }
+
+var recordFormat = codec.Format[record]{Version: version}
 
 // RecordsOf starts the names of all the records of a secret, whatever its key is called.
 func RecordsOf(fingerprint string) string {
@@ -74,7 +77,7 @@ func seal(e config.Entry, resources []string, to Recipient) ([]byte, error) {
 	}
 	r := record{Version: version, Key: e.Key, Resources: resources, Recipient: to.Fingerprint, Sealed: sealed.Bytes()}
 	r.MAC = r.mac(e)
-	data, err := json.Marshal(r)
+	data, err := recordFormat.Encode(r, nil)
 	if len(data) > maxRecord {
 		return nil, errors.New("its name is too long for a sealed record")
 	}
@@ -90,12 +93,12 @@ func parseRecord(data []byte) (record, error) {
 	if len(data) > maxRecord {
 		return record{}, errDamaged
 	}
-	var r record
-	switch err := json.Unmarshal(data, &r); { // which sets Version even if another field has changed its type
-	case r.Version > version:
-		return record{}, errNewer
-	case err != nil || r.Version != version:
-		return record{}, errDamaged
+	r, err := recordFormat.Decode(data)
+	switch {
+	case errors.Is(err, codec.ErrNewer):
+		return r, errNewer
+	case err != nil:
+		return r, errDamaged
 	}
 	return r, nil
 }

@@ -32,7 +32,9 @@ func TestSampleOfTheAges(t *testing.T) {
 	read, err := readAges(dir)
 	fx.Must(t, err)
 	fx.Same(t, "ages on disk", read, want)
-	records, err := Load(t.Context(), &bench{ages: ledger.Record{Data: fx.JSONSample(t, "format1/ages.json", encodeAges(want))}})
+	inEtcd, err := agesFormat.Encode(storedAges{statedir.Version, want}, nil)
+	fx.Must(t, err)
+	records, err := Load(t.Context(), &bench{ages: ledger.Record{Data: fx.JSONSample(t, "format1/ages.json", inEtcd), Revision: 1}})
 	fx.Must(t, err)
 	fx.Same(t, "ages in etcd", records.Ages, want)
 

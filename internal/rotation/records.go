@@ -2,11 +2,12 @@ package rotation
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"path/filepath"
 
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 const (
@@ -19,8 +20,7 @@ const (
 type Store interface {
 	LoadRotations(context.Context) (ledger.Rotations, error)
 	SwapRotations(context.Context, *ledger.Rotations) error
-	Get(ctx context.Context, name string) (ledger.Record, error)
-	Put(ctx context.Context, name string, data []byte, revision int64) (int64, error)
+	record.KV
 }
 
 // storedAges is the format of both.
@@ -28,6 +28,8 @@ type storedAges struct {
 	Version int  `json:"version"`
 	Ages    Ages `json:"ages"`
 }
+
+var agesFormat = record.Format[storedAges]{Version: statedir.Version}
 
 // Records is what etcd has about turning keys. A value is never changed once made.
 type Records struct {
@@ -44,29 +46,20 @@ func Load(ctx context.Context, store Store) (r Records, err error) {
 	if r.Rotations, err = store.LoadRotations(ctx); err != nil {
 		return r, err
 	}
-	record, err := store.Get(ctx, AgesRecord)
-	var stored storedAges
-	if json.Unmarshal(record.Data, &stored) == nil && stored.Version == statedir.Version {
-		r.Ages = stored.Ages
+	stored, revision, err := agesFormat.Load(ctx, store, AgesRecord)
+	r.Ages, r.agesRevision = stored.Ages, revision
+	r.newerAges = errors.Is(err, record.ErrNewer)
+	if r.newerAges || errors.Is(err, record.ErrDamaged) {
+		return r, nil
 	}
-	r.agesRevision, r.newerAges = record.Revision, stored.Version > statedir.Version
 	return r, err
 }
 
-func encodeAges(ages Ages) []byte {
-	data, _ := json.Marshal(storedAges{statedir.Version, ages}) // it has only strings and times that were parsed or measured
-	return data
-}
-
 func readAges(dir *statedir.Dir) (Ages, error) {
-	var stored storedAges
-	found, err := statedir.ReadVersioned(dir, agesFile, &stored, func() bool { return stored.Version == statedir.Version })
-	if !found {
-		return nil, err
-	}
-	return stored.Ages, nil
+	stored, _, err := statedir.Load(agesFormat, dir.File(agesFile), &dir.Damage)
+	return stored.Ages, err
 }
 
 func writeAges(stateDir string, ages Ages) error {
-	return statedir.WriteFile(filepath.Join(stateDir, agesFile), encodeAges(ages))
+	return statedir.Store(agesFormat, filepath.Join(stateDir, agesFile), storedAges{statedir.Version, ages})
 }

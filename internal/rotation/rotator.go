@@ -241,7 +241,7 @@ func (r *Rotator) keepAges(ctx context.Context, ages Ages, verified bool) error 
 	if r.cfg.Store != nil && verified && !r.outdated.Load() && !known.newerAges && !shared.equal(known.Ages) {
 		_ = r.write(func(records *Records) (err error) { // the next Sync tries again
 			records.Ages = shared
-			records.agesRevision, err = r.cfg.Store.Put(ctx, AgesRecord, encodeAges(shared), known.agesRevision)
+			records.agesRevision, err = agesFormat.Swap(ctx, r.cfg.Store, AgesRecord, storedAges{statedir.Version, shared}, known.agesRevision)
 			return err
 		})
 	}

@@ -2,7 +2,6 @@ package statedir
 
 import (
 	"cmp"
-	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -21,6 +21,8 @@ type access struct {
 	GID     uint32      `json:"gid"`
 	Mode    fs.FileMode `json:"mode"`
 }
+
+var accessFormat = record.Format[access]{Version: Version}
 
 func accessOf(info fs.FileInfo) access {
 	stat := info.Sys().(*syscall.Stat_t)
@@ -45,8 +47,7 @@ func (d *Dir) remember(a access) {
 		return
 	}
 	d.access = &a
-	data, _ := json.Marshal(a)                             // four plain fields
-	_ = WriteFile(filepath.Join(d.path, accessFile), data) // or else only this process knows
+	_ = Store(accessFormat, d.File(accessFile), a) // or else only this process knows
 }
 
 // mayTighten reports whether the API server is sure to read the published file

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -54,6 +55,8 @@ type member struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 }
+
+var memberFormat = record.Format[member]{Version: Version, Newline: true, Valid: func(m member) bool { return m.ID != "" }}
 
 // Open locks the directory at path and the published file, creating the
 // directories that they need. With no published path, the file is kept inside.
@@ -122,59 +125,34 @@ func (d *Dir) lock(path, what string) error {
 }
 
 func (d *Dir) load() error {
-	var m member
-	found, err := ReadVersioned(d, memberFile, &m, func() bool { return m.Version == Version && m.ID != "" })
+	m, hasID, err := Load(memberFormat, d.File(memberFile), &d.Damage)
 	if err != nil {
 		return err
 	}
-	hasRecord, err := ReadVersioned(d, recordFile, &d.record, func() bool { return d.record.wellFormed() })
+	r, hasRecord, err := Load(recordFormat, d.File(recordFile), &d.Damage)
 	if err != nil {
 		return err
 	}
-	var a access
-	if known, err := ReadVersioned(d, accessFile, &a, func() bool { return a.Version == Version }); err != nil {
+	a, hasAccess, err := Load(accessFormat, d.File(accessFile), &d.Damage)
+	if err != nil {
 		return err
-	} else if known {
+	}
+	if hasAccess {
 		d.access = &a
 	}
 	if !hasRecord {
-		d.record = Record{Version: Version, Published: d.lastPublished()}
+		r = Record{Version: Version, Published: d.lastPublished()}
 	}
-	if !found {
-		m = member{Version, rand.Text()}
-		data, _ := json.Marshal(m) // two plain fields
-		if err := WriteFile(filepath.Join(d.path, memberFile), append(data, '\n')); err != nil {
-			return err
-		}
+	d.record, d.ID = r, m.ID
+	if hasID {
+		return nil
 	}
-	d.ID = m.ID
-	return nil
+	d.ID = rand.Text()
+	return Store(memberFormat, d.File(memberFile), member{Version, d.ID})
 }
 
-// ReadVersioned decodes one of the directory's files into v. A newer format is
-// an error. A damaged file is set aside, because the daemon can work out a safe
-// state without it, and must not keep the API server's Pod unready.
-func ReadVersioned[T any](d *Dir, name string, v *T, valid func() bool) (found bool, err error) {
-	path := filepath.Join(d.path, name)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	var head struct {
-		Version int `json:"version"` // alone, as any other field may have changed its type
-	}
-	if json.Unmarshal(data, &head) == nil && head.Version > Version {
-		return false, fault.Errorf("%s has format %d, and this keyturn knows only up to %d", path, head.Version, Version).
-			WithHint("run the newer keyturn that wrote it")
-	}
-	if json.Unmarshal(data, v) == nil && valid() {
-		return true, nil
-	}
-	d.Damage = append(d.Damage, fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", path, name))
-	return false, os.Rename(path, path+".damaged")
-}
+// File returns where one of the directory's files is.
+func (d *Dir) File(name string) string { return filepath.Join(d.path, name) }
 
 // lastPublished recovers from the history what a lost record would have said.
 func (d *Dir) lastPublished() string {
@@ -191,12 +169,12 @@ func (d *Dir) Record() Record { return d.record }
 
 // Save stores r durably, unless it is stored already.
 func (d *Dir) Save(r Record) error {
-	data, err := json.MarshalIndent(r, "", "  ")
+	data, err := json.Marshal(r)
 	if err != nil || bytes.Equal(data, d.saved) {
 		return err
 	}
 	d.saved = nil
-	if err := WriteFile(filepath.Join(d.path, recordFile), append(data, '\n')); err != nil {
+	if err := Store(recordFormat, d.File(recordFile), r); err != nil {
 		return err
 	}
 	d.saved = data

@@ -1,10 +1,6 @@
 package statedir
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -14,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // Version is the format of the state directory that this release reads and writes.
@@ -63,10 +60,12 @@ type Pending struct {
 	StillOverwritten bool `json:"stillOverwritten,omitempty"`
 }
 
+var recordFormat = record.Format[Record]{Version: Version, Indent: true, Newline: true, Valid: Record.wellFormed}
+
 func (r Record) wellFormed() bool {
 	shapes := slices.Concat(r.Tracked.Running, r.Tracked.Draining)
 	watched := r.Tracked.Given || r.Tracked.Evidence != "" || r.Tracked.Origin != ""
-	return r.Version == Version && (!watched || len(r.Tracked.Running) > 0) &&
+	return (!watched || len(r.Tracked.Running) > 0) &&
 		!slices.ContainsFunc(shapes, func(s config.Shape) bool { return !plan.WellFormed(s) })
 }
 
@@ -100,20 +99,10 @@ const (
 
 // Peek reads a state directory's member ID and record, beside a daemon or without one.
 func Peek(dir string) (id string, r Record, err error) {
-	var m member
-	if err := errors.Join(peek(dir, memberFile, &m), peek(dir, recordFile, &r)); err != nil {
-		return "", Record{}, err
-	}
-	if !r.wellFormed() {
-		return "", Record{}, fmt.Errorf("%s is damaged, or of a newer format", filepath.Join(dir, recordFile))
-	}
-	return m.ID, r, nil
-}
-
-func peek[T member | Record](dir, name string, v *T) error {
-	data, err := os.ReadFile(filepath.Join(dir, name))
+	m, err := read(memberFormat, filepath.Join(dir, memberFile))
 	if err != nil {
-		return err
+		return "", r, err
 	}
-	return json.Unmarshal(data, v)
+	r, err = read(recordFormat, filepath.Join(dir, recordFile))
+	return m.ID, r, err
 }

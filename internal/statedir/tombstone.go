@@ -1,7 +1,6 @@
 package statedir
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -35,6 +35,10 @@ type Tombstone struct {
 	Rest string `json:"rest,omitempty"`
 	// Earlier is set if the file was destroyed before, and had come back.
 	Earlier []Destruction `json:"earlier,omitempty"`
+}
+
+var tombstoneFormat = record.Format[Tombstone]{
+	Version: tombstoneVersion, Indent: true, Newline: true, Valid: func(t Tombstone) bool { return plan.WellFormed(t.Shape) },
 }
 
 // Destruction is the erasing of one key.
@@ -64,16 +68,12 @@ func (a *Archive) Bury(item Item, key config.Key, rest []byte, now time.Time) er
 	}
 	if rest != nil {
 		t.Rest = config.Hash(rest)
-		if err := errors.Join(a.Put(rest), a.adopt(a.Path(t.Rest), item.Archived)); err != nil {
+		if err := errors.Join(a.Put(rest), a.handOver(a.Path(t.Rest), item.Archived)); err != nil {
 			return err
 		}
 	}
-	data, err := json.MarshalIndent(t, "", "  ")
-	if err != nil {
-		return err
-	}
 	path := a.tombstonePath(item.Hash)
-	if err := errors.Join(WriteFile(path, append(data, '\n')), a.adopt(path, now)); err != nil {
+	if err := errors.Join(Store(tombstoneFormat, path, t), a.handOver(path, now)); err != nil {
 		return err
 	}
 	if err := os.Remove(a.Path(item.Hash)); err != nil {
@@ -82,9 +82,9 @@ func (a *Archive) Bury(item Item, key config.Key, rest []byte, now time.Time) er
 	return syncDir(filepath.Dir(path))
 }
 
-// adopt dates a file, and gives it to the archive's owner: root may be at work
+// handOver dates a file, and gives it to the archive's owner: root may be at work
 // in the directory of a daemon that is not root.
-func (a *Archive) adopt(path string, modified time.Time) error {
+func (a *Archive) handOver(path string, modified time.Time) error {
 	dir, err := os.Stat(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -96,21 +96,13 @@ func (a *Archive) adopt(path string, modified time.Time) error {
 	return errors.Join(err, os.Chtimes(path, modified, modified))
 }
 
-func (a *Archive) tombstone(hash string) (t Tombstone, err error) {
+func (a *Archive) tombstone(hash string) (Tombstone, error) {
 	path := a.tombstonePath(hash)
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return t, err
-	}
-	err = json.Unmarshal(data, &t)
-	switch {
-	case t.Version > tombstoneVersion:
-		return Tombstone{}, fault.Errorf("%s has format %d, and this keyturn knows only up to %d", path, t.Version, tombstoneVersion).
-			WithHint("run the newer keyturn that wrote it")
-	case err != nil || t.Shape.Hash != hash || (len(t.Shape.Rules) > 0 && !plan.WellFormed(t.Shape)):
+	t, err := read(tombstoneFormat, path)
+	if errors.Is(err, record.ErrDamaged) || (err == nil && t.Shape.Hash != hash) {
 		return Tombstone{}, fault.Errorf("%s is damaged", path).WithHint("copy it from a backup, or delete it; it holds no key")
 	}
-	return t, nil
+	return t, err
 }
 
 // Tombstones returns those whose file has not been archived again. With an error,

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -16,7 +14,7 @@ import (
 // member is one etcd server, and the cluster that it is in.
 type member struct {
 	etcd.Member
-	cluster *clientv3.Client
+	cluster *etcd.Cluster
 }
 
 func (s *subject) askMembers(ctx context.Context) []member {
@@ -74,7 +72,7 @@ func (s *subject) checkEtcdQuota(context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	total, oneObject := map[*clientv3.Client]int64{}, map[*clientv3.Client]int64{}
+	total, oneObject := map[*etcd.Cluster]int64{}, map[*etcd.Cluster]int64{}
 	for _, u := range found.movable {
 		cluster := s.Etcd.For(u.Resource)
 		total[cluster] += etcd.Cost(u.Objects, u.Bytes)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -59,18 +60,21 @@ func ConfigMapName(member string) string {
 }
 
 func (m Member) configMap() (corev1.ConfigMap, error) {
-	data, err := json.MarshalIndent(m, "", "  ")
+	data, err := format.Encode(m, nil)
 	return corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: ConfigMapName(m.Member), Labels: labels},
 		Data:       map[string]string{"phase": string(m.Phase), statusKey: string(data)},
 	}, err
 }
 
-func memberIn(object corev1.ConfigMap) (m Member, err error) {
-	switch err := json.Unmarshal([]byte(object.Data[statusKey]), &m); {
-	case m.Version > formatVersion:
-		return m, fmt.Errorf("%s has format %d, and this keyturn knows only up to %d; upgrade it", object.Name, m.Version, formatVersion)
-	case err != nil || m.Version != formatVersion || ConfigMapName(m.Member) != object.Name:
+var format = record.Format[Member]{Version: formatVersion, Indent: true}
+
+func memberIn(object corev1.ConfigMap) (Member, error) {
+	m, err := format.Decode([]byte(object.Data[statusKey]))
+	switch {
+	case errors.Is(err, record.ErrNewer):
+		return m, fmt.Errorf("%s %w", object.Name, err)
+	case err != nil || ConfigMapName(m.Member) != object.Name:
 		return m, fmt.Errorf("%s holds no member's status", object.Name)
 	}
 	return m, nil

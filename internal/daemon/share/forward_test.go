@@ -248,6 +248,10 @@ func (s listStore) List(_ context.Context, prefix string) (records []ledger.Reco
 	return records, nil
 }
 
+func (s listStore) Get(_ context.Context, name string) (ledger.Record, error) {
+	return ledger.Record{Name: name, Data: s.etcd.records[name].Data, Revision: s.etcd.records[name].Revision}, nil
+}
+
 func (s listStore) Put(_ context.Context, name string, data []byte, revision int64) (int64, error) {
 	if s.etcd.records[name].Revision != revision {
 		return 0, ledger.ErrConflict

@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -56,8 +58,8 @@ func New(ctx context.Context, cfg Config) (*Member, error) {
 // View returns at once, even during a pass.
 func (m *Member) View() *View { return m.view.Load() }
 
-// load drops a state that is damaged, or that is left from another cluster and
-// would be pressed on this one. A member with none replaces only ancestors too.
+// load ignores a state that is damaged, or is another cluster's. That loses no edit:
+// a member with no state replaces its source only if that is an earlier generation.
 func (m *Member) load(ctx context.Context) error {
 	data, err := m.cfg.Disk.ReadState()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -91,8 +93,8 @@ func (m *Member) save(s State) error {
 	return nil
 }
 
-// adopt does not wait for the pass to end: the gate must know of a generation
-// before its file appears.
+// adopt shows a state in the View at once, and not when the pass ends: the gate must
+// know of a generation before its file appears.
 func (m *Member) adopt(s State) {
 	view := *m.View()
 	m.state, view.State = s, s
@@ -120,7 +122,8 @@ func (m *Member) Pass(ctx context.Context, gate Gate) {
 		view.Members = found.announcements()
 		view.Members[m.cfg.Name] = m.announced
 	}
-	view.State, view.Trouble, view.Asking = m.state, err, m.asking != nil
+	view.State, view.Trouble = m.state, err
+	view.Asking = m.asking != nil
 	_, view.Source, _ = m.source() // settle has said what is wrong with it
 	m.ignored.show(&view)
 	m.view.Store(&view)
@@ -155,7 +158,16 @@ func (m *Member) agree(ctx context.Context, found *records) error {
 }
 
 func (m *Member) putChain(ctx context.Context, found *records, c Chain) (won bool, err error) {
-	return put(ctx, m.cfg.Store, m.cfg.Signer, chainKind, "", c, found)
+	// What a later release has noted of a generation is kept, unless it is forged.
+	var previous signed
+	if len(found.chain) > 0 {
+		previous, _ = signedFormat.Decode(found.stored[keyOf(chainKind, "")].Data) // as it was verified
+	}
+	body, err := record.Marshal(c, previous.Body)
+	if err != nil {
+		return false, err
+	}
+	return put(ctx, m.cfg.Store, m.cfg.Signer, chainKind, "", json.RawMessage(body), found)
 }
 
 // settle shares the source, replaces it, or leaves it.

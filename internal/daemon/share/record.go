@@ -4,6 +4,8 @@ import (
 	"crypto/hmac"
 	"encoding/json"
 	"errors"
+
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // version is the format of every record that this release reads and writes.
@@ -64,6 +66,8 @@ type signed struct {
 	MAC     []byte          `json:"mac"`
 }
 
+var signedFormat = record.Format[signed]{Version: version}
+
 // Signer authenticates the records of one cluster.
 type Signer struct {
 	// Prefix is the API server's, in etcd.
@@ -74,12 +78,12 @@ type Signer struct {
 
 // sign returns the stored form of a record. name is the member that it is from
 // or for, if any.
-func sign[T any](s Signer, kind recordKind, name string, record T) ([]byte, error) {
-	body, err := json.Marshal(record)
+func sign[T any](s Signer, kind recordKind, name string, v T) ([]byte, error) {
+	body, err := json.Marshal(v)
 	if err != nil {
 		return nil, err
 	}
-	data, err := json.Marshal(signed{version, body, s.Secrets[0].mac(kind, s.Prefix, name, body)})
+	data, err := signedFormat.Encode(signed{version, body, s.Secrets[0].mac(kind, s.Prefix, name, body)}, nil)
 	if len(data) > kind.maxSize() {
 		return nil, errors.New("the " + string(kind) + " record would be too large for the other members to read")
 	}
@@ -88,27 +92,25 @@ func sign[T any](s Signer, kind recordKind, name string, record T) ([]byte, erro
 
 // verify returns a record, and the index of the secret that signed it. Its error
 // is a Flaw. The body is not decoded until its MAC has been checked.
-func verify[T interface{ wellFormed() bool }](s Signer, kind recordKind, name string, data []byte) (record T, secret int, err error) {
+func verify[T interface{ wellFormed() bool }](s Signer, kind recordKind, name string, data []byte) (v T, secret int, err error) {
 	var none T
 	if len(data) > kind.maxSize() {
 		return none, 0, Oversized
 	}
-	var outer signed
-	err = json.Unmarshal(data, &outer) // which sets Version even if another field has changed its type
-	if outer.Version > version {
+	outer, err := signedFormat.Decode(data)
+	if errors.Is(err, record.ErrNewer) {
 		return none, 0, Newer
-	}
-	if err != nil || outer.Version != version {
+	} else if err != nil {
 		return none, 0, Damaged
 	}
 	for i, secret := range s.Secrets {
 		if !hmac.Equal(outer.MAC, secret.mac(kind, s.Prefix, name, outer.Body)) {
 			continue
 		}
-		if json.Unmarshal(outer.Body, &record) != nil || !record.wellFormed() {
+		if json.Unmarshal(outer.Body, &v) != nil || !v.wellFormed() {
 			return none, 0, Damaged
 		}
-		return record, i, nil
+		return v, i, nil
 	}
 	return none, 0, Unauthentic
 }

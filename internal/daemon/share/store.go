@@ -64,8 +64,8 @@ func (e Etcd) Members(ctx context.Context) ([]string, error) {
 
 // put signs a record, and stores it if its key is still as it was found. To lose
 // that race is no error: the winner's write brings on another pass.
-func put[T any](ctx context.Context, store Store, signer Signer, kind recordKind, name string, record T, found *records) (won bool, err error) {
-	data, err := sign(signer, kind, name, record)
+func put[T any](ctx context.Context, store Store, signer Signer, kind recordKind, name string, v T, found *records) (won bool, err error) {
+	data, err := sign(signer, kind, name, v)
 	if err != nil {
 		return false, err
 	}

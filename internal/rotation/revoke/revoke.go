@@ -7,12 +7,8 @@ package revoke
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -22,8 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 const (
@@ -38,8 +33,8 @@ type Revocation struct {
 	Member string    `json:"member"`
 }
 
-// record is the stored form, in etcd and on disk.
-type record struct {
+// storedList is the form in etcd and on disk.
+type storedList struct {
 	Version int    `json:"version"`
 	Keys    keySet `json:"keys"`
 	// Replaced is in the same record as only its own member ever writes that.
@@ -49,7 +44,7 @@ type record struct {
 // keySet is by fingerprint, which depends on the secret alone.
 type keySet map[string]Revocation
 
-// with returns the union. Where both have a key, s has its way.
+// with returns the union. Where both have a key, the entry is that of s.
 func (s keySet) with(other keySet) keySet {
 	union := keySet{}
 	maps.Copy(union, other)
@@ -57,19 +52,10 @@ func (s keySet) with(other keySet) keySet {
 	return union
 }
 
-var errDamaged = errors.New("is damaged")
-
-func decode(data []byte) (record, error) {
-	var r record
-	err := json.Unmarshal(data, &r)
-	switch {
-	case r.Version > version:
-		return record{}, fault.Errorf("has format %d, and this keyturn knows only up to %d", r.Version, version).WithHint("upgrade keyturn on this machine")
-	case err != nil || r.Version != version:
-		return record{}, errDamaged
-	}
-	return r, nil
-}
+var (
+	etcdFormat = record.Format[storedList]{Version: version}
+	diskFormat = record.Format[storedList]{Version: version, Indent: true, Newline: true}
+)
 
 // Config describes one member.
 type Config struct {
@@ -77,24 +63,18 @@ type Config struct {
 	// Archive, if set, is the state directory's, and saves parsing its files again.
 	Archive *statedir.Archive
 	// Store is nil if there is no etcd.
-	Store Store
-}
-
-// Store has the members' lists. See ledger.Store.
-type Store interface {
-	List(ctx context.Context, prefix string) ([]ledger.Record, error)
-	Put(ctx context.Context, name string, data []byte, revision int64) (int64, error)
+	Store record.ListKV
 }
 
 // List is one member's copy. It is safe for concurrent use.
 type List struct {
 	Config
 	// Damage is set if the file was found damaged, and set aside.
-	Damage string
+	Damage []string
 
 	// mu orders the changes. The maps are replaced, and never changed.
 	mu  sync.Mutex
-	own atomic.Pointer[record]
+	own atomic.Pointer[storedList]
 	// lists are the members', as they were last read.
 	lists atomic.Pointer[map[string]keySet]
 	// noted are the write keys that NoteFinished last dealt with. It is nil if another
@@ -111,23 +91,11 @@ func Open(cfg Config) (*List, error) {
 		cfg.Archive = statedir.OpenArchive(cfg.StateDir)
 	}
 	l := &List{Config: cfg}
-	l.own.Store(&record{Version: version})
+	own, _, err := statedir.Load(diskFormat, l.path(), &l.Damage)
+	own.Version = version
+	l.own.Store(&own)
 	l.lists.Store(&map[string]keySet{})
-	data, err := os.ReadFile(l.path())
-	if errors.Is(err, fs.ErrNotExist) {
-		return l, nil
-	} else if err != nil {
-		return nil, err
-	}
-	r, err := decode(data)
-	if errors.Is(err, errDamaged) {
-		l.Damage = fmt.Sprintf("%s was damaged, and has been set aside as %s.damaged", l.path(), fileName)
-		return l, os.Rename(l.path(), l.path()+".damaged")
-	} else if err != nil {
-		return nil, fmt.Errorf("%s %w", l.path(), err)
-	}
-	l.own.Store(&r)
-	return l, nil
+	return l, err
 }
 
 // Find returns a key's revocation, under whatever name that was made.
@@ -201,11 +169,7 @@ func (l *List) store(revoked keySet, replaced replacements) error {
 		return nil
 	}
 	next.Keys, next.Replaced = merged, replaced
-	data, err := json.MarshalIndent(next, "", "  ")
-	if err == nil {
-		err = statedir.WriteFile(l.path(), append(data, '\n'))
-	}
-	if err != nil {
+	if err := statedir.Store(diskFormat, l.path(), next); err != nil {
 		return status.Waiting.Because(status.PublishFailed, "cannot write the list of revoked keys: %w", err)
 	}
 	l.own.Store(&next)

@@ -93,7 +93,7 @@ func TestRevocationsOnlyAccumulate(t *testing.T) {
 	fx.Equal(t, "on a new machine", verdict(t, open(t.TempDir(), "c"), current, old), refused)
 	fx.Must(t, os.WriteFile(filepath.Join(dirA, fileName), []byte("{"), 0o600))
 	a = open(dirA, "a")
-	fx.Contains(t, a.Damage, "set aside")
+	fx.Contains(t, fmt.Sprint(a.Damage), "set aside")
 	fx.Equal(t, "after damage to the disk", verdict(t, a, current, old), refused)
 
 	replace := func(data string) {

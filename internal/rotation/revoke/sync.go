@@ -3,13 +3,12 @@ package revoke
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // Records starts the name of each member's list in etcd. A member writes only its
@@ -26,14 +25,14 @@ func (l *List) Sync(ctx context.Context) error {
 		if err == nil {
 			err = l.publish(ctx, own)
 		}
-		if !errors.Is(err, ledger.ErrConflict) {
+		if !errors.Is(err, record.ErrConflict) {
 			return err
 		}
 	}
 }
 
 // fetch merges every list in etcd that is sound, and returns this member's record.
-func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
+func (l *List) fetch(ctx context.Context) (own record.Stored, err error) {
 	if l.Store == nil {
 		return own, nil
 	}
@@ -48,8 +47,8 @@ func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
 		if member == l.Member {
 			own = stored
 		}
-		r, err := decode(stored.Data)
-		if errors.Is(err, errDamaged) {
+		r, err := etcdFormat.Decode(stored.Data)
+		if errors.Is(err, record.ErrDamaged) {
 			continue // its member makes it again
 		} else if err != nil {
 			return own, status.Waiting.Because(status.LedgerUnreadable, "%s's list of revoked keys %w", member, err)
@@ -61,12 +60,12 @@ func (l *List) fetch(ctx context.Context) (own ledger.Record, err error) {
 	return own, l.store(l.withEarlierKeys(all), replaced)
 }
 
-func (l *List) publish(ctx context.Context, own ledger.Record) error {
+func (l *List) publish(ctx context.Context, own record.Stored) error {
 	r := l.own.Load()
 	if l.Store == nil || len(r.Keys)+len(r.Replaced) == 0 {
 		return nil
 	}
-	data, err := json.Marshal(r)
+	data, err := etcdFormat.Encode(*r, own.Data)
 	if err != nil || bytes.Equal(data, own.Data) {
 		return err
 	}

@@ -8,7 +8,6 @@ package ledger
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,6 +17,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -90,25 +90,22 @@ func (m Member) TroubleAt(now time.Time) string {
 // New returns the ledger of a cluster that has none.
 func New() *Ledger { return &Ledger{Version: Version, Members: map[string]Member{}} }
 
-// FormatError means that the key holds something this release cannot use.
-type FormatError struct{ Cause string }
+var format = record.Format[*Ledger]{Version: Version, Valid: (*Ledger).wellFormed, Subject: "the ledger in etcd"}
 
-func (e *FormatError) Error() string { return "the ledger in etcd " + e.Cause }
-
-// Decode parses the key's value. Its errors wrap a *FormatError.
+// Decode parses the key's value.
 func Decode(data []byte) (*Ledger, error) {
-	var head struct {
-		Version int `json:"version"`
+	l, err := format.Decode(data)
+	if errors.Is(err, record.ErrDamaged) {
+		err = fault.Wrap(err).WithHint("delete its key with etcdctl, and the members will register again")
 	}
-	if json.Unmarshal(data, &head) == nil && head.Version > Version {
-		return nil, fault.Wrap(&FormatError{fmt.Sprintf("has format %d, and this keyturn knows only up to %d", head.Version, Version)}).
-			WithHint("upgrade keyturn on this machine")
-	}
-	l := &Ledger{}
-	if json.Unmarshal(data, l) != nil || head.Version != Version || l.Members == nil || !l.wellFormed() {
-		return nil, fault.Wrap(&FormatError{"is damaged"}).WithHint("delete its key with etcdctl, and the members will register again")
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", format.Subject, err)
 	}
 	return l, nil
+}
+
+func isUnreadable(err error) bool {
+	return errors.Is(err, record.ErrDamaged) || errors.Is(err, record.ErrNewer)
 }
 
 func (l *Ledger) wellFormed() bool {
@@ -117,13 +114,14 @@ func (l *Ledger) wellFormed() bool {
 			return false
 		}
 	}
-	return true
+	return l.Members != nil
 }
 
 // Clone returns a ledger that can be changed without changing l.
 func (l *Ledger) Clone() *Ledger {
 	c := *l
-	c.Members, c.Removed, c.Dismissed, c.Awaited = maps.Clone(l.Members), maps.Clone(l.Removed), maps.Clone(l.Dismissed), slices.Clone(l.Awaited)
+	c.Members, c.Removed = maps.Clone(l.Members), maps.Clone(l.Removed)
+	c.Dismissed, c.Awaited = maps.Clone(l.Dismissed), slices.Clone(l.Awaited)
 	return &c
 }
 
@@ -146,7 +144,7 @@ func CauseOf(err error) *status.Cause {
 	if cause, ok := errors.AsType[*status.Cause](err); ok {
 		return cause
 	}
-	if _, ok := errors.AsType[*FormatError](err); ok {
+	if isUnreadable(err) {
 		return status.Waiting.Because(status.LedgerUnreadable, "%w", err)
 	}
 	cause := status.Waiting.Because(status.EtcdUnavailable, "%w", err)

@@ -81,8 +81,8 @@ var unusable = map[string]string{
 func TestDecodeRefuses(t *testing.T) {
 	for data, want := range unusable {
 		_, err := Decode([]byte(data))
-		if _, ok := errors.AsType[*FormatError](err); !ok || !strings.Contains(err.Error(), want) {
-			t.Errorf("Decode(%s) = %v, want a FormatError with %q", data, err, want)
+		if !isUnreadable(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("Decode(%s) = %v, want an unreadable ledger with %q", data, err, want)
 		}
 	}
 }
@@ -96,8 +96,8 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		l, err := Decode(data)
 		if err != nil {
-			if _, ok := errors.AsType[*FormatError](err); !ok {
-				t.Fatalf("%v is not a FormatError", err)
+			if !isUnreadable(err) {
+				t.Fatalf("%v is not an unreadable ledger", err)
 			}
 			return
 		}

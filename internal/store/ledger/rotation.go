@@ -2,21 +2,21 @@ package ledger
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // RotationRecord is the name of the record that holds Rotations.
 const RotationRecord = "rotation"
 
-// rotationsVersion is the format of Rotations that this release reads and writes.
-const rotationsVersion = 1
+var rotationsFormat = record.Format[Rotations]{Version: 1, Subject: "the record of rotations in etcd"}
 
 // Rotations is what the members share about turning keys. It holds names and
 // fingerprints, and decides no step: a wrong one can only cause or delay a rewrite.
@@ -87,32 +87,22 @@ func (r Rotations) Since(provider, id string) time.Time {
 // LoadRotations reads the record. One that is damaged counts as none, as nothing
 // is lost with it but the knowledge of an unfinished rotation.
 func (s *Store) LoadRotations(ctx context.Context) (Rotations, error) {
-	record, err := s.Get(ctx, RotationRecord)
-	if err != nil {
+	r, revision, err := rotationsFormat.Load(ctx, s, RotationRecord)
+	switch {
+	case errors.Is(err, record.ErrNewer):
+		return Rotations{}, err
+	case err != nil && !errors.Is(err, record.ErrDamaged):
 		return Rotations{}, fault.Unknown(err)
 	}
-	var r Rotations
-	err = json.Unmarshal(record.Data, &r) // which sets Version even if another field has changed its type
-	if r.Version > rotationsVersion {
-		return Rotations{}, fault.Errorf("the record of rotations in etcd has format %d, and this keyturn knows only up to %d", r.Version, rotationsVersion).
-			WithHint("upgrade keyturn on this machine")
-	}
-	if err != nil {
-		r = Rotations{}
-	}
-	r.Revision = record.Revision
+	r.Revision = revision
 	return r, nil
 }
 
 // SwapRotations stores r if the record is still at r.Revision, and updates that.
 func (s *Store) SwapRotations(ctx context.Context, r *Rotations) error {
 	stored := *r
-	stored.Version, stored.Revision = rotationsVersion, 0
-	data, err := json.Marshal(stored)
-	if err != nil {
-		return err
-	}
-	revision, err := s.Put(ctx, RotationRecord, data, r.Revision)
+	stored.Version, stored.Revision = rotationsFormat.Version, 0
+	revision, err := rotationsFormat.Swap(ctx, s, RotationRecord, stored, r.Revision)
 	if err == nil {
 		r.Revision = revision
 	}

@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -27,11 +27,14 @@ const (
 
 const requestTimeout = 3 * time.Second
 
-// ErrConflict means that the ledger has changed since it was loaded.
-var ErrConflict = errors.New("another member changed the ledger first")
+// ErrConflict means that the ledger, or a record beside it, has changed since it was loaded.
+var ErrConflict = record.ErrConflict
 
-// Store is the ledger's place in etcd.
+// Store is the ledger's place in etcd. As a record.ListKV, it has the records beside
+// the ledger. Newer shared data goes in those, since some releases rewrite the ledger
+// without the fields that they do not know.
 type Store struct {
+	keyspace
 	etcd *etcd.Client
 	key  string
 }
@@ -41,7 +44,11 @@ func NewStore(client *etcd.Client) (*Store, error) {
 	if strings.HasPrefix(root, client.Prefix()) || strings.HasPrefix(client.Prefix(), root) {
 		return nil, fmt.Errorf("--etcd-prefix %s overlaps %s, where keyturn keeps its ledger", client.Prefix(), root)
 	}
-	return &Store{client, ledgerPrefix + strings.TrimSuffix(client.Prefix(), "/")}, nil
+	cluster := strings.TrimSuffix(client.Prefix(), "/")
+	s := &Store{etcd: client, key: ledgerPrefix + cluster}
+	// The "#" keeps the records of "/registry" apart from those of "/registry/b".
+	s.keyspace = keyspace{s, root + "records" + cluster + "#"}
+	return s, nil
 }
 
 func (s *Store) explain(err error) error {
@@ -54,7 +61,7 @@ func (s *Store) explain(err error) error {
 		const grant = "etcdctl role grant-permission ROLE"
 		explained = fault.Errorf("its user may not use this cluster's keys under %s: %w", root, err).
 			WithHint(`for a role of the user that the client certificate names, run "%s readwrite %s", "%s --prefix=true readwrite %s" and "%s --prefix=true readwrite %s"`,
-				grant, s.key, grant, s.recordKey(""), grant, s.lockKey())
+				grant, s.key, grant, s.prefix, grant, s.lockKey())
 	}
 	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), explained)
 }
@@ -71,47 +78,29 @@ func (s *Store) get(ctx context.Context, from clientv3.KV, key string, opts ...c
 
 // Load reads the ledger, linearizably. If there is none, it returns a new one.
 func (s *Store) Load(ctx context.Context) (*Ledger, error) {
-	resp, err := s.get(ctx, s.etcd.Main(), s.key)
+	stored, err := keyspace{store: s}.Get(ctx, s.key)
 	if err != nil {
 		return nil, err
 	}
-	if len(resp.Kvs) == 0 {
+	if stored.Revision == 0 {
 		return New(), nil
 	}
-	l, err := Decode(resp.Kvs[0].Value)
+	l, err := Decode(stored.Data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.key, err)
 	}
-	l.Revision = resp.Kvs[0].ModRevision
+	l.Revision = stored.Revision
 	return l, nil
 }
 
 // Swap stores l if the key is still at l.Revision, and updates that. After an
 // error other than ErrConflict, l may have been stored or not.
 func (s *Store) Swap(ctx context.Context, l *Ledger) error {
-	data, err := json.Marshal(l)
-	if err != nil {
-		return err
-	}
-	revision, err := s.swap(ctx, l.Revision, s.key, data)
+	revision, err := format.Swap(ctx, keyspace{store: s}, s.key, l, l.Revision)
 	if err == nil {
 		l.Revision = revision
 	}
 	return err
-}
-
-func (s *Store) swap(ctx context.Context, revision int64, key string, data []byte) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
-	resp, err := s.etcd.Main().Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(data))).Commit()
-	if err != nil {
-		return 0, s.explain(err)
-	}
-	if !resp.Succeeded {
-		return 0, ErrConflict
-	}
-	return resp.Header.Revision, nil
 }
 
 // Others reports whether this etcd has a ledger for another prefix, or any key that
@@ -142,7 +131,7 @@ func (s *Store) CheckAccess(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	never := clientv3.Compare(clientv3.Version(s.key), "<", 0)
-	writes := []clientv3.Op{clientv3.OpPut(s.key, ""), clientv3.OpPut(s.recordKey("probe"), ""), clientv3.OpPut(s.lockKey()+"/probe", "")}
+	writes := []clientv3.Op{clientv3.OpPut(s.key, ""), clientv3.OpPut(s.prefix+"probe", ""), clientv3.OpPut(s.lockKey()+"/probe", "")}
 	_, err := s.etcd.Main().Txn(ctx).If(never).Then(writes...).Commit()
 	switch {
 	case err == nil:

@@ -121,7 +121,7 @@ func TestStore(t *testing.T) {
 	t.Run("a newer format names its key", func(t *testing.T) {
 		server.Put("/keyturn/ledger/newer", []byte(`{"version": 2}`))
 		_, err := mustStore(t, server, "/newer").Load(t.Context())
-		if _, ok := errors.AsType[*FormatError](err); !ok || !strings.HasPrefix(err.Error(), "/keyturn/ledger/newer: ") {
+		if !isUnreadable(err) || !strings.HasPrefix(err.Error(), "/keyturn/ledger/newer: ") {
 			t.Errorf("got %v", err)
 		}
 	})
