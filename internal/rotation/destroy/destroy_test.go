@@ -150,9 +150,9 @@ func TestOnlyARetiredKeyIsDestroyed(t *testing.T) {
 	} {
 		record := m.record
 		change(&record)
-		fx.Must(t, os.Remove(m.File("state.json"))) // a newer format is not overwritten
 		fx.Must(t, m.Save(record))
 		m.refuses(t, "old", want)
+		fx.Must(t, os.Remove(m.File("state.json"))) // a newer format is not overwritten
 	}
 	fx.Must(t, m.Save(m.record))
 
