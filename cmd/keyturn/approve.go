@@ -39,13 +39,15 @@ func newApproveCommand() *cobra.Command {
   drop-key       retire keys without proof; objects still under them become unreadable
   unhealthy-kms  publish although a KMS provider fails its health check
   old-key        write again with a key that was replaced or destroyed; never a revoked one
+  changes        rewrite objects even if a webhook, a policy or a schema changes them
 
 The approval is recorded in the history. It holds on this machine only, and ends
-when the source is reached or changes. For drop-key it prints what that strands.`,
+when the source is replaced or, but for changes, reached. For drop-key it prints what
+that strands.`,
 		Example: "  keyturn approve 3f9a1c0b77de --allow=drop-key",
 		Args:    cobra.ExactArgs(1),
 	}
-	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, unreadable, drop-key, unhealthy-kms or old-key, comma-separated (required)")
+	allow := cmd.Flags().StringSlice("allow", nil, "plaintext, unreadable, drop-key, unhealthy-kms, old-key or changes, comma-separated (required)")
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(*allow) == 0 {
@@ -54,7 +56,7 @@ when the source is reached or changes. For drop-key it prints what that strands.
 		approval := control.Approval{SourceHash: args[0]}
 		for _, word := range *allow {
 			if !slices.Contains(status.Allowances, status.Allowance(word)) {
-				return usage(fmt.Errorf("--allow: %q is not plaintext, unreadable, drop-key, unhealthy-kms or old-key", word))
+				return usage(fmt.Errorf("--allow: %q is not plaintext, unreadable, drop-key, unhealthy-kms, old-key or changes", word))
 			}
 			approval.Allow = append(approval.Allow, status.Allowance(word))
 		}

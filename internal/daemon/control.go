@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -86,6 +87,9 @@ func (d *daemon) Check(ctx context.Context, source control.Source) (*check.Resul
 func (d *daemon) Approve(ctx context.Context, a control.Approval) (_ control.Approval, err error) {
 	defer d.reloader.Reload()
 	a.SourceHash, err = d.gate.Requests.Approve(ctx, a.SourceHash, a.Allow)
+	if slices.Contains(a.Allow, status.AllowChanges) {
+		d.rewriter.doubt() // so that it does not wait out its back-off
+	}
 	return a, err
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/loop"
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -129,7 +130,10 @@ func (r *rewriter) carryOut(ctx context.Context, order demand.Order) (*rewrite.R
 	})
 	if result != nil && result.Rewritten > 0 {
 		r.moved.Add(result.Rewritten)
-		log.Info("Rewrote objects", "rewritten", result.Rewritten, "remaining", result.Remaining)
+		log.Info("Rewrote objects", "rewritten", result.Rewritten, "remaining", result.Remaining, "labelled", result.Labelled)
+		for _, c := range result.Changes {
+			log.Error(nil, "The rewrite changed an object", "object", text.Safe(path.Join(c.Resource, c.Namespace, c.Name)), "cause", c.Reason)
+		}
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -142,6 +146,9 @@ func (r *rewriter) carryOut(ctx context.Context, order demand.Order) (*rewrite.R
 		if len(result.Failures) > 0 {
 			f := result.Failures[0]
 			cause.Message += fmt.Sprintf(", such as %s: %s", path.Join(f.Resource, f.Namespace, f.Name), f.Reason)
+		}
+		if result.Held > 0 { // in the message, since a warning shows no hint
+			cause.Message += "; to let the rewrite change such objects, run " + plan.Approval(order.SourceHash, status.AllowChanges)
 		}
 		return result, cause.WithHint(`it will be tried again; if this lasts, "keyturn rewrite" names each object and why`)
 	}

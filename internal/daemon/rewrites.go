@@ -9,6 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/rotation/demand"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
@@ -23,6 +24,7 @@ func (d *daemon) rewriteOrder() demand.Order {
 func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Result, error) {
 	opts.Etcd, opts.API = d.Cluster.Etcd, d.Cluster.API
 	opts.Concurrency, opts.QPS = d.RewriteConcurrency, d.RewriteQPS
+	opts.AllowChanges = d.gate.Requests.Allows(status.AllowChanges)
 	result, err := rewrite.RunExclusively(ctx, d.store, opts)
 	if result != nil && result.Rewritten > 0 {
 		d.log(ctx, statedir.RewriteEvent(d.clock.Now(), result.Rewritten, result.Remaining, result.Revision))

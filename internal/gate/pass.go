@@ -172,7 +172,7 @@ func (g *Gate) conclude(ctx context.Context) {
 		HasEtcd: g.HasEtcd, Ledger: g.Ledger, Restores: g.Restores, Live: live,
 	})
 	if live && !g.Rewrite.Awaited {
-		g.Requests.dropApprovals() // they are used up
+		g.Requests.useUpApprovals()
 	}
 	g.planRoute()
 	g.takeSnapshot(ctx)

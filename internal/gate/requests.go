@@ -96,6 +96,19 @@ func (q *Requests) NoteStep(sourceHash string, step status.Step) {
 
 func (q *Requests) dropApprovals() { q.amend(func(r *requests) { r.approved = nil }) }
 
+// useUpApprovals is for a source that has been reached. Objects may still be
+// stale then, so the approval for a rewrite stays.
+func (q *Requests) useUpApprovals() {
+	q.amend(func(r *requests) {
+		r.approved = slices.DeleteFunc(slices.Clone(r.approved), func(a status.Allowance) bool { return a != status.AllowChanges })
+	})
+}
+
+// Allows reports whether the current source has an approval.
+func (q *Requests) Allows(a status.Allowance) bool {
+	return slices.Contains(q.current.Load().approved, a)
+}
+
 // Approve grants allowances to the current source, which hash must name.
 func (q *Requests) Approve(ctx context.Context, hash string, allow []status.Allowance) (sourceHash string, err error) {
 	q.amend(func(r *requests) {

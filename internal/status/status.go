@@ -106,10 +106,11 @@ const (
 	AllowUnreadable   Allowance = "unreadable"
 	AllowUnhealthyKMS Allowance = "unhealthy-kms"
 	AllowOldKey       Allowance = "old-key"
+	AllowChanges      Allowance = "changes"
 )
 
 // Allowances lists every allowance.
-var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnreadable, AllowUnhealthyKMS, AllowOldKey}
+var Allowances = []Allowance{AllowPlaintext, AllowDropKey, AllowUnreadable, AllowUnhealthyKMS, AllowOldKey, AllowChanges}
 
 // StepKind names a step on the way to the source.
 type StepKind string
