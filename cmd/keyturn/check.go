@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/progress"
@@ -98,16 +99,16 @@ func concludeCheck(cmd *cobra.Command, output format, result *check.Result) erro
 	if err := printResult(cmd, output, result, printCheck); err != nil {
 		return err
 	}
-	return exitWith(map[check.Verdict]int{check.Yes: exitYes, check.No: exitNo, check.Unknown: exitUnknown}[result.Verdict])
+	return exitFor(result.Verdict)
 }
 
 func printCheck(w io.Writer, r *check.Result) {
 	line := func(format string, args ...any) { fmt.Fprintln(w, text.Safe(fmt.Sprintf(format, args...))) }
-	if r.Verdict == check.Yes {
+	if r.Verdict == status.True {
 		line("yes: %s", r.Message)
 	}
 	for _, f := range r.Findings {
-		line("%s: %s", map[check.Verdict]string{check.No: "no", check.Unknown: "cannot tell"}[f.Verdict], f.Message)
+		line("%s: %s", map[status.Verdict]string{status.False: "no", status.Unknown: "cannot tell"}[f.Verdict], f.Message)
 		if f.Hint != "" {
 			line("  hint: %s", f.Hint)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -101,3 +102,10 @@ func reportError(cmd *cobra.Command, out *stdout, err error) int {
 	}
 	return exit.status
 }
+
+func exitStatusOf(verdict status.Verdict) int {
+	return map[status.Verdict]int{status.True: exitYes, status.False: exitNo, status.Unknown: exitUnknown}[verdict]
+}
+
+// exitFor ends a command that has printed its verdict.
+func exitFor(verdict status.Verdict) error { return exitWith(exitStatusOf(verdict)) }

@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
-	"github.com/keyturn-project/keyturn/internal/command/preflight"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -54,53 +55,43 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 		if err := printResult(cmd, *output, report, printPreflight); err != nil {
 			return err
 		}
-		return exitWith(preflightStatus(report))
+		return exitFor(report.Verdict())
 	}
 	return cmd
 }
 
 // addPreflightFlags binds the flags of every command that runs the checks. The
 // caller fills in Cluster, Publish and DryRun.
-func addPreflightFlags(cmd *cobra.Command) *preflight.Options {
-	opts := &preflight.Options{ManifestDir: defaults.ManifestDir}
+func addPreflightFlags(cmd *cobra.Command) *checks.Options {
+	opts := &checks.Options{ManifestDir: defaults.ManifestDir}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&opts.Ignore, "ignore-preflight-errors", nil, `checks whose failure does not count, by name, or "all"`)
-	flags.StringVar(&opts.Namespace, "canary-namespace", preflight.DefaultNamespace, "where to create the canaries")
+	flags.StringVar(&opts.Namespace, "canary-namespace", checks.DefaultNamespace, "where to create the canaries")
 	flags.StringVar(&opts.JobImage, "canary-job-image", "", `also run a Job to completion, with this image (such as the cluster's pause image) and the argument "-v"`)
-	addTimeoutFlag(cmd, &opts.JobTimeout, "canary-job-timeout", preflight.DefaultJobTimeout, "how long the Job may take")
+	addTimeoutFlag(cmd, &opts.JobTimeout, "canary-job-timeout", checks.DefaultJobTimeout, "how long the Job may take")
 	return opts
 }
 
-// runPreflight fails only on wrong usage. See preflightStatus for the verdict.
-func runPreflight(cmd *cobra.Command, opts preflight.Options) (preflight.Report, error) {
-	if err := preflight.ValidateIgnore(opts.Ignore); err != nil {
-		return preflight.Report{}, usage(fmt.Errorf("--ignore-preflight-errors: %w", err))
+// runPreflight fails only on wrong usage.
+func runPreflight(cmd *cobra.Command, opts checks.Options) (checks.Report, error) {
+	if err := checks.ValidateIgnore(opts.Ignore); err != nil {
+		return checks.Report{}, usage(fmt.Errorf("--ignore-preflight-errors: %w", err))
 	}
-	return preflight.Run(cmd.Context(), opts), nil
+	return checks.Preflight(cmd.Context(), opts), nil
 }
 
-func preflightStatus(report preflight.Report) int {
-	switch {
-	case report.OK:
-		return exitYes
-	case report.Has(preflight.Failed):
-		return exitNo
-	}
-	return exitUnknown
-}
-
-func printPreflight(w io.Writer, report preflight.Report) {
-	var blocking []string
+func printPreflight(w io.Writer, report checks.Report) {
 	for _, c := range report.Checks {
 		message := strings.ReplaceAll(text.SafeLines(c.Message), "\n", "\n"+strings.Repeat(" ", 28))
-		fmt.Fprintf(w, "%-8s %-18s %s\n", c.Status, c.Name, message)
-		if c.Status == preflight.Failed || c.Status == preflight.Unknown {
-			blocking = append(blocking, c.Name)
-		}
+		fmt.Fprintf(w, "%-8s %-18s %s\n", status.PreflightWords[c.Status], c.Name, message)
 	}
 	if report.OK {
 		fmt.Fprintln(w, "\n"+report.Summary())
 		return
+	}
+	var blocking []string
+	for _, c := range report.Blocking() {
+		blocking = append(blocking, c.Name)
 	}
 	fmt.Fprintf(w, "\nPreflight did not pass. To go on regardless: --ignore-preflight-errors=%s\n", strings.Join(blocking, ","))
 }

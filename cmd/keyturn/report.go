@@ -72,11 +72,5 @@ func runReport(cmd *cobra.Command, opts report.Options, output format) error {
 	} else {
 		err = printResult(cmd, output, result, func(w io.Writer, r *report.Report) { r.WriteText(w) })
 	}
-	switch {
-	case err != nil || result.Passed:
-		return err
-	case result.Has(report.Fail):
-		return exitWith(exitNo)
-	}
-	return exitWith(exitUnknown)
+	return cmp.Or(err, exitFor(result.Verdict()))
 }

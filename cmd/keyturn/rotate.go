@@ -13,12 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyturn-project/keyturn/internal/command/preflight"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -51,7 +51,7 @@ one to the others. The cluster has one rotation at a time.`,
 	var result rotation
 	formats := newFormatFlag(formatText, formatJSON)
 	output := formats.addTo(cmd, "format")
-	stateDir, checks, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
+	stateDir, preflight, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
 	flags.StringVar((*string)(&opts.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
 	flags.IntVar(&opts.Keep, "keep", 1, "how many previous keys stay readable")
 	flags.BoolVar(&opts.Revoke, "revoke", false, "after a leak: --keep 0, and no earlier key can ever write again, on any member")
@@ -93,8 +93,8 @@ one to the others. The cluster has one rotation at a time.`,
 				return err
 			}
 			if !result.Resumed {
-				checks.DryRun, checks.StateDir = result.DryRun, opts.StateDir
-				if err := preflightRotation(cmd, result.Rotation, *checks, *kubeconfig); err != nil {
+				preflight.DryRun, preflight.StateDir = result.DryRun, opts.StateDir
+				if err := preflightRotation(cmd, result.Rotation, *preflight, *kubeconfig); err != nil {
 					return err
 				}
 			}
@@ -139,7 +139,7 @@ func warnOfEarlierKey(cmd *cobra.Command, r *rotate.Rotation, revoke bool) {
 }
 
 func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format) error {
-	was, err := rotate.Abandon(cmd.Context(), daemon)
+	was, err := daemon.AbandonRotation(cmd.Context(), nil)
 	if err != nil {
 		return err
 	}
@@ -156,21 +156,21 @@ func abandonRotation(cmd *cobra.Command, daemon control.Daemon, output format) e
 }
 
 // preflightRotation checks the cluster that the daemon is connected to.
-func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, checks preflight.Options, kubeconfig string) (err error) {
+func preflightRotation(cmd *cobra.Command, r *rotate.Rotation, preflight checks.Options, kubeconfig string) (err error) {
 	options := connect.Options{Kubeconfig: kubeconfig}.Or(r.Daemon.Cluster)
-	if checks.Cluster, err = options.Open(); err != nil {
+	if preflight.Cluster, err = options.Open(); err != nil {
 		return fault.Unknown(fmt.Errorf("cannot use the daemon's cluster flags for the preflight checks: %w", err))
 	}
-	defer checks.Cluster.Close()
-	followMounts(cmd, checks.Cluster)
-	checks.Publish = r.Daemon.PublishedPath
-	report, err := runPreflight(cmd, checks)
+	defer preflight.Cluster.Close()
+	followMounts(cmd, preflight.Cluster)
+	preflight.Publish = r.Daemon.PublishedPath
+	report, err := runPreflight(cmd, preflight)
 	if err != nil {
 		return err
 	}
 	printPreflight(cmd.ErrOrStderr(), report)
 	if !report.OK {
-		return &exitError{preflightStatus(report), fault.Errorf("no key was made, as preflight did not pass").WithHint(`"keyturn preflight" runs only the checks`)}
+		return &exitError{exitStatusOf(report.Verdict()), fault.Errorf("no key was made, as preflight did not pass").WithHint(`"keyturn preflight" runs only the checks`)}
 	}
 	return nil
 }

@@ -46,19 +46,9 @@ kube-system. For --check, a stale member's conditions are unknown.`,
 		if err := printResult(cmd, *output, report.Status, printStatus); err != nil || !*verdict {
 			return err
 		}
-		return exitWith(conditionsStatus(report.Status))
+		return exitFor(report.Status.Verdict())
 	}
 	return cmd
-}
-
-func conditionsStatus(s status.Status) int {
-	if _, failing := s.First(status.False); failing {
-		return exitNo
-	}
-	if _, unknown := s.First(status.Unknown); unknown || len(s.Conditions) == 0 {
-		return exitUnknown
-	}
-	return exitYes
 }
 
 func printStatus(w io.Writer, s status.Status) {
@@ -126,11 +116,11 @@ func printSchedule(w io.Writer, s *status.Schedule) {
 func printConditions(w io.Writer, s status.Status) {
 	lists := map[string][]string{}
 	for _, c := range s.Conditions {
-		label := map[status.Truth]string{status.True: "true", status.False: "FALSE", status.Unknown: "unknown"}[c.Status]
+		label := map[status.Verdict]string{status.True: "true", status.False: "FALSE", status.Unknown: "unknown"}[c.Status]
 		lists[label] = append(lists[label], string(c.Type))
 	}
 	for _, p := range s.Premises {
-		if p.State == status.Assumed {
+		if p.State == status.Skipped {
 			lists["assumed"] = append(lists["assumed"], p.Name)
 		}
 	}

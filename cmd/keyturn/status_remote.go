@@ -41,16 +41,12 @@ func (f *remoteFlags) run(cmd *cobra.Command, output format, verdict bool) error
 	if err := printResult(cmd, output, cluster, printRemoteStatus); err != nil || !verdict {
 		return err
 	}
-	exit := exitYes
-	for _, m := range cluster.Members {
-		switch own := conditionsStatus(m.Status); {
-		case own == exitNo && !m.Stale:
-			return exitWith(exitNo)
-		case own != exitYes || m.Stale || len(cluster.Warnings) > 0:
-			exit = exitUnknown
+	return exitFor(status.Worst(cluster.Members, func(m announce.Member) status.Verdict {
+		if m.Stale || (len(cluster.Warnings) > 0 && m.Verdict() == status.True) {
+			return status.Unknown
 		}
-	}
-	return exitWith(exit)
+		return m.Verdict()
+	}))
 }
 
 func printRemoteStatus(w io.Writer, c *announce.Cluster) {

@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -91,7 +92,7 @@ func (a *auditor) audit(ctx context.Context, published *config.File) error {
 	}
 	latest := &assess.Audit{Result: result, At: a.clock.Now(), Hash: published.Hash()}
 	a.latest.Store(latest)
-	if cause := latest.Finding(); cause != nil {
+	if cause := (&checks.Facts{Scan: result}).Unreadable(); cause != nil {
 		klog.FromContext(ctx).Error(nil, "Stored objects are unreadable", "detail", text.SafeLines(cause.Error()))
 	}
 	return nil

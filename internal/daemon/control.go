@@ -27,7 +27,7 @@ import (
 func (d *daemon) calls() control.Daemon {
 	return control.Daemon{
 		Report: d.Report, Refresh: d.Refresh, Approve: d.Approve, Strands: d.Strands, Check: d.Check,
-		Keys: d.Keys, SwapRotations: d.SwapRotations, Revoke: d.Revoke, Route: d.Route,
+		Keys: d.Keys, BeginRotation: d.BeginRotation, AbandonRotation: d.AbandonRotation, Revoke: d.Revoke, Route: d.Route,
 		AskRewrite: d.AskRewrite, Stale: d.Stale, Rescan: d.Rescan, RemoveMember: d.RemoveMember, Share: d.Share,
 	}
 }
@@ -180,16 +180,26 @@ func (d *daemon) Keys(ctx context.Context) (keys control.Keys, err error) {
 	return keys, nil
 }
 
-func (d *daemon) SwapRotations(ctx context.Context, r ledger.Rotations) error {
+func (d *daemon) BeginRotation(ctx context.Context, b control.Beginning) error {
 	if d.store == nil {
 		return errors.New("this daemon has no etcd flags, and so no record of rotations")
 	}
-	switch err := d.rotator.Swap(ctx, r); {
+	return d.changedRotation(d.rotator.Begin(ctx, b.Rotation, b.Revision))
+}
+
+func (d *daemon) AbandonRotation(ctx context.Context, only *ledger.Rotation) (*ledger.Rotation, error) {
+	was, err := d.rotator.Abandon(ctx, only)
+	return was, d.changedRotation(err)
+}
+
+// changedRotation wakes the loop after an attempt to change the record, and explains a failure.
+func (d *daemon) changedRotation(err error) error {
+	d.loops.rotate.Wake()
+	switch {
+	case err == nil:
+		return nil
 	case errors.Is(err, ledger.ErrConflict):
 		return fault.Errorf("the cluster's record of rotations has just changed, so nothing was done").WithHint(`see "keyturn status", and run this again if need be`)
-	case err != nil:
-		return fault.Unknown(err)
 	}
-	d.loops.rotate.Wake()
-	return nil
+	return fault.Unknown(err)
 }

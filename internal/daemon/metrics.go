@@ -59,7 +59,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("reason_info", "Why the phase is not InSync.", 1, "reason", string(s.Reason))
 	}
 	for _, condition := range s.Conditions {
-		for _, truth := range []status.Truth{status.True, status.False, status.Unknown} {
+		for _, truth := range []status.Verdict{status.True, status.False, status.Unknown} {
 			out.gauge("condition", "1 for each condition's current status.", flag(truth == condition.Status), "type", string(condition.Type), "status", string(truth))
 		}
 	}

@@ -10,12 +10,12 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/keyturn-project/keyturn/internal/command/preflight"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
@@ -39,6 +39,9 @@ func (d *daemon) observeForRotation() (rotation.Cluster, bool) {
 		Member: s.Member, Source: s.Source, Published: s.Published, SourceHash: s.SourceHash, Known: s.Survey.Unsure == nil,
 		KeyIDs: d.keyIDs(), RewriteFor: d.gate.Rewrites.AskedFor(), Readiness: d.readiness(s),
 		WasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
+	}
+	if s.Audit != nil {
+		cluster.Usage = s.Audit.Usage
 	}
 	if s.Ledger != nil {
 		cluster.Names = s.Ledger.Names()
@@ -110,11 +113,9 @@ func (d *daemon) startRotation(ctx context.Context, in rotation.Input, decision 
 }
 
 func (d *daemon) preflight(ctx context.Context) error {
-	result := preflight.Run(ctx, preflight.Options{Cluster: d.Cluster, Publish: d.dir.PublishedPath(), StateDir: d.StateDir})
-	for _, check := range result.Checks {
-		if check.Status == preflight.Failed || check.Status == preflight.Unknown {
-			return fmt.Errorf("the preflight check %s has not passed: %s", check.Name, check.Message)
-		}
+	result := checks.Preflight(ctx, checks.Options{Cluster: d.Cluster, Publish: d.dir.PublishedPath(), StateDir: d.StateDir})
+	if blocking := result.Blocking(); len(blocking) > 0 {
+		return fmt.Errorf("the preflight check %s has not passed: %s", blocking[0].Name, blocking[0].Message)
 	}
 	return nil
 }

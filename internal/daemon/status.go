@@ -27,7 +27,7 @@ func (d *daemon) snapshot() assess.Snapshot {
 	if warnings := d.fileWarnings.Load(); warnings != nil {
 		s.Faults = append(s.Faults, *warnings...)
 	}
-	s.Faults = append(s.Faults, d.upkeeper.warnings()...)
+	s.Upkeep = d.upkeeper.findings()
 	rotations, keyIDs := d.rotator.Rotations(), d.keyIDs()
 	if r := rotations.Current; r != nil {
 		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}

@@ -10,8 +10,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/daemon/upkeep"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 )
 
 const (
@@ -22,8 +23,8 @@ const (
 
 // upkeeper looks for what the installation has outgrown. No step depends on it.
 type upkeeper struct {
-	look   func(context.Context) ([]string, error)
-	latest atomic.Pointer[[]string]
+	look   func(context.Context) map[string]status.Finding
+	latest atomic.Pointer[map[string]status.Finding]
 }
 
 // upkeepAspect is the part of a snapshot whose change calls for another look.
@@ -33,35 +34,34 @@ func upkeepAspectOf(s *gate.Snapshot) upkeepAspect {
 	return upkeepAspect{hashOf(s.Source), hashOf(s.Published)}
 }
 
-// sync keeps its warnings while the API server is down.
+// sync keeps a finding for as long as the API server cannot be asked about it again.
 func (u *upkeeper) sync(ctx context.Context) time.Duration {
-	found, err := u.look(ctx)
-	if err != nil && len(found) == 0 {
-		return upkeepRetry
-	}
-	for _, warning := range found {
-		if !slices.Contains(u.warnings(), warning) {
-			klog.FromContext(ctx).Info("The installation needs attention", "detail", warning)
+	before, found := u.findings(), u.look(ctx)
+	next := upkeepInterval
+	for name, finding := range found {
+		switch {
+		case finding.Verdict == status.Unknown && before[name].Verdict != "":
+			found[name] = before[name]
+		case finding.Verdict == status.False && finding != before[name]:
+			klog.FromContext(ctx).Info("The installation needs attention", "detail", finding.Message, "hint", finding.Hint)
+		}
+		if finding.Fails() {
+			next = upkeepRetry
 		}
 	}
 	u.latest.Store(&found)
-	if len(found) > 0 {
-		return upkeepRetry
-	}
-	return upkeepInterval
+	return next
 }
 
-func (u *upkeeper) warnings() []string {
+func (u *upkeeper) findings() map[string]status.Finding {
 	if latest := u.latest.Load(); latest != nil {
 		return *latest
 	}
 	return nil
 }
 
-func (d *daemon) lookOverInstallation(ctx context.Context) ([]string, error) {
+func (d *daemon) lookOverInstallation(ctx context.Context) map[string]status.Finding {
 	s := d.gate.Snapshot()
 	configs := slices.DeleteFunc([]*config.File{s.Source, s.Published}, func(f *config.File) bool { return f == nil })
-	return upkeep.Installation{
-		API: d.Cluster.API, Manifest: d.Cluster.Options.Manifest, Configs: configs, Service: os.Getenv("NOTIFY_SOCKET") != "",
-	}.Warnings(ctx, d.clock.Now())
+	return checks.Installation{Configs: configs, Service: os.Getenv("NOTIFY_SOCKET") != "", Now: d.clock.Now()}.Probe(ctx, d.Cluster)
 }

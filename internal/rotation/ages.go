@@ -33,6 +33,7 @@ func idOf(key config.Key) string {
 // Since returns when a key's age starts, or the zero time if the key is unknown.
 // This is the one definition: the age counts from the end of the rotation that made
 // or turned the key, and if none did, from when any member first found it writing.
+// A KMS key that was turned without keyturn counts from then, once the objects have followed.
 func (a Ages) Since(key config.Key) time.Time {
 	age := a[idOf(key)]
 	return cmp.Or(age.Rotated, age.Seen)
@@ -106,6 +107,12 @@ func Learn(in Input) Ages {
 			age = age.merge(shared)
 		}
 		turned := slices.ContainsFunc(in.Last.Keys, func(k config.Key) bool { return idOf(k) == idOf(key) })
+		if turned && key.Provider.IsStatic() && !in.Last.Started.IsZero() {
+			age.Seen = earlier(age.Seen, in.Last.Started.UTC().Truncate(time.Second)) // which made the key
+		}
+		if since := in.Turned[key.String()]; since.Sub(now) < MaxSilence {
+			age.Rotated = later(age.Rotated, since.UTC())
+		}
 		if turned && in.Last.Completed.Sub(now) < MaxSilence {
 			age.Rotated = later(age.Rotated, in.Last.Completed.UTC())
 		}

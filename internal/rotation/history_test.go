@@ -14,7 +14,7 @@ import (
 func TestAKeysAgeCountsFromItsPromotion(t *testing.T) {
 	archive, day := statedir.OpenArchive(t.TempDir()), func(n int) time.Time { return time.Date(2030, 1, n, 0, 0, 0, 0, time.UTC) }
 	first := func(f *config.File) time.Time {
-		return FirstSeen(WriteKeys(f), archive, ledger.Rotations{})[WriteKeys(f)[0]]
+		return FirstSeen(WriteKeys(f), archive.Lives(), ledger.Rotations{})[WriteKeys(f)[0]]
 	}
 	log := func(n int, kind statedir.EventKind, f *config.File) {
 		fx.Must(t, archive.Put(f.Bytes()))

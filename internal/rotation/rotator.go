@@ -14,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -32,6 +33,8 @@ type Cluster struct {
 	Known bool
 	// KeyIDs are those that the published file's KMS v2 providers have now.
 	KeyIDs map[string]string
+	// Usage is that of the last scan of all objects, if there is one.
+	Usage []scan.Usage
 	// RewriteFor is the source for which a rewrite has been asked here.
 	RewriteFor string
 	// WasPublished reports whether a rotation's keys have ever been the write keys here.
@@ -129,8 +132,31 @@ func (r *Rotator) Refresh(ctx context.Context) error {
 	return err
 }
 
-// Swap replaces the record of rotations, if it is still at next.Revision.
-func (r *Rotator) Swap(ctx context.Context, next ledger.Rotations) error {
+// Begin makes a rotation the cluster's, if the record is still at the revision that it was decided on.
+func (r *Rotator) Begin(ctx context.Context, rotation ledger.Rotation, revision int64) error {
+	if err := r.Refresh(ctx); err != nil {
+		return err
+	}
+	record := r.Rotations()
+	record.Current, record.Revision = &rotation, revision
+	return r.swap(ctx, record)
+}
+
+// Abandon takes the unfinished rotation out of the record and returns it, unless only
+// is set and is another. It returns nil if it took none. No file and no key is touched.
+func (r *Rotator) Abandon(ctx context.Context, only *ledger.Rotation) (*ledger.Rotation, error) {
+	err := r.Refresh(ctx)
+	record := r.Rotations()
+	current := record.Current
+	if err != nil || current == nil || (only != nil && !only.Is(current)) {
+		return nil, err
+	}
+	record.Current = nil
+	return current, r.swap(ctx, record)
+}
+
+// swap replaces the record of rotations, if it is still at next.Revision.
+func (r *Rotator) swap(ctx context.Context, next ledger.Rotations) error {
 	return r.write(func(records *Records) error {
 		records.Rotations = next
 		return r.cfg.Store.SwapRotations(ctx, &records.Rotations)
@@ -190,7 +216,7 @@ func (r *Rotator) follow(ctx context.Context) error {
 	if step.record == nil {
 		return nil
 	}
-	err := r.Swap(ctx, *step.record)
+	err := r.swap(ctx, *step.record)
 	if err == nil && step.news != "" {
 		klog.FromContext(ctx).Info(step.news, "started", record.Current.Started, "newKeys", record.Current.KeyNames())
 	}
@@ -225,9 +251,12 @@ func (r *Rotator) Input() (Input, bool) {
 		WriteKeys: WriteKeys(cluster.Published), Ages: r.Ages(), Shared: records.Ages, Revision: records.Revision,
 	}
 	in.Last = Latest(records.Rotations, in.WriteKeys)
-	// The history is read only for a key that is new to the ages.
-	unread := slices.DeleteFunc(slices.Clone(in.WriteKeys), func(key config.Key) bool { return key.Provider.IsStatic() && !in.Ages.Since(key).IsZero() })
-	in.FirstSeen = FirstSeen(unread, r.cfg.Dir.Archive, records.Rotations)
+	// The history may be long, and is read only for a key that is new to the ages.
+	var lives []statedir.Life
+	if slices.ContainsFunc(in.WriteKeys, func(key config.Key) bool { return key.Provider.IsStatic() && in.Ages.Since(key).IsZero() }) {
+		lives = r.cfg.Dir.Lives()
+	}
+	in.FirstSeen, in.Turned = FirstSeen(in.WriteKeys, lives, records.Rotations), Turned(cluster.Usage, records.KeyIDs)
 	in.Ages = Learn(in)
 	return in, true
 }

@@ -30,7 +30,9 @@ type Input struct {
 	// Shared are the ages in etcd, and FirstSeen is when keys first wrote on this machine.
 	Shared    Ages
 	FirstSeen map[config.Key]time.Time
-	Last      Rotation
+	// Turned is what the function of that name returns.
+	Turned map[string]time.Time
+	Last   Rotation
 	// Revision is that of the record which Last is from. A rotation may start only on that.
 	Revision int64
 	Readiness

@@ -1,9 +1,11 @@
 package status
 
+import "encoding/json"
+
 // Condition is one thing that has to be so for the data to be safe, in Kubernetes' form.
 type Condition struct {
 	Type    ConditionType `json:"type"`
-	Status  Truth         `json:"status"`
+	Status  Verdict       `json:"status"`
 	Reason  string        `json:"reason"`
 	Message string        `json:"message"`
 	Hint    string        `json:"hint,omitempty"`
@@ -22,38 +24,35 @@ const (
 	Fresh      ConditionType = "Fresh"      // no scheduled rotation is overdue
 )
 
-// Truth is a condition's status.
-type Truth string
-
-// A condition is True only on evidence.
-const (
-	True    Truth = "True"
-	False   Truth = "False"
-	Unknown Truth = "Unknown"
-)
+// ConditionTypes lists the conditions, the gravest first.
+var ConditionTypes = []ConditionType{Readable, Verified, KMSHealthy, Encrypted, Rewritten, Fresh}
 
 // Premise is something about keyturn's surroundings that its steps rest on.
 type Premise struct {
-	Name    string       `json:"name"`
-	State   PremiseState `json:"state"`
-	Message string       `json:"message"`
-	// Cause is set if the state is Pending or Disproved.
+	Name    string  `json:"name"`
+	State   Verdict `json:"state"`
+	Message string  `json:"message"`
+	// Cause is set if the state is Unknown or False. One that is Skipped is assumed, and holds nothing back.
 	Cause *Cause `json:"-"`
 }
 
-// PremiseState is how far a premise is known to hold.
-type PremiseState string
+// MarshalJSON spells the verdict as premises do.
+func (p Premise) MarshalJSON() ([]byte, error) {
+	type spelt Premise
+	p.State = Verdict(PremiseWords[p.State])
+	return json.Marshal(spelt(p))
+}
 
-// The states.
-const (
-	Checked   PremiseState = "checked"
-	Assumed   PremiseState = "assumed" // it cannot be checked here, and holds nothing back
-	Pending   PremiseState = "pending"
-	Disproved PremiseState = "false"
-)
+// Verdict returns the worst of the conditions'. With none, it is Unknown.
+func (s Status) Verdict() Verdict {
+	if len(s.Conditions) == 0 {
+		return Unknown
+	}
+	return Worst(s.Conditions, func(c Condition) Verdict { return c.Status })
+}
 
 // First returns the gravest condition that has this status.
-func (s Status) First(t Truth) (Condition, bool) {
+func (s Status) First(t Verdict) (Condition, bool) {
 	for _, c := range s.Conditions {
 		if c.Status == t {
 			return c, true

@@ -20,9 +20,10 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
-	"github.com/keyturn-project/keyturn/internal/daemon/upkeep"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms"
@@ -266,9 +267,11 @@ func (c *cluster) warnings(now time.Time, configs ...*config.File) string {
 	cluster, err := connect.Options{Manifest: c.manifest, Kubeconfig: c.dir + "/keyturn/credentials/keyturn.conf"}.Open()
 	fx.Must(c.t, err)
 	defer cluster.Close()
-	warnings, err := upkeep.Installation{API: cluster.API, Manifest: c.manifest, Configs: configs}.Warnings(c.t.Context(), now)
-	fx.Must(c.t, err)
-	return strings.Join(warnings, "\n")
+	facts := checks.Facts{Found: checks.Installation{Configs: configs, Now: now}.Probe(c.t.Context(), cluster)}
+	for name, finding := range facts.Found {
+		fx.Equal(c.t, name+" could not be checked: "+finding.Message, finding.Verdict == status.Unknown, false)
+	}
+	return strings.Join(facts.Warnings(), "\n")
 }
 
 func (c *cluster) warnsOfWhatItHasOutgrown() {

@@ -234,7 +234,7 @@ func (m *Machine) WriteManifest() string {
 }
 
 // AwaitCondition waits until a condition has a status.
-func (m *Machine) AwaitCondition(t status.ConditionType, truth status.Truth) (c status.Condition) {
+func (m *Machine) AwaitCondition(t status.ConditionType, truth status.Verdict) (c status.Condition) {
 	m.t.Helper()
 	m.Await(fmt.Sprint(t, " to be ", truth), func(s status.Status) bool {
 		i := slices.IndexFunc(s.Conditions, func(c status.Condition) bool { return c.Type == t && c.Status == truth })

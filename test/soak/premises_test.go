@@ -52,7 +52,7 @@ func (c *campaign) tempt(victims []*member, premise, shown string) {
 		m.deliver(c.source())
 	}
 	unaware := func(m *member) bool {
-		return !slices.ContainsFunc(m.status.Premises, func(p status.Premise) bool { return p.Name == premise && p.State == status.Disproved })
+		return !slices.ContainsFunc(m.status.Premises, func(p status.Premise) bool { return p.Name == premise && p.State == status.False })
 	}
 	if c.await("the premise "+premise+" to be disproved", func() bool { return !slices.ContainsFunc(victims, unaware) }) {
 		c.note(shown, c.describe())

@@ -14,7 +14,7 @@ func (c *checker) admit() {
 	if c.Current != nil {
 		c.ask(c.in)
 	} else if cause := plan.ReusedName(c.in); cause != nil {
-		c.object(No, cause)
+		c.object(status.False, cause)
 	}
 	// The ledger has no secrets to make a published file of. The rules for a
 	// first publish need none, and hold the file to all that any member writes.
@@ -38,9 +38,9 @@ func (c *checker) ask(in plan.Input) {
 	if cause == nil {
 		return
 	}
-	verdict := No
+	verdict := status.False
 	if slices.Contains([]status.Reason{status.UnknownAPIServer, status.APIServerElsewhere, status.LedgerRestored, status.NoEvidence}, cause.Reason) {
-		verdict = Unknown
+		verdict = status.Unknown
 	}
 	c.object(verdict, cause)
 }
@@ -59,14 +59,14 @@ func causeOf(in plan.Input) *status.Cause {
 
 func (c *checker) lacksProof(cause *status.Cause) {
 	switch {
-	case c.Verdict != Yes: // the reason for the lack is among the findings
+	case c.Verdict != status.True: // the reason for the lack is among the findings
 	case c.readable != nil || c.Current == nil:
-		c.find(Finding{Unknown, status.NoEvidence, cause.Message, "check again with both plugins running"})
+		c.find(Finding{status.Unknown, status.NoEvidence, cause.Message, "check again with both plugins running"})
 	default:
 		changes := plan.Compare(c.Current.Shape(), c.file.Shape())
 		dropped := slices.Concat(changes.Dropped, changes.Moved)
 		c.find(Finding{
-			Unknown, status.NoEvidence,
+			status.Unknown, status.NoEvidence,
 			fmt.Sprintf("the file drops or replaces %s, and only etcd can show that no object needs that", strings.Join(dropped, ", ")),
 			"check again with --apiserver-manifest or the --etcd-* flags, and without --offline",
 		})

@@ -60,7 +60,7 @@ type checker struct {
 func Run(ctx context.Context, opts Options) *Result {
 	c := &checker{Options: opts, Result: newResult()}
 	if err := c.open(); err != nil {
-		c.find(findingOf(No, status.SourceInvalid, err))
+		c.find(findingOf(status.False, status.SourceInvalid, err))
 		return c.Result
 	}
 	if c.Offline {
@@ -107,12 +107,12 @@ func (c *checker) takeSurvey(ctx context.Context) {
 	if s.Ledger == nil {
 		c.in.Unsure = nil
 		if s.Unsure != nil {
-			c.object(Unknown, s.Unsure)
+			c.object(status.Unknown, s.Unsure)
 		}
 		return
 	}
 	if doubt := s.Unverified; doubt != nil && s.Unsure == nil {
-		c.object(Unknown, doubt)
+		c.object(status.Unknown, doubt)
 	}
 	if names := s.Ledger.Names(); len(names) > 0 && !slices.Contains(names, s.Self.Name) {
 		c.warn("no member is named %q, so the file was checked for a further API server beside %s; --member-name chooses one of them",
@@ -134,7 +134,7 @@ func (c *checker) describe() {
 		c.CurrentHash, c.Changes = from.Hash, plan.Compare(from, c.file.Shape())
 	}
 	switch {
-	case c.Verdict != Yes:
+	case c.Verdict != status.True:
 		if c.Current != nil && !c.wrongKey {
 			steps, obstacle := plan.Route(c.in)
 			if c.Steps = append(c.Steps, steps...); obstacle != nil && obstacle.Reason == status.NoSafeStep {
@@ -159,7 +159,7 @@ func (c *checker) describe() {
 	}
 }
 
-func findingOf(verdict Verdict, reason status.Reason, err error) Finding {
+func findingOf(verdict status.Verdict, reason status.Reason, err error) Finding {
 	message, hint := fault.Split(err)
 	return Finding{verdict, reason, message, hint}
 }

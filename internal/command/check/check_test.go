@@ -15,6 +15,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/command/check"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
 )
@@ -58,7 +59,7 @@ func startPlugin(t *testing.T, key string) *kmstest.Plugin {
 }
 
 // expect checks the verdict, and that the JSON form holds each text and no secret.
-func expect(t *testing.T, opts check.Options, verdict check.Verdict, texts ...string) *check.Result {
+func expect(t *testing.T, opts check.Options, verdict status.Verdict, texts ...string) *check.Result {
 	t.Helper()
 	r := check.Run(t.Context(), opts)
 	got := string(must(json.Marshal(r)))
@@ -130,49 +131,49 @@ func TestAgainstAnAPIServer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			opts := with(c.blocks...)
-			expect(t, opts, check.No, c.texts...)
+			expect(t, opts, status.False, c.texts...)
 			opts.Current = nil // the stored objects alone say no
-			expect(t, opts, check.No)
+			expect(t, opts, status.False)
 		})
 	}
 
 	t.Run("yes", func(t *testing.T) {
-		expect(t, with(secrets, configMaps), check.Yes, `"warnings":[]`)
-		expect(t, with(block("secrets", writer, cbc("old")), configMaps), check.Yes,
+		expect(t, with(secrets, configMaps), status.True, `"warnings":[]`)
+		expect(t, with(block("secrets", writer, cbc("old")), configMaps), status.True,
 			`"dropped":["aescbc/unused"]`, `{"resource":"secrets","key":"aescbc/old","objects":41,"unreadable":0}`)
-		expect(t, with(block("secrets", cbc("next"), writer, cbc("old")), configMaps, block("*.*", writer, identity)), check.Yes)
-		expect(t, with(secrets, block("configmaps", vault(twin))), check.Yes)
+		expect(t, with(block("secrets", cbc("next"), writer, cbc("old")), configMaps, block("*.*", writer, identity)), status.True)
+		expect(t, with(secrets, block("configmaps", vault(twin))), status.True)
 		if keys := must(server.Etcd.Client.Get(t.Context(), "/keyturn/ledger/registry")).Kvs; len(keys) > 0 {
 			t.Errorf("a ledger was written: %s", keys[0].Value)
 		}
 	})
 
 	t.Run("a write key with nothing stored under it yet", func(t *testing.T) {
-		expect(t, with(secrets, configMaps, block("pods", writer)), check.No, "lacks identity (pods), which the API server is writing")
+		expect(t, with(secrets, configMaps, block("pods", writer)), status.False, "lacks identity (pods), which the API server is writing")
 	})
 
 	t.Run("the old plugin has gone", func(t *testing.T) {
 		opts := with(secrets, configMaps)
 		opts.Current = must(config.Open(write(t, secrets, block("configmaps", vault(dead)))))
-		expect(t, opts, check.Yes)
+		expect(t, opts, status.True)
 		opts.Etcd = nil
-		expect(t, opts, check.Unknown)
+		expect(t, opts, status.Unknown)
 	})
 
 	t.Run("a KMS outage", func(t *testing.T) {
-		expect(t, with(secrets, block("configmaps", vault(dead))), check.Unknown, "KMSUnhealthy")
+		expect(t, with(secrets, block("configmaps", vault(dead))), status.Unknown, "KMSUnhealthy")
 		twin.DenyDecrypt(true)
 		defer twin.DenyDecrypt(false)
-		expect(t, with(secrets, block("configmaps", vault(twin))), check.Unknown, "KMSUnhealthy")
+		expect(t, with(secrets, block("configmaps", vault(twin))), status.Unknown, "KMSUnhealthy")
 	})
 
 	t.Run("a custom resource with no CRD", func(t *testing.T) {
 		opts := with(secrets, configMaps, block("widgets.example.com", writer, identity))
-		expect(t, opts, check.Yes, "no such CustomResourceDefinition")
+		expect(t, opts, status.True, "no such CustomResourceDefinition")
 		server.MustDo("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{"metadata": {"name": "widgets.example.com"}, "spec": {
 			"group": "example.com", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
 			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`)
-		expect(t, opts, check.Yes, `"warnings":[]`)
+		expect(t, opts, status.True, `"warnings":[]`)
 	})
 
 	t.Run("an object that is unreadable already", func(t *testing.T) {
@@ -180,11 +181,11 @@ func TestAgainstAnAPIServer(t *testing.T) {
 		defer server.Etcd.DeletePrefix(path)
 		server.Etcd.Put(path, []byte("k8s:enc:aescbc:v1:unused:garbage"))
 		opts := with(secrets, configMaps, "# edited\n")
-		expect(t, opts, check.Yes, "neither the file nor the current config can read 1 object")
-		expect(t, with(secrets, configMaps), check.No, "does not decrypt 1 object")
-		expect(t, with(block("secrets", writer, cbc("old")), configMaps), check.No, "KeyInUse")
+		expect(t, opts, status.True, "neither the file nor the current config can read 1 object")
+		expect(t, with(secrets, configMaps), status.False, "does not decrypt 1 object")
+		expect(t, with(block("secrets", writer, cbc("old")), configMaps), status.False, "KeyInUse")
 		opts.Current = nil
-		expect(t, opts, check.No)
+		expect(t, opts, status.False)
 	})
 
 	t.Run("the API server's own file, edited in place", func(t *testing.T) {
@@ -205,7 +206,7 @@ func TestAgainstAnAPIServer(t *testing.T) {
 	t.Run("a path of no known resource", func(t *testing.T) {
 		defer server.Etcd.DeletePrefix("/registry/novelties/")
 		server.Etcd.Put("/registry/novelties/x", []byte("k8s:enc:aescbc:v1:unused:garbage"))
-		expect(t, with(block("secrets", writer, cbc("old")), configMaps), check.Unknown, "/registry/novelties/x")
+		expect(t, with(block("secrets", writer, cbc("old")), configMaps), status.Unknown, "/registry/novelties/x")
 	})
 
 	t.Run("the wrong prefix", func(t *testing.T) {
@@ -226,14 +227,14 @@ func TestAgainstAnAPIServer(t *testing.T) {
 				kill()
 			}
 		}
-		expect(t, opts, check.Unknown, "the scan was cut short")
+		expect(t, opts, status.Unknown, "the scan was cut short")
 		kill()
-		expect(t, opts, check.Unknown, "EtcdUnavailable")
+		expect(t, opts, status.Unknown, "EtcdUnavailable")
 	})
 }
 
 func TestSampleConfigs(t *testing.T) {
-	for dir, verdict := range map[string]check.Verdict{"accept": check.Yes, "refuse": check.No} {
+	for dir, verdict := range map[string]status.Verdict{"accept": status.True, "refuse": status.False} {
 		dir = filepath.Join("../../config/testdata", dir)
 		for _, entry := range must(os.ReadDir(dir)) {
 			expect(t, check.Options{Path: filepath.Join(dir, entry.Name()), Offline: true}, verdict)
@@ -245,9 +246,9 @@ func TestPluginsWithoutEtcd(t *testing.T) {
 	current := must(config.Open(write(t, block("secrets", vault(startPlugin(t, "one"))))))
 	other := startPlugin(t, "two")
 	opts := check.Options{Path: write(t, block("secrets", vault(other))), Current: current, Offline: true}
-	if expect(t, opts, check.Unknown); other.Calls() != (kmstest.Calls{}) {
+	if expect(t, opts, status.Unknown); other.Calls() != (kmstest.Calls{}) {
 		t.Errorf("an offline check made calls: %+v", other.Calls())
 	}
 	opts.Offline = false
-	expect(t, opts, check.No, "cannot decrypt what the old one encrypts")
+	expect(t, opts, status.False, "cannot decrypt what the old one encrypts")
 }

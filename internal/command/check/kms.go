@@ -36,7 +36,7 @@ func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {
 		if r.Err != nil {
 			healthy = false
 			c.find(Finding{
-				Unknown, status.KMSUnhealthy, fmt.Sprintf("KMS provider %q is not working: %s", r.Key, fault.Message(r.Err)),
+				status.Unknown, status.KMSUnhealthy, fmt.Sprintf("KMS provider %q is not working: %s", r.Key, fault.Message(r.Err)),
 				"mend the plugin or its endpoint; on a machine that has no plugin, pass --offline",
 			})
 		}
@@ -54,7 +54,7 @@ func (c *checker) findLostKeys(lost scan.LostKeys) {
 		}
 	}
 	if err := inUse.Err(); err != nil {
-		c.find(findingOf(No, status.KMSUnhealthy, err))
+		c.find(findingOf(status.False, status.KMSUnhealthy, err))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/command/check"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -39,32 +40,32 @@ func testMembers(t *testing.T, server *testenv.APIServer, with func(...string) c
 	a := member(promote.Current, leases[0].Name)
 
 	register(map[string]ledger.Member{"a": a})
-	expect(t, promote, check.Yes, `"warnings":[]`) // the only member is this one
+	expect(t, promote, status.True, `"warnings":[]`) // the only member is this one
 	bare := with(block("secrets", writer, cbc("old")), configMaps, block("pods", writer))
 	bare.Current = nil
-	expect(t, bare, check.No, "which the API server is writing", `"dropped":["identity","aescbc/unused"]`)
+	expect(t, bare, status.False, "which the API server is writing", `"dropped":["identity","aescbc/unused"]`)
 
 	register(map[string]ledger.Member{"a": member(promote.Current, "another")})
-	expect(t, promote, check.Unknown, "UnknownAPIServer")
+	expect(t, promote, status.Unknown, "UnknownAPIServer")
 
 	promote.Member, drop.Hostname = "a", "a"
 	register(map[string]ledger.Member{"a": a, "b": member(promote.Current, "b")})
-	expect(t, promote, check.No, `member \"b\" cannot read aescbc/next`, `"kind":"stage"`)
-	expect(t, drop, check.Yes, `"warnings":[]`)
+	expect(t, promote, status.False, `member \"b\" cannot read aescbc/next`, `"kind":"stage"`)
+	expect(t, drop, status.True, `"warnings":[]`)
 
 	ahead := must(config.Open(write(t, block("secrets", cbc("unused"), writer, cbc("old"), cbc("next")), configMaps)))
 	register(map[string]ledger.Member{"a": a, "b": member(ahead, "b")})
-	expect(t, promote, check.Yes)
-	expect(t, drop, check.No, `member \"b\" may still write aescbc/unused`)
+	expect(t, promote, status.True)
+	expect(t, drop, status.False, `member \"b\" may still write aescbc/unused`)
 
 	// The current config given is not what the member has published.
 	register(map[string]ledger.Member{"a": member(ahead, leases[0].Name)})
-	expect(t, drop, check.No, "lacks aescbc/unused (secrets), which the API server is writing", "checked against both")
+	expect(t, drop, status.False, "lacks aescbc/unused (secrets), which the API server is writing", "checked against both")
 
 	// A machine that would join must decrypt what the member's KMS encrypts.
 	join := with(block("secrets", writer, cbc("old")), block("configmaps", vault(plugin)))
 	join.Current, join.Member = nil, "c"
 	estranged := must(config.Open(write(t, block("secrets", writer, cbc("old")), block("configmaps", vault(other)))))
 	register(map[string]ledger.Member{"a": member(estranged, leases[0].Name)})
-	expect(t, join, check.No, "PeerKeyMismatch", `no member is named \"c\"`)
+	expect(t, join, status.False, "PeerKeyMismatch", `no member is named \"c\"`)
 }

@@ -21,17 +21,17 @@ func (c *checker) readObjects(ctx context.Context) {
 	stored, result, err := survey.Read(ctx, c.Etcd, q, scan.Options{Known: c.survey.Known(), Progress: c.Progress, Timeout: c.Timeout, ListCRDs: true})
 	switch {
 	case err != nil:
-		c.find(findingOf(Unknown, status.NoEvidence, fmt.Errorf("the scan was cut short: %w", err)))
+		c.find(findingOf(status.Unknown, status.NoEvidence, fmt.Errorf("the scan was cut short: %w", err)))
 		return
 	case result.Empty:
 		c.find(Finding{
-			Unknown, status.NoEvidence, fmt.Sprintf("etcd holds nothing under %q, which proves nothing about the file", c.Etcd.Prefix()),
+			status.Unknown, status.NoEvidence, fmt.Sprintf("etcd holds nothing under %q, which proves nothing about the file", c.Etcd.Prefix()),
 			"check that this is the cluster's etcd, and that --etcd-prefix is the API server's",
 		})
 		return
 	}
 	if cause := plan.UnknownPath(plan.Input{Source: c.file, Published: c.Current, Stored: &stored}); cause != nil {
-		c.object(Unknown, cause)
+		c.object(status.Unknown, cause)
 	}
 	c.Revision = result.Revision
 	c.findLostKeys(result.Lost)
@@ -76,7 +76,7 @@ func (c *checker) account(rows []plan.Usage, corrupt map[string]int64) {
 	}
 
 	no := func(hint, format string, args ...any) {
-		c.find(Finding{No, status.KeyMissing, fmt.Sprintf(format, args...), hint})
+		c.find(Finding{status.False, status.KeyMissing, fmt.Sprintf(format, args...), hint})
 	}
 	for _, l := range plan.Losses(undecrypted) {
 		if l.Key == config.Plaintext {

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -8,19 +9,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
-// Verdict answers "could the API server be given exactly this file now?".
-type Verdict string
-
-// One No outweighs any number of Unknowns: it needs no more evidence.
-const (
-	Yes     Verdict = "yes"
-	No      Verdict = "no"
-	Unknown Verdict = "unknown"
-)
-
-// Result is the verdict and its grounds. Its JSON names are a promise to users.
+// Result answers "could the API server be given exactly this file now?". Its JSON names are a promise to users.
 type Result struct {
-	Verdict Verdict `json:"verdict"`
+	Verdict status.Verdict `json:"verdict"`
 	// Message says in a line what the verdict rests on.
 	Message string `json:"message"`
 	Hash    string `json:"hash,omitempty"`
@@ -40,10 +31,10 @@ type Result struct {
 
 // Finding is one reason not to say yes.
 type Finding struct {
-	Verdict Verdict       `json:"verdict"`
-	Reason  status.Reason `json:"reason"`
-	Message string        `json:"message"`
-	Hint    string        `json:"hint,omitempty"`
+	Verdict status.Verdict `json:"verdict"`
+	Reason  status.Reason  `json:"reason"`
+	Message string         `json:"message"`
+	Hint    string         `json:"hint,omitempty"`
 }
 
 // Usage counts the stored objects of one resource under one key.
@@ -57,7 +48,7 @@ type Usage struct {
 
 func newResult() *Result {
 	return &Result{
-		Verdict:  Yes,
+		Verdict:  status.True,
 		Changes:  plan.Changes{Added: []string{}, Promoted: []string{}, Dropped: []string{}, Moved: []string{}},
 		Findings: []Finding{}, Usage: []Usage{}, Steps: []status.Step{}, Warnings: []string{},
 	}
@@ -67,7 +58,7 @@ func (r *Result) find(f Finding) {
 	if slices.Contains(r.Findings, f) {
 		return
 	}
-	at := slices.IndexFunc(r.Findings, func(other Finding) bool { return f.Verdict == No && other.Verdict != No })
+	at := slices.IndexFunc(r.Findings, func(other Finding) bool { return f.Verdict == status.False && other.Verdict != status.False })
 	if at < 0 {
 		at = len(r.Findings)
 	}
@@ -75,10 +66,20 @@ func (r *Result) find(f Finding) {
 	r.Verdict, r.Message = r.Findings[0].Verdict, r.Findings[0].Message
 }
 
-func (r *Result) object(verdict Verdict, cause *status.Cause) {
+func (r *Result) object(verdict status.Verdict, cause *status.Cause) {
 	r.find(Finding{verdict, cause.Reason, cause.Message, cause.Hint})
 }
 
 func (r *Result) warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
+
+// MarshalJSON spells the verdicts as yes, no and unknown.
+func (r Result) MarshalJSON() ([]byte, error) {
+	type spelt Result
+	r.Verdict, r.Findings = status.Verdict(status.CheckWords[r.Verdict]), slices.Clone(r.Findings)
+	for i, f := range r.Findings {
+		r.Findings[i].Verdict = status.Verdict(status.CheckWords[f.Verdict])
+	}
+	return json.Marshal(spelt(r))
 }

@@ -25,7 +25,7 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 		err = c.vet()
 	}
 	if err != nil {
-		c.find(findingOf(No, status.SourceInvalid, fmt.Errorf("%s: %w", text.Safe(name), err)))
+		c.find(findingOf(status.False, status.SourceInvalid, fmt.Errorf("%s: %w", text.Safe(name), err)))
 		return c.Result
 	}
 	if published != nil {
@@ -43,25 +43,25 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 	switch cause := s.Next(ctx, &survey.Scans{}, time.Now).Wait; {
 	case cause == nil:
 	case cause.Rejects() || cause.Reason == status.PeerKeyMismatch || cause.Reason == status.KeyMissing:
-		c.object(No, cause)
+		c.object(status.False, cause)
 	case published == nil:
-		c.object(Unknown, cause) // nothing vouches for a first publish but its proof
+		c.object(status.Unknown, cause) // nothing vouches for a first publish but its proof
 	case cause.Phase == status.Waiting:
 		c.warn("the daemon would have to wait: %s", cause.Message)
 	}
 	if cause := refuse(s.Input); cause != nil && cause.Rejects() {
-		c.object(No, cause)
+		c.object(status.False, cause)
 	}
 	steps, obstacle := plan.Route(s.Input)
 	// A reused name may be a repair, which only the scan above could judge.
-	if obstacle != nil && obstacle.Reason != status.KeyNameReused && c.Verdict != No {
-		c.object(No, obstacle)
+	if obstacle != nil && obstacle.Reason != status.KeyNameReused && c.Verdict != status.False {
+		c.object(status.False, obstacle)
 	}
-	if s.Offline && c.Verdict == Yes && !s.Waives(plan.Scan) && slices.Contains(steps, plan.RewriteStep) {
-		c.object(No, status.Waiting.Because(status.ApprovalNeeded, "the file drops %s, and a daemon with no etcd flags cannot prove that unused", strings.Join(c.Dropped, ", ")).
+	if s.Offline && c.Verdict == status.True && !s.Waives(plan.Scan) && slices.Contains(steps, plan.RewriteStep) {
+		c.object(status.False, status.Waiting.Because(status.ApprovalNeeded, "the file drops %s, and a daemon with no etcd flags cannot prove that unused", strings.Join(c.Dropped, ", ")).
 			WithHint("give the daemon the etcd flags, or keep that key as a reader"))
 	}
-	if c.Verdict == Yes {
+	if c.Verdict == status.True {
 		c.Steps, c.Message = append(c.Steps, steps...), "the daemon would take the file as its source"
 	}
 	return c.Result

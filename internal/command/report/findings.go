@@ -2,10 +2,9 @@ package report
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -13,31 +12,29 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/store/scan"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
-)
-
-// Result is a finding's verdict.
-type Result string
-
-// The results. A Note is worth knowing, and fails nothing.
-const (
-	Pass    Result = "pass"
-	Fail    Result = "fail"
-	Note    Result = "note"
-	Unknown Result = "unknown"
 )
 
 // Finding is the answer to one question. Its Name is a promise to scripts.
 type Finding struct {
-	Name    string `json:"name"`
-	Result  Result `json:"result"`
-	Message string `json:"message"`
-	Hint    string `json:"hint,omitempty"`
+	Name    string         `json:"name"`
+	Result  status.Verdict `json:"result"`
+	Message string         `json:"message"`
+	Hint    string         `json:"hint,omitempty"`
 	// Controls are those of the published baselines that it is evidence for.
 	Controls []Control `json:"controls,omitempty"`
 }
+
+// MarshalJSON spells the verdict as the report does.
+func (f Finding) MarshalJSON() ([]byte, error) {
+	type spelt Finding
+	f.Result = status.Verdict(f.Word())
+	return json.Marshal(spelt(f))
+}
+
+// Word returns the verdict as the report spells it.
+func (f Finding) Word() string { return status.ReportWords[f.Result] }
 
 // Control is one requirement of a baseline. CIS renumbers its own between versions.
 type Control struct {
@@ -53,50 +50,33 @@ var (
 	stigAtRest     = Control{"DISA Kubernetes STIG", "V-274882"}
 )
 
-func finding(result Result, format string, args ...any) *Finding {
-	return &Finding{Result: result, Message: fmt.Sprintf(format, args...)}
+// controls has those that each finding is evidence for.
+var controls = map[string][]Control{
+	"SecretsEncrypted": {cisConfigGiven, cisProviders, stigAtRest},
+	"LiveConfig":       {cisConfigGiven, stigAtRest},
+	"NoPlaintext":      {stigAtRest},
+	"IdentityReader":   {cisProviders},
+	"AESGCM":           {cisProviders},
 }
 
-func (f *Finding) withHint(hint string) *Finding {
-	f.Hint = hint
-	return f
-}
+func cannotTell(err error) status.Finding { return status.Unknown.Finds("", "%w", err) }
 
-func cannotTell(err error) *Finding {
-	message, hint := fault.Split(err)
-	return finding(Unknown, "%s", message).withHint(hint)
-}
-
-// judge asks each question. One that does not arise gives no finding.
-func (f *facts) judge(r *Report) []Finding {
-	var findings []Finding
-	for _, question := range []struct {
-		name     string
-		answer   func(*Report) *Finding
-		controls []Control
-	}{
-		{"SecretsEncrypted", f.secretsEncrypted, []Control{cisConfigGiven, cisProviders, stigAtRest}},
-		{"LiveConfig", f.liveConfig, []Control{cisConfigGiven, stigAtRest}},
-		{"NoPlaintext", f.noPlaintext, []Control{stigAtRest}},
-		{"Readable", f.readable, nil},
-		{"KeyAge", f.keyAge, nil},
-		{"IdentityReader", f.identityReader, []Control{cisProviders}},
-		{"AESGCM", f.aesgcm, []Control{cisProviders}},
-		{"StaleObjects", f.staleObjects, nil},
-		{"UnmatchedResources", f.unmatchedResources, nil},
-		{"UnknownPaths", f.unknownPaths, nil},
-	} {
-		if answer := question.answer(r); answer != nil {
-			answer.Name, answer.Controls = question.name, question.controls
-			findings = append(findings, *answer)
+// judge gives the findings. A note appears only if there is something to note.
+func (f *facts) judge(r *Report) (findings []Finding) {
+	f.checked.Found = map[string]status.Finding{"SecretsEncrypted": f.secretsEncrypted(r), "LiveConfig": f.liveConfig(r), "KeyAge": f.keyAge(r)}
+	for _, result := range f.checked.Results(func(c checks.Check) bool { return c.In&(checks.InReport|checks.NoteInReport) != 0 }) {
+		if result.In&checks.NoteInReport != 0 {
+			if result.Verdict != status.False {
+				continue
+			}
+			result.Verdict = status.Note
 		}
+		findings = append(findings, Finding{result.Name, result.Verdict, result.Message, result.Hint, controls[result.Name]})
 	}
 	return findings
 }
 
-const giveConfig = "pass --config with the file that the API server reads"
-
-func (f *facts) secretsEncrypted(r *Report) *Finding {
+func (f *facts) secretsEncrypted(r *Report) status.Finding {
 	var exposed, keys []string
 	note := func(who string, shape config.Shape) {
 		if key := shape.WriteKey("secrets"); key == config.Plaintext {
@@ -115,20 +95,20 @@ func (f *facts) secretsEncrypted(r *Report) *Finding {
 	}
 	switch {
 	case len(exposed) > 0:
-		return finding(Fail, "Secrets are written in plaintext by %s", plan.Abridge(exposed)).withHint("list secrets in the config, with a key before identity")
+		return status.False.Finds("", "Secrets are written in plaintext by %s", plan.Abridge(exposed)).WithHint("list secrets in the config, with a key before identity")
 	case len(keys) == 0:
-		return finding(Unknown, "no config was examined").withHint(giveConfig)
+		return status.Unknown.Finds("", "no config was examined").WithHint(checks.GiveConfig)
 	}
-	return finding(Pass, "Secrets are written under %s", plan.Abridge(keys))
+	return status.True.Finds("", "Secrets are written under %s", plan.Abridge(keys))
 }
 
-func (f *facts) liveConfig(r *Report) *Finding {
+func (f *facts) liveConfig(r *Report) status.Finding {
 	var unseen, different []string
 	for _, s := range r.Servers {
 		switch shape := cmp.Or(s.shape, s.lastKnown); {
 		case s.foreign:
-			return finding(Unknown, "the API server %s runs config %s, which is not %s", s.Name, text.ShortHash(s.LiveHash), f.ConfigPath).
-				withHint("if the file has just changed, wait for the server to load it; otherwise " + giveConfig)
+			return status.Unknown.Finds("", "the API server %s runs config %s, which is not %s", s.Name, text.ShortHash(s.LiveHash), f.ConfigPath).
+				WithHint("if the file has just changed, wait for the server to load it; otherwise %s", checks.GiveConfig)
 		case shape != nil && f.file != nil && !plan.SameKeys(*shape, f.file.Shape()):
 			different = append(different, s.Name)
 		case s.shape == nil:
@@ -143,16 +123,16 @@ func (f *facts) liveConfig(r *Report) *Finding {
 	case f.falsePremise() != nil:
 		return cannotTell(f.falsePremise())
 	case len(different) > 0:
-		return finding(Unknown, "%s runs other keys than those of %s, with which the objects were read", plan.Abridge(different), f.ConfigPath).
-			withHint(`if a change is under way, run "keyturn wait --for=live" first`)
+		return status.Unknown.Finds("", "%s runs other keys than those of %s, with which the objects were read", plan.Abridge(different), f.ConfigPath).
+			WithHint(`if a change is under way, run "keyturn wait --for=live" first`)
 	case len(unseen) > 0:
-		return finding(Note, "which config is live was not seen for %s", plan.Abridge(unseen))
+		return status.Note.Finds("", "which config is live was not seen for %s", plan.Abridge(unseen))
 	case len(r.Servers) == 0:
-		return finding(Note, "no API server was seen").withHint("pass --kubeconfig")
+		return status.Note.Finds("", "no API server was seen").WithHint("pass --kubeconfig")
 	case f.file == nil:
-		return finding(Pass, "the live config of each API server is known (%d)", len(r.Servers))
+		return status.True.Finds("", "the live config of each API server is known (%d)", len(r.Servers))
 	}
-	return finding(Pass, "every API server (%d) runs the keys of config %s", len(r.Servers), text.ShortHash(f.file.Hash()))
+	return status.True.Finds("", "every API server (%d) runs the keys of config %s", len(r.Servers), text.ShortHash(f.file.Hash()))
 }
 
 // falsePremise returns why the etcd or the file that was examined may not be the API server's.
@@ -161,46 +141,6 @@ func (f *facts) falsePremise() *status.Cause {
 		return cause
 	}
 	return nil
-}
-
-// count writes "3 objects (secrets)" for the rows of the scan that n counts.
-func (f *facts) count(n func(scan.Usage) int64) (total int64, description string) {
-	var resources []string
-	for _, u := range f.scan.Usage {
-		if u.Resource != "" && n(u) > 0 {
-			total, resources = total+n(u), append(resources, u.Resource)
-		}
-	}
-	return total, fmt.Sprintf("%s (%s)", text.Count(total, "object"), plan.Abridge(slices.Compact(resources)))
-}
-
-func (f *facts) noPlaintext(r *Report) *Finding {
-	if f.scanErr != nil {
-		return cannotTell(f.scanErr)
-	}
-	if r.Objects.Plaintext == 0 {
-		return finding(Pass, "no Secret, and no object of another encrypted resource, is stored in plaintext")
-	}
-	_, which := f.count(func(u scan.Usage) int64 {
-		if !r.Objects.listed[u.Resource] {
-			return 0
-		}
-		return u.Plaintext()
-	})
-	return finding(Fail, "stored in plaintext: %s", which).withHint(`once a key writes them, "keyturn rewrite" encrypts them`)
-}
-
-func (f *facts) readable(r *Report) *Finding {
-	switch {
-	case f.scanErr != nil:
-		return finding(Unknown, "etcd was not scanned")
-	case r.Objects.Unreadable > 0:
-		_, which := f.count(func(u scan.Usage) int64 { return max(u.Unreadable, u.Corrupt) })
-		return finding(Fail, "unreadable: %s", which).withHint(`"keyturn scan" names them, and finds their keys`)
-	case !r.Objects.Decrypted:
-		return finding(Unknown, "nothing was decrypted").withHint(giveConfig)
-	}
-	return finding(Pass, "the config read all %s at etcd revision %d", text.Count(r.Objects.Total, "object"), r.Objects.Revision)
 }
 
 func describeAge(k Key) string {
@@ -215,9 +155,9 @@ func describeAge(k Key) string {
 	return "-"
 }
 
-func (f *facts) keyAge(r *Report) *Finding {
+func (f *facts) keyAge(r *Report) status.Finding {
 	if f.MaxKeyAge == 0 {
-		return nil
+		return status.Finding{Verdict: status.Skipped}
 	}
 	var over []string
 	by := map[AgeBasis][]string{}
@@ -234,80 +174,15 @@ func (f *facts) keyAge(r *Report) *Finding {
 	limit := duration.HumanDuration(f.MaxKeyAge)
 	switch undated := slices.Concat(by[Undated], by[ByFileTime]); {
 	case len(over) > 0:
-		return finding(Fail, "older than %s, and in use: %s", limit, plan.Abridge(over)).withHint(`run "keyturn rotate"`)
+		return status.False.Finds("", "older than %s, and in use: %s", limit, plan.Abridge(over)).WithHint(`run "keyturn rotate"`)
 	case f.historyErr != nil:
 		return cannotTell(f.historyErr)
 	case len(undated) > 0:
-		return finding(Unknown, "no history dates %s", plan.Abridge(undated)).withHint("only a daemon dates keys, and not those of KMS v1; run this with its --state-dir")
+		return status.Unknown.Finds("", "no history dates %s", plan.Abridge(undated)).WithHint("only a daemon dates keys, and not those of KMS v1; run this with its --state-dir")
 	case len(by) == 0:
-		return finding(Unknown, "no key in use was found")
+		return status.Unknown.Finds("", "no key in use was found")
 	case len(by[ByAdoption]) > 0:
-		return finding(Note, "no key is known to be older than %s, but %s may have been in use before this machine's history starts", limit, plan.Abridge(by[ByAdoption]))
+		return status.Note.Finds("", "no key is known to be older than %s, but %s may have been in use before this machine's history starts", limit, plan.Abridge(by[ByAdoption]))
 	}
-	return finding(Pass, "no key in use is older than %s: %s", limit, plan.Abridge(by[ByHistory]))
-}
-
-// rulesWith returns the config's patterns whose keys are as wanted.
-func (f *facts) rulesWith(wanted func([]config.Key) bool) []string {
-	if f.file == nil {
-		return nil
-	}
-	rules := f.file.Shape().Rules
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(rules)), func(pattern string) bool { return !wanted(rules[pattern]) })
-}
-
-func (f *facts) identityReader(*Report) *Finding {
-	patterns := f.rulesWith(func(keys []config.Key) bool { return slices.Index(keys, config.Plaintext) > 0 })
-	if len(patterns) == 0 {
-		return nil
-	}
-	return finding(Note, "identity is still a reader for %s, so plaintext put into etcd would be served", plan.Abridge(patterns)).
-		withHint("once nothing is stored in plaintext, take it out of the source")
-}
-
-func (f *facts) aesgcm(*Report) *Finding {
-	patterns := f.rulesWith(func(keys []config.Key) bool {
-		return slices.ContainsFunc(keys, func(key config.Key) bool { return key.Provider == config.AESGCM })
-	})
-	if len(patterns) == 0 {
-		return nil
-	}
-	return finding(Note, "aesgcm is used for %s; its nonces are random, so a key must be rotated every 200,000 writes", plan.Abridge(patterns)).
-		withHint("CIS names aescbc, secretbox and kms")
-}
-
-func (f *facts) staleObjects(*Report) *Finding {
-	if f.scan == nil || f.file == nil {
-		return nil
-	}
-	stale, which := f.count(func(u scan.Usage) int64 {
-		if u.Key == config.Plaintext || u.Key == f.file.Shape().WriteKey(u.Resource).Named() {
-			return 0
-		}
-		return u.Objects - u.Unreadable
-	})
-	if stale == 0 {
-		return nil
-	}
-	return finding(Note, "under a key that no longer writes: %s", which).withHint(`run "keyturn rewrite"`)
-}
-
-func (f *facts) unmatchedResources(*Report) *Finding {
-	if f.scan == nil || f.file == nil {
-		return nil
-	}
-	patterns := f.scan.Unmatched(f.file.Shape())
-	if len(patterns) == 0 {
-		return nil
-	}
-	return finding(Note, "the config lists %s, which this cluster does not have", strings.Join(patterns, ", ")).
-		withHint("if that is a slip, what was meant is not encrypted")
-}
-
-func (f *facts) unknownPaths(*Report) *Finding {
-	if f.scan == nil || f.scan.Totals().Unverified == 0 {
-		return nil
-	}
-	return finding(Note, "not decrypted, being of no known resource: %s", text.Count(f.scan.Totals().Unverified, "encrypted value")).
-		withHint(`"keyturn scan" names them`)
+	return status.True.Finds("", "no key in use is older than %s: %s", limit, plan.Abridge(by[ByHistory]))
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 )
 
@@ -137,55 +137,35 @@ func (k *Key) lived(life statedir.Life) {
 	}
 }
 
+// date gives a key in use the age that the daemon would, and says how exact that is.
 func (f *facts) date(k *Key) {
-	switch {
-	case !k.inUse():
-		k.Since, k.AgeBasis = time.Time{}, ""
-	case k.key.Provider.IsKMS():
-		k.Since, k.AgeBasis = f.dateKMS(k)
-	case !f.dateStatic(k):
+	if !k.inUse() {
+		return
+	}
+	keys, record := []config.Key{k.key}, f.records.Rotations
+	record.KeyIDs = statedir.KeyIDs(f.history) // which a restore of etcd does not take back
+	// Of a key that nothing dates, Learn takes the present for the start.
+	soon := f.Now.Add(time.Second).Truncate(time.Second)
+	in := rotation.Input{Now: soon, WriteKeys: keys, Shared: f.records.Ages, FirstSeen: rotation.FirstSeen(keys, f.lives, record), Last: rotation.Latest(record, keys)}
+	if f.scan != nil {
+		in.Turned = rotation.Turned(f.scan.Usage, record.KeyIDs)
+	}
+	ages := rotation.Learn(in)
+	i := slices.IndexFunc(f.lives, func(life statedir.Life) bool { return life.Key.Fingerprint == k.key.Fingerprint })
+	cameInHere := k.key.Provider.IsStatic() && i >= 0 && !f.lives[i].Original && !f.lives[i].Adopted
+
+	switch since := ages.Since(k.key); {
+	case ages.WasRotated(k.key), cameInHere, slices.Contains(in.Last.Keys, k.key):
+		k.Since, k.AgeBasis = since, ByHistory
+	case since.Before(soon):
+		k.Since, k.AgeBasis = since, ByAdoption
+	default:
 		k.AgeBasis = Undated
-		if info, err := os.Stat(f.ConfigPath); err == nil && k.Role != Stored {
+		if info, err := os.Stat(f.ConfigPath); err == nil && k.Role != Stored && k.key.Provider.IsStatic() {
 			k.Since, k.AgeBasis = info.ModTime().UTC(), ByFileTime
 		}
 	}
 	if !k.Since.IsZero() {
 		k.AgeSeconds = int64(max(0, f.Now.Sub(k.Since)).Seconds())
 	}
-}
-
-// dateStatic goes by the first that is known of the secret, under any name, and
-// reports whether anything is.
-func (f *facts) dateStatic(k *Key) bool {
-	same := func(other config.Key) bool { return other.Fingerprint == k.key.Fingerprint }
-	if i := slices.IndexFunc(f.lives, func(life statedir.Life) bool { return same(life.Key) }); i >= 0 {
-		k.Since, k.AgeBasis = f.lives[i].Added, ByHistory
-		if f.lives[i].Original || f.lives[i].Adopted {
-			k.AgeBasis = ByAdoption
-		}
-	}
-	for _, e := range f.history {
-		if e.Rotation != nil && slices.ContainsFunc(e.Rotation.Keys, same) {
-			k.Since, k.AgeBasis = e.Rotation.Started, ByHistory // which made the key
-		}
-	}
-	return !k.Since.IsZero()
-}
-
-// dateKMS goes by the oldest key ID in use, since a KMS turns its key with no
-// change to any file. How long a provider had had its first, nobody saw.
-func (f *facts) dateKMS(k *Key) (time.Time, AgeBasis) {
-	seen := slices.DeleteFunc(statedir.KeyIDs(f.history), func(id status.KeyID) bool { return id.Provider != k.Key })
-	if len(seen) == 0 {
-		return time.Time{}, Undated
-	}
-	oldest := len(seen) - 1
-	for _, inUse := range k.KeyIDs {
-		// One that was never seen is from before the first.
-		oldest = min(oldest, slices.IndexFunc(seen, func(id status.KeyID) bool { return id.ID == inUse }))
-	}
-	if oldest <= 0 {
-		return seen[0].Since, ByAdoption
-	}
-	return seen[oldest].Since, ByHistory
 }

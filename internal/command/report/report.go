@@ -4,13 +4,15 @@ package report
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 )
 
@@ -69,9 +71,9 @@ type Objects struct {
 	listed map[string]bool
 }
 
-// Has reports whether any finding has this result.
-func (r *Report) Has(result Result) bool {
-	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Result == result })
+// Verdict returns the worst of the findings'.
+func (r *Report) Verdict() status.Verdict {
+	return status.Worst(r.Findings, func(f Finding) status.Verdict { return f.Result })
 }
 
 // facts is all that was gathered.
@@ -81,14 +83,15 @@ type facts struct {
 	file    *config.File
 	archive *statedir.Archive
 	survey  *survey.Survey
-	// One of scan and scanErr is nil.
+	// scan is nil if it failed, and then checked says why.
 	scan    *scan.Summary
-	scanErr error
+	checked checks.Facts
 	// observeErr is why the API server, if one was given, showed nothing.
 	observeErr error
 	// history and lives may be empty. With historyErr, the first lacks etcd's part.
 	history    []statedir.Event
 	lives      []statedir.Life
+	records    rotation.Records
 	historyErr error
 }
 
@@ -119,7 +122,7 @@ func Gather(ctx context.Context, opts Options) (_ *Report, err error) {
 	}
 	r.Keys, r.Rotations = f.keys(), f.rotations()
 	r.Findings = f.judge(r)
-	r.Passed = !r.Has(Fail) && !r.Has(Unknown)
+	r.Passed = r.Verdict() == status.True
 	return r, nil
 }
 
@@ -146,34 +149,23 @@ func (f *facts) objects(ctx context.Context) *Objects {
 	if f.file == nil {
 		opts.Depth = scan.Prefixes
 	}
-	f.scan, f.scanErr = scan.Summarize(ctx, scan.Etcd(f.Cluster.Etcd), opts)
-	if f.scanErr != nil {
+	f.checked.File = f.file
+	summary, err := scan.Summarize(ctx, scan.Etcd(f.Cluster.Etcd), opts)
+	if err != nil {
+		f.checked.Doubt = new(cannotTell(err))
 		return nil
 	}
+	f.scan, f.checked.Scan = summary, summary.Result
 	totals := f.scan.Totals()
 	o := &Objects{
 		Revision: f.scan.Revision, Decrypted: f.scan.Decrypted, Usage: f.scan.Usage,
 		Total: totals.Objects, Unreadable: max(totals.Unreadable, totals.Corrupt), listed: map[string]bool{},
 	}
 	for _, u := range o.Usage {
-		if f.listed(u.Resource) {
+		if f.checked.ShouldEncrypt(u.Resource) {
 			o.listed[u.Resource] = true
 			o.Plaintext += u.Plaintext()
 		}
 	}
 	return o
-}
-
-// listed reports whether a resource should be encrypted. With no config to say,
-// that is any of which some object is.
-func (f *facts) listed(resource string) bool {
-	switch {
-	case resource == "":
-		return false
-	case resource == "secrets":
-		return true
-	case f.file != nil:
-		return f.file.Shape().Encrypts(resource)
-	}
-	return slices.ContainsFunc(f.scan.Usage, func(u scan.Usage) bool { return u.Resource == resource && u.Key != config.Plaintext })
 }

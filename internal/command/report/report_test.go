@@ -36,8 +36,8 @@ func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names..
 func results(r *Report) string {
 	var parts []string
 	for _, f := range r.Findings {
-		if f.Result != Pass && (f.Name != "LiveConfig" || len(r.Servers) > 0) {
-			parts = append(parts, f.Name+"="+string(f.Result))
+		if f.Result != status.True && (f.Name != "LiveConfig" || len(r.Servers) > 0) {
+			parts = append(parts, f.Name+"="+f.Word())
 		}
 	}
 	return strings.Join(append(parts, fmt.Sprint(r.Passed)), " ")
@@ -85,9 +85,9 @@ func TestReport(t *testing.T) {
 		storeUnder(good, 0, 2)
 		fx.Equal(t, "all well", results(gather(t, good)), "true")
 		fx.Equal(t, "no config", results(gather(t, "")), "SecretsEncrypted=unknown Readable=unknown false")
-		fx.Equal(t, "another key", results(gather(t, aescbc("b"))), "Readable=fail false")
+		fx.Equal(t, "another key", results(gather(t, aescbc("b"))), "Readable=fail StaleObjects=note false")
 		fx.Equal(t, "identity first", results(gather(t, fx.File(fx.Identity, fx.Static("aescbc", "a")))), "SecretsEncrypted=fail StaleObjects=note false")
-		fx.Equal(t, "Pods are listed", results(gather(t, good+fx.Block("pods", fx.Static("secretbox", "p"), fx.Identity))), "NoPlaintext=fail IdentityReader=note false")
+		fx.Equal(t, "Pods are listed", results(gather(t, good+fx.Block("pods", fx.Static("secretbox", "p"), fx.Identity))), "NoPlaintext=fail IdentityReader=note StaleObjects=note false")
 		e.Put("/registry/gadgets/1", []byte("k8s:enc:aescbc:v1:x:y"))
 		notes := fx.File(fx.Static("aesgcm", "g"), fx.Static("aescbc", "a"), fx.Identity) + fx.Block("widget.shop.example", fx.Static("aescbc", "w"))
 		fx.Equal(t, "notes", results(gather(t, notes)), "IdentityReader=note AESGCM=note StaleObjects=note UnmatchedResources=note UnknownPaths=note true")

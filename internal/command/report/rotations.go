@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
@@ -49,11 +50,10 @@ func (f *facts) readHistory(ctx context.Context) {
 		return // LiveConfig says why
 	}
 	store, err := ledger.NewStore(f.Cluster.Etcd)
-	var record ledger.Rotations
 	if err == nil {
-		record, err = store.LoadRotations(ctx)
+		f.records, err = rotation.Load(ctx, store)
 	}
-	f.history, f.historyErr = append(f.history, statedir.Unrecorded(f.history, record)...), err
+	f.history, f.historyErr = append(f.history, statedir.Unrecorded(f.history, f.records.Rotations)...), err
 }
 
 func (f *facts) rotations() []Rotation {

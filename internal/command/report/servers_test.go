@@ -6,6 +6,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -17,11 +18,11 @@ func TestAMemberInTroubleIsJudgedByItsLastRecord(t *testing.T) {
 		return file
 	}
 	f := &facts{Options: Options{Now: time.Now()}, file: withKey("new"), survey: &survey.Survey{}}
-	for key, want := range map[string]Result{"new": Note, "retired": Unknown} {
+	for key, want := range map[string]status.Verdict{"new": status.Note, "retired": status.Unknown} {
 		live := withKey(key).Shape()
 		var silent ledger.Member
 		silent.LiveHash, silent.Running, silent.LastSeen = live.Hash, []config.Shape{live}, f.Now.Add(-24*time.Hour)
 		report := &Report{Servers: []Server{f.memberServer("cp2", silent)}}
-		fx.Equal(t, "LiveConfig, last seen with the key "+key, f.liveConfig(report).Result, want)
+		fx.Equal(t, "LiveConfig, last seen with the key "+key, f.liveConfig(report).Verdict, want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -38,13 +39,7 @@ func when(t time.Time) string {
 }
 
 func (r *Report) verdict() string {
-	switch {
-	case r.Has(Fail):
-		return "Failed"
-	case r.Has(Unknown):
-		return "Could not tell"
-	}
-	return "Passed"
+	return status.Words{status.True: "Passed", status.False: "Failed", status.Unknown: "Could not tell"}[r.Verdict()]
 }
 
 func (r *Report) origin() string {
@@ -171,7 +166,7 @@ func (r *Report) WriteText(w io.Writer) {
 	fmt.Fprintf(w, "Encryption at rest: %s\n%s\n\n", r.verdict(), r.origin())
 	indent := strings.Repeat(" ", 28)
 	for _, f := range r.Findings {
-		fmt.Fprintf(w, "%-8s %-18s %s\n", f.Result, f.Name, text.Safe(f.Message))
+		fmt.Fprintf(w, "%-8s %-18s %s\n", f.Word(), f.Name, text.Safe(f.Message))
 		if f.Hint != "" {
 			fmt.Fprintf(w, "%shint: %s\n", indent, text.Safe(f.Hint))
 		}

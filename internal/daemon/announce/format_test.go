@@ -22,7 +22,7 @@ func TestSampleOfTheConfigMap(t *testing.T) {
 		Approved:   []status.Allowance{status.AllowDropKey},
 		Rewrite:    &status.Rewrite{Done: 4, Total: 1204},
 		Conditions: []status.Condition{{Type: status.Rewritten, Status: status.False, Reason: "StaleObjects", Message: "4 are stale", Hint: "rewrite"}},
-		Premises:   []status.Premise{{Name: "Etcd", State: status.Checked, Message: "it renews its Lease"}},
+		Premises:   []status.Premise{{Name: "Etcd", State: status.True, Message: "it renews its Lease"}},
 		Rotation:   &status.Rotation{Member: "cp1", Started: at, NewKeys: []string{"aescbc/key2"}, Delivered: true},
 		Schedule:   &status.Schedule{Every: "90d", Window: "* 2-4 * * SAT", Last: at, Due: at, Next: at, HeldBy: "cp2 is not InSync", Hint: "look there"},
 		KeyIDs:     []status.KeyID{{Provider: "kms-v2/vault", ID: "v2", Since: at}},

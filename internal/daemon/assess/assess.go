@@ -4,6 +4,7 @@ package assess
 
 import (
 	"slices"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
@@ -31,10 +32,20 @@ type Snapshot struct {
 	// Share is nil without sharing, and Schedule without a schedule.
 	Share    *share.View
 	Schedule *Schedule
+	// Upkeep has the findings about the installation, by name.
+	Upkeep map[string]status.Finding
 	// PostSwap is how the last of those hooks failed, if it did.
 	PostSwap *string
 	// Faults are further warnings, in words already.
 	Faults []string
+}
+
+// Audit is a scan that decrypted all that is stored.
+type Audit struct {
+	*scan.Result
+	At time.Time
+	// Hash is that of the config that the objects were read with.
+	Hash string
 }
 
 // Rewriter is how the daemon's rewrites are going.
@@ -52,11 +63,13 @@ func Status(s Snapshot) status.Status {
 	if cause.Phase == status.Starting {
 		return status.Status{Cause: *cause, Member: s.Member}
 	}
-	conditions := s.conditions()
+	facts := s.facts()
+	conditions := facts.Conditions()
 	out := status.Status{
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
 		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.Members(cause),
-		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs, Warnings: s.warnings(cause, conditions),
+		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs,
+		Warnings: slices.Concat(s.warnings(cause, conditions), facts.Warnings()),
 	}
 	if s.Survey != nil {
 		out.Premises = s.Survey.Premises

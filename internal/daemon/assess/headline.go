@@ -6,6 +6,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -24,15 +25,16 @@ func (s Snapshot) Headline() *status.Cause {
 	if cause.Reason == status.Rewriting && s.Rewriter.Failure != nil {
 		cause = s.Rewriter.Failure
 	}
-	audit, progress := s.currentAudit(), s.Rewriter.Progress
+	audit, progress := checks.Facts{Scan: s.currentScan()}, s.Rewriter.Progress
+	unreadable := audit.Unreadable()
 	switch {
 	case progress != nil && (cause.Phase == status.InSync || cause.Reason == status.Draining || cause.Reason == status.Rewriting):
 		return cmp.Or(s.Rewriter.Pause, status.Converging.Because(status.Rewriting, "moving %s to the write key", text.Count(progress.Total, "object")))
-	case cause.Phase == status.InSync && s.Restores > 0 && audit.Finding() != nil && len(audit.Rescues) > 0:
-		return audit.Finding() // a restore has brought back objects under a retired key
+	case cause.Phase == status.InSync && s.Restores > 0 && unreadable != nil && len(audit.Scan.Rescues) > 0:
+		return unreadable // a restore has brought back objects under a retired key
 	case cause.Phase == status.InSync && s.Rotation != nil && s.Rotation.Delivered:
 		return status.Converging.Because(status.Rewriting, "the rotation ends once no API server can be writing under an old key or a previous KMS key ID, and a scan then finds nothing stale")
-	case (cause.Reason == status.KeyInUse || cause.Reason == status.RewriteFailed) && audit.Finding() != nil:
+	case (cause.Reason == status.KeyInUse || cause.Reason == status.RewriteFailed) && unreadable != nil:
 		return new(*cause).WithHint("%s; to leave behind those that no key reads, run %s", cause.Hint, plan.Approval(s.SourceHash, status.AllowUnreadable))
 	case cause.NeedsSource:
 		return s.withAllLacking(*cause)

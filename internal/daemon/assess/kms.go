@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -28,11 +26,4 @@ func (s Snapshot) divergedPlugins() []string {
 	}
 	slices.Sort(diverged)
 	return slices.Compact(diverged)
-}
-
-func lostCause(lost scan.LostKeys) *status.Cause {
-	if len(lost) == 0 {
-		return nil
-	}
-	return status.Waiting.Because(status.KeyMissing, "%w", lost.Err())
 }

@@ -28,19 +28,19 @@ func (s *Schedule) status() *status.Schedule {
 	return out
 }
 
-func (s *Schedule) fresh() status.Condition {
+func (s *Schedule) fresh() status.Finding {
 	d := s.Decision
 	switch {
 	case d == nil || d.Due.IsZero():
-		return condition(status.Fresh, status.Unknown, "NoKey", "no write key is published")
+		return status.Unknown.Finds("NoKey", "no write key is published")
 	case d.Overdue && (!d.Start || s.Failure != nil):
-		c := condition(status.Fresh, status.False, "RotationOverdue", "a rotation is overdue")
+		c := status.False.Finds("RotationOverdue", "a rotation is overdue")
 		if shown := s.status(); shown.HeldBy != "" {
 			c.Message, c.Hint = c.Message+": "+shown.HeldBy, shown.Hint
 		}
 		return c
 	}
-	return condition(status.Fresh, status.True, "OnSchedule", "no rotation is overdue")
+	return status.True.Finds("OnSchedule", "no rotation is overdue")
 }
 
 // warnings leaves out what a false Fresh says.
@@ -48,7 +48,7 @@ func (s *Schedule) warnings() (warnings []string) {
 	if s == nil || s.Decision == nil {
 		return nil
 	}
-	if broken := s.Decision.Broken; broken != nil && (s.fresh().Status != status.False || s.status().HeldBy != fault.Message(broken)) {
+	if broken := s.Decision.Broken; broken != nil && (s.fresh().Verdict != status.False || s.status().HeldBy != fault.Message(broken)) {
 		warnings = append(warnings, "the schedule cannot work: "+broken.Error())
 	}
 	if s.SaveErr != nil {

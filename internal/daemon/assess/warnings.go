@@ -56,11 +56,6 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 	if r := s.Rotation; r != nil && !r.Delivered {
 		warnings = append(warnings, fmt.Sprintf("the rotation that %s started is waiting for its source to be delivered here", r.Member))
 	}
-	if a := s.currentAudit(); a != nil {
-		for _, pattern := range a.Unmatched(s.Published.Shape()) {
-			warnings = append(warnings, fmt.Sprintf("the published file lists %q, which matches no resource; if it is misspelt, what you meant is not encrypted", pattern))
-		}
-	}
 	for _, h := range s.KMS {
 		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
 			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))

@@ -35,8 +35,10 @@ type Daemon struct {
 	Check func(context.Context, Source) (*check.Result, error) `call:"check" limit:"1h"`
 	// Keys reads the record of rotations, and asks each KMS for its key ID.
 	Keys func(context.Context) (Keys, error) `call:"keys" limit:"2m"`
-	// SwapRotations replaces that record, if it is still at the given revision.
-	SwapRotations func(context.Context, ledger.Rotations) error `call:"swap-rotations" limit:"2m"`
+	// BeginRotation makes a rotation the cluster's, if that record is still at the given revision.
+	BeginRotation func(context.Context, Beginning) error `call:"begin-rotation" limit:"2m"`
+	// AbandonRotation forgets the unfinished rotation, unless only is set and is another. It returns the one that it forgot, or nil.
+	AbandonRotation func(ctx context.Context, only *ledger.Rotation) (*ledger.Rotation, error) `call:"abandon-rotation" limit:"2m"`
 	// Revoke revokes every static key that has been published here and does not
 	// write in next. It returns those that were not revoked before.
 	Revoke func(ctx context.Context, next config.Shape) ([]string, error) `call:"revoke" limit:"2m"`
@@ -100,6 +102,12 @@ type Keys struct {
 	Since time.Time `json:"since"`
 	// KeyIDs has each KMS provider of the published file that answered.
 	KeyIDs map[string]string `json:"keyIDs"`
+}
+
+// Beginning is a rotation, and the revision of the record that it was decided on.
+type Beginning struct {
+	Rotation ledger.Rotation `json:"rotation"`
+	Revision int64           `json:"revision"`
 }
 
 // Staleness says whether all that is stored is under the write keys of a source.

@@ -30,17 +30,17 @@ type Server struct {
 }
 
 func checked(name, message string) status.Premise {
-	return status.Premise{Name: name, State: status.Checked, Message: message}
+	return status.Premise{Name: name, State: status.True, Message: message}
 }
 
 func assumed(name, message string) status.Premise {
-	return status.Premise{Name: name, State: status.Assumed, Message: message}
+	return status.Premise{Name: name, State: status.Skipped, Message: message}
 }
 
 func failed(name string, cause *status.Cause) status.Premise {
-	p := status.Premise{Name: name, State: status.Disproved, Message: cause.Message, Cause: cause}
+	p := status.Premise{Name: name, State: status.False, Message: cause.Message, Cause: cause}
 	if cause.Phase == status.Converging {
-		p.State = status.Pending
+		p.State = status.Unknown
 	}
 	return p
 }
@@ -56,16 +56,16 @@ func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 	} else {
 		etcd := s.writesHere(ctx, m, now)
 		holding = append(holding, etcd, s.knowsOverrides(m))
-		if m.Published == nil && etcd.State == status.Disproved {
+		if m.Published == nil && etcd.State == status.False {
 			s.Unsure = cmp.Or(s.Unsure, etcd.Cause) // a scan of another etcd proves no first publish
 		}
-		if etcd.State == status.Disproved && s.Unsure != nil && s.Unsure.Reason == status.LedgerRestored {
+		if etcd.State == status.False && s.Unsure != nil && s.Unsure.Reason == status.LedgerRestored {
 			// No peer will ever register there, and the usual hint would be to remove them.
 			s.Unsure = status.Waiting.Because(status.LedgerRestored, "the ledger has gone backwards, and may not be this cluster's: %w", etcd.Cause)
 		}
 	}
 	for _, p := range holding {
-		if p.Cause != nil && (s.Unverified == nil || (s.Unverified.Phase == status.Converging && p.State == status.Disproved)) {
+		if p.Cause != nil && (s.Unverified == nil || (s.Unverified.Phase == status.Converging && p.State == status.False)) {
 			s.Unverified = p.Cause
 		}
 	}
@@ -179,9 +179,9 @@ func (s *Survey) writesHere(ctx context.Context, m Machine, now time.Time) statu
 		return s.wroteHere(ctx, m)
 	}
 	switch s.Renewals.judge(m.Server, now) {
-	case status.Pending:
+	case status.Unknown:
 		return failed(etcdPremise, status.Converging.Because(status.Verifying, "the API server has yet to be seen renewing its Lease in the etcd at %s", m.Setup.Etcd))
-	case status.Disproved:
+	case status.False:
 		s.Etcd = statedir.EtcdVerdict{Servers: m.Setup.Etcd}
 		return failed(etcdPremise, status.Waiting.Because(status.EtcdElsewhere, "the API server is running, and does not renew its Lease in the etcd at %s", m.Setup.Etcd).WithHint(etcdHint))
 	}

@@ -55,18 +55,18 @@ func (s Server) couldHaveMade(renewal time.Time) bool {
 }
 
 // judge says whether the server writes here.
-func (r *Renewals) judge(server Server, now time.Time) status.PremiseState {
+func (r *Renewals) judge(server Server, now time.Time) status.Verdict {
 	if server.couldHaveMade(r.renewed) && now.Sub(r.renewed) < renewalLife {
 		r.missedSince = time.Time{}
-		return status.Checked
+		return status.True
 	}
 	if r.missedSince.IsZero() || r.missedSince.Before(server.Started) {
 		r.missedSince = now
 	}
 	if server.AskedAt.Sub(r.missedSince) >= renewalPatience {
-		return status.Disproved
+		return status.False
 	}
-	return status.Pending
+	return status.Unknown
 }
 
 // awaitRenewal stands in for the daemon's memory. A command may be asking any of

@@ -12,7 +12,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/statedir"
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -62,7 +61,7 @@ func (r *Rotation) start(ctx context.Context) error {
 
 	r.own.Started = time.Now().UTC()
 	r.Record.Current = r.own
-	if err := r.daemon.SwapRotations(ctx, r.Record); err != nil {
+	if err := r.daemon.BeginRotation(ctx, control.Beginning{Rotation: *r.own, Revision: r.Record.Revision}); err != nil {
 		return err
 	}
 	if len(r.toTurn) > 0 {
@@ -73,7 +72,7 @@ func (r *Rotation) start(ctx context.Context) error {
 	}
 	err := r.write()
 	if err != nil {
-		_, _ = abandon(context.WithoutCancel(ctx), r.daemon, r.own) // or else it lapses
+		_, _ = r.daemon.AbandonRotation(context.WithoutCancel(ctx), r.own) // or else it lapses
 	}
 	return err
 }
@@ -92,20 +91,4 @@ func (r *Rotation) write() error {
 		return fault.Errorf("cannot write the source: %w", err).WithHint("if other tooling delivers it, use --output")
 	}
 	return nil
-}
-
-// Abandon takes the unfinished rotation out of the record, and returns it, or
-// nil if there was none. No file and no key is touched.
-func Abandon(ctx context.Context, daemon control.Daemon) (*ledger.Rotation, error) {
-	return abandon(ctx, daemon, nil)
-}
-
-func abandon(ctx context.Context, daemon control.Daemon, only *ledger.Rotation) (*ledger.Rotation, error) {
-	keys, err := daemon.Keys(ctx)
-	current := keys.Rotations.Current
-	if err != nil || current == nil || (only != nil && !only.Is(current)) {
-		return nil, err
-	}
-	keys.Rotations.Current = nil
-	return current, daemon.SwapRotations(ctx, keys.Rotations)
 }

@@ -1,4 +1,4 @@
-package preflight
+package checks
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -59,13 +60,13 @@ func expect(t *testing.T, report Report, want map[string]string) {
 	t.Helper()
 	ok := true
 	for _, c := range report.Checks {
-		status, message, named := strings.Cut(want[c.Name], ": ")
-		if named && (string(c.Status) != status || !strings.Contains(c.Message, message)) || !named && c.Status != Passed && c.Status != Skipped {
+		word, message, named := strings.Cut(want[c.Name], ": ")
+		if named && (status.PreflightWords[c.Status] != word || !strings.Contains(c.Message, message)) || !named && c.Status != status.True && c.Status != status.Skipped {
 			t.Errorf("got %+v, want %q", c, want[c.Name])
 		}
-		ok = ok && c.Status != Failed && c.Status != Unknown
+		ok = ok && c.Status != status.False && c.Status != status.Unknown
 	}
-	if report.OK != ok || len(report.Checks) != len(checks) {
+	if report.OK != ok || len(report.Checks) != 14 {
 		t.Errorf("got %+v", report)
 	}
 }
@@ -90,7 +91,7 @@ func TestPreflight(t *testing.T) {
 	})
 
 	t.Run("healthy", func(t *testing.T) {
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{
 			"APIServerReady": "passed: ", "PublishedFile": "passed: has loaded", "AutomaticReload": "passed: ",
 			"ControlPlaneNodes": "skipped: no control-plane Nodes", "StaticPods": "skipped: ", "EtcdHealth": "passed: ",
 			"EtcdQuota": "passed: quota of 16.0 MiB", "KMSHealth": "passed: kms-v2/vault", "Permissions": "passed: ",
@@ -100,30 +101,30 @@ func TestPreflight(t *testing.T) {
 	})
 
 	t.Run("too few flags", func(t *testing.T) {
-		fx.Contains(t, Run(t.Context(), h.options(t)).Summary(), "Preflight passed")
-		fx.Contains(t, Run(t.Context(), h.options(t, func(o *connect.Options) { o.Kubeconfig = "" })).Summary(), "Preflight is incomplete")
+		fx.Contains(t, Preflight(t.Context(), h.options(t)).Summary(), "Preflight passed")
+		fx.Contains(t, Preflight(t.Context(), h.options(t, func(o *connect.Options) { o.Kubeconfig = "" })).Summary(), "Preflight is incomplete")
 	})
 
 	t.Run("dry run", func(t *testing.T) {
 		opts := h.options(t)
 		opts.DryRun, opts.JobImage = true, "pause"
-		expect(t, Run(t.Context(), opts), map[string]string{"CanarySecret": "skipped: dry run", "CanaryJob": "skipped: dry run"})
+		expect(t, Preflight(t.Context(), opts), map[string]string{"CanarySecret": "skipped: dry run", "CanaryJob": "skipped: dry run"})
 	})
 
 	t.Run("another file is live", func(t *testing.T) {
 		opts := h.options(t)
 		opts.Publish = h.writeConfig(t, "key2")
-		expect(t, Run(t.Context(), opts), map[string]string{"PublishedFile": "failed: but the published file is", "CanarySecret": "failed: writes aescbc/key2"})
+		expect(t, Preflight(t.Context(), opts), map[string]string{"PublishedFile": "failed: but the published file is", "CanarySecret": "failed: writes aescbc/key2"})
 		h.expectNoCanary(t)
 		opts.Ignore = []string{"publishedfile"}
-		expect(t, Run(t.Context(), opts), map[string]string{"PublishedFile": "ignored: ", "CanarySecret": "failed: "})
+		expect(t, Preflight(t.Context(), opts), map[string]string{"PublishedFile": "ignored: ", "CanarySecret": "failed: "})
 		opts.Ignore = []string{"all"}
-		expect(t, Run(t.Context(), opts), map[string]string{"PublishedFile": "ignored: ", "CanarySecret": "ignored: "})
+		expect(t, Preflight(t.Context(), opts), map[string]string{"PublishedFile": "ignored: ", "CanarySecret": "ignored: "})
 	})
 
 	t.Run("wrong etcd prefix", func(t *testing.T) {
 		opts := h.options(t, func(o *connect.Options) { o.EtcdPrefix = "/wrong" })
-		expect(t, Run(t.Context(), opts), map[string]string{"EtcdQuota": "failed: nothing under /wrong/", "Leftovers": "failed: ", "CanarySecret": "failed: same cluster"})
+		expect(t, Preflight(t.Context(), opts), map[string]string{"EtcdQuota": "failed: nothing under /wrong/", "Leftovers": "failed: ", "CanarySecret": "failed: same cluster"})
 		h.expectNoCanary(t)
 	})
 
@@ -132,7 +133,7 @@ func TestPreflight(t *testing.T) {
 		opts := h.options(t, func(o *connect.Options) {
 			o.Kubeconfig = h.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: cert, ClientKey: key})
 		})
-		expect(t, Run(t.Context(), opts), map[string]string{
+		expect(t, Preflight(t.Context(), opts), map[string]string{
 			"Permissions": "failed: get secrets, update secrets in", "ControlPlaneNodes": `failed: ["nodes"]`, "CanarySecret": `failed: ["create"]`,
 		})
 	})
@@ -140,9 +141,9 @@ func TestPreflight(t *testing.T) {
 	t.Run("nodes", func(t *testing.T) {
 		h.MustDo(http.MethodPost, "/api/v1/nodes", "metadata: {name: worker}")
 		h.MustDo(http.MethodPost, "/api/v1/nodes", `metadata: {name: cp, labels: {node-role.kubernetes.io/control-plane: ""}}`)
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{"ControlPlaneNodes": "failed: not Ready: cp\n"})
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{"ControlPlaneNodes": "failed: not Ready: cp\n"})
 		h.MustDo(http.MethodPatch, "/api/v1/nodes/cp/status", `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{"ControlPlaneNodes": "passed: 1 Node"})
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{"ControlPlaneNodes": "passed: 1 Node"})
 	})
 
 	t.Run("manifests", h.testManifests)
@@ -153,17 +154,17 @@ func TestPreflight(t *testing.T) {
 		h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.published, Count: 80, Size: 100 << 10})
 		awaitQuota := func(want string) {
 			testenv.Eventually(t, func() error { // etcd's figures follow its next commit
-				if got := fmt.Sprint(Run(t.Context(), h.options(t))); !strings.Contains(got, want) {
+				if got := fmt.Sprint(Preflight(t.Context(), h.options(t))); !strings.Contains(got, want) {
 					return errors.New(got)
 				}
 				return nil
 			})
 		}
 		awaitQuota("will pause")
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "passed: will pause"})
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "passed: will pause"})
 		h.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: h.published, Count: 45, Size: 100 << 10})
 		awaitQuota("too near")
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "failed: etcdctl defrag"})
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{"EtcdQuota": "failed: etcdctl defrag"})
 	})
 
 	t.Run("outages", func(t *testing.T) {
@@ -173,7 +174,7 @@ func TestPreflight(t *testing.T) {
 			_, err = h.Etcd.Client.Put(t.Context(), "/filler", strings.Repeat("x", 1<<20))
 		}
 		const down = "unknown: connection refused"
-		expect(t, Run(t.Context(), h.options(t)), map[string]string{
+		expect(t, Preflight(t.Context(), h.options(t)), map[string]string{
 			"APIServerReady": down, "PublishedFile": down, "AutomaticReload": down, "ControlPlaneNodes": down, "Permissions": down, "CanarySecret": down,
 			"KMSHealth": "failed: kms-v2/vault", "EtcdHealth": "failed: NOSPACE", "EtcdAccess": "failed: alarm disarm", "EtcdQuota": "failed: ",
 		})
@@ -192,7 +193,7 @@ spec:
 	run := func(publish string) Report {
 		opts := h.options(t, func(o *connect.Options) { o.Manifest, o.APIServerURL = filepath.Join(dir, "api.yaml"), h.URL })
 		opts.Publish = publish
-		return Run(t.Context(), opts)
+		return Preflight(t.Context(), opts)
 	}
 	write("api.yaml", "kube-apiserver", "")
 	write("kcm.yaml", "kube-controller-manager", "")
@@ -216,7 +217,7 @@ func (h *harness) testJob(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		done := make(chan Report, 1)
-		go func() { done <- Run(ctx, opts) }()
+		go func() { done <- Preflight(ctx, opts) }()
 		if play != nil {
 			var list batchv1.JobList
 			testenv.Eventually(t, func() error {
@@ -264,8 +265,8 @@ func (h *harness) testCommand(t *testing.T) {
 }
 
 func TestNothingApplies(t *testing.T) {
-	report := Run(t.Context(), Options{})
-	if !report.OK || report.Has(Passed) {
+	report := Preflight(t.Context(), Options{})
+	if !report.OK || !strings.Contains(report.Summary(), "(0 of 14 checks passed") {
 		t.Errorf("got %+v", report)
 	}
 }

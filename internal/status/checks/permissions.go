@@ -1,4 +1,4 @@
-package preflight
+package checks
 
 import (
 	"context"
@@ -23,16 +23,14 @@ func (s *subject) checkPermissions(ctx context.Context) (string, error) {
 		return "", err
 	}
 	resources := s.encryptedResources(file.Shape())
+	verbs, err := s.denied(ctx, resources)
+	if err != nil {
+		return "", apiError(err)
+	}
 	var denied []string
 	for _, name := range resources {
-		for _, verb := range []string{"get", "update"} {
-			allowed, err := s.may(ctx, verb, name)
-			if err != nil {
-				return "", apiError(err)
-			}
-			if !allowed {
-				denied = append(denied, verb+" "+name)
-			}
+		for _, verb := range verbs[name] {
+			denied = append(denied, verb+" "+name)
 		}
 	}
 	if len(denied) > 0 {
@@ -59,10 +57,23 @@ func (s *subject) encryptedResources(shape config.Shape) []string {
 	return slices.Sorted(maps.Keys(set))
 }
 
-// may asks the authorizer. A review is not stored, so this suits a dry run.
-func (s *subject) may(ctx context.Context, verb, name string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	plural, group := resource.Split(name)
-	return s.API.May(ctx, authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: plural})
+// denied returns, by resource, the verbs of a rewrite that the authorizer refuses. A
+// review is not stored, so this suits a dry run.
+func (s *subject) denied(ctx context.Context, resources []string) (map[string][]string, error) {
+	verbs := map[string][]string{}
+	for _, name := range resources {
+		plural, group := resource.Split(name)
+		for _, verb := range []string{"get", "update"} {
+			limited, cancel := context.WithTimeout(ctx, askTimeout)
+			allowed, err := s.API.May(limited, authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: plural})
+			cancel()
+			if err != nil {
+				return nil, err
+			}
+			if !allowed {
+				verbs[name] = append(verbs[name], verb)
+			}
+		}
+	}
+	return verbs, nil
 }
