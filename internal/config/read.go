@@ -73,6 +73,16 @@ func checkRegular(info fs.FileInfo, err error) error {
 	return nil
 }
 
+// ReadSmall is ReadFile for a file that is no config, such as a manifest or a
+// certificate. Its errors give no advice, and so suit any of those.
+func ReadSmall(path string) ([]byte, error) {
+	data, err := readRegular(path)
+	if _, unsuitable := errors.AsType[*Error](err); unsuitable {
+		return nil, fmt.Errorf("%s is not a regular file of at most 1 MiB", text.Safe(path))
+	}
+	return data, err
+}
+
 // Open reads and parses a file. Its errors start with the path.
 func Open(path string) (*File, error) {
 	data, err := ReadFile(path)

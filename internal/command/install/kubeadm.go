@@ -7,9 +7,6 @@ import (
 	"net/netip"
 	"path/filepath"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
-
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
@@ -237,16 +234,10 @@ func (k *installer) loadServer() (err error) {
 	switch {
 	case !k.server.Pod.Spec.HostNetwork:
 		return fault.Errorf("%s: the Pod is not on the host's network, as kubeadm's is", k.Manifest).WithHint(useSystemd)
-	case !runsAsRoot(k.server.Pod, k.server.Container):
+	case k.server.RunsAs() != 0:
 		return fault.Errorf("%s: kube-apiserver does not run as root, and a container without capabilities cannot publish a file for another user", k.Manifest).WithHint(useSystemd)
 	}
 	return nil
-}
-
-func runsAsRoot(pod *corev1.Pod, c *corev1.Container) bool {
-	isRoot := func(uid *int64, nonRoot *bool) bool { return ptr.Deref(uid, 0) == 0 && !ptr.Deref(nonRoot, false) }
-	ofPod, own := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
-	return isRoot(ofPod.RunAsUser, ofPod.RunAsNonRoot) && isRoot(own.RunAsUser, own.RunAsNonRoot)
 }
 
 // planFiles plans everything that keyturn reads.

@@ -17,7 +17,7 @@ func (s *setup) planModes(currentPath string) error {
 			continue
 		}
 		serverReadsIt := path == s.publishedPath || path == currentPath
-		if !ownedByInstaller(info.Sys().(*syscall.Stat_t)) || (serverReadsIt && !runsAsRoot(s.server.Pod, s.server.Container)) {
+		if !ownedByInstaller(info.Sys().(*syscall.Stat_t)) || (serverReadsIt && s.server.RunsAs() != 0) {
 			return fault.Errorf("every user of this machine can read %s (mode %04o), and so could read each new key; nothing was changed", path, info.Mode().Perm()).
 				WithHint("keyturn cannot tell who needs that file: give it to their user or group, and run: chmod o-rwx %s", text.ShellWord(path))
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -57,7 +58,7 @@ func (h host) loadUnit(name string) (*staticpod.Manifest, error) {
 	server := staticpod.FromPod(paths[0], &corev1.Pod{Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{
 			Command: escapeAll(s.commandLine()...), WorkingDir: s.directory,
-			SecurityContext: &corev1.SecurityContext{RunAsNonRoot: new(!slices.Contains([]string{"", "0", "root"}, s.user))},
+			SecurityContext: &corev1.SecurityContext{RunAsUser: new(s.uid())},
 			VolumeMounts:    []corev1.VolumeMount{{Name: "host", MountPath: "/"}},
 		}},
 		Volumes: []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}},
@@ -67,6 +68,14 @@ func (h host) loadUnit(name string) (*staticpod.Manifest, error) {
 			WithHint("name kube-apiserver's unit; if that starts it from a script, leave --apiserver-unit out and put the cluster flags after --")
 	}
 	return server, nil
+}
+
+// uid only tells root from any other user, whose name cannot be looked up under --root.
+func (s *service) uid() int64 {
+	if s.user == "" || s.user == "0" || s.user == "root" {
+		return 0
+	}
+	return math.MaxInt32
 }
 
 // unitFiles returns a unit's file, and then its drop-ins in the order that they apply.

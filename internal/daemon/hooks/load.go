@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -20,7 +19,6 @@ import (
 
 const (
 	formatVersion  = 1
-	maxFileSize    = 64 << 10
 	defaultTimeout = 30 * time.Second
 )
 
@@ -59,27 +57,15 @@ func Load(path string, ports func(name string) (int, bool)) (*Hooks, error) {
 	if path == "" {
 		return nil, nil
 	}
-	data, err := readSmallFile(path, maxFileSize)
+	data, err := config.ReadSmall(path)
 	if err != nil {
 		return nil, hinted(err.Error(), "check the path of the hooks file")
 	}
-	h, err := parse(data, environment{ports, func(path string) ([]byte, error) { return readSmallFile(path, 1<<20) }})
+	h, err := parse(data, environment{ports, config.ReadSmall})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", text.Safe(path), err)
 	}
 	return h, nil
-}
-
-// readSmallFile looks before it opens, because a FIFO would block.
-func readSmallFile(path string, limit int64) ([]byte, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a regular file of up to %d KiB", path, limit>>10)
-	}
-	return os.ReadFile(path)
 }
 
 // environment is what a hooks file can refer to outside itself.

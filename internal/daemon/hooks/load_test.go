@@ -87,7 +87,7 @@ func TestLoadRefusals(t *testing.T) {
 	if err := syscall.Mkfifo(filepath.Join(dir, "fifo"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for _, path := range []string{dir, filepath.Join(dir, "fifo"), filepath.Join(dir, "gone"), writeFile(t, "version: 1"+strings.Repeat("\n", maxFileSize))} {
+	for _, path := range []string{dir, filepath.Join(dir, "fifo"), filepath.Join(dir, "gone"), writeFile(t, "version: 1"+strings.Repeat("\n", 1<<20))} {
 		_, err := Load(path, nil)
 		wantError(t, err, path, "\n  hint: ")
 	}

@@ -7,18 +7,15 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"os"
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-const (
-	minSecretSize = 32
-	maxSecretSize = 1 << 20
-)
+const minSecretSize = 32
 
 // Secret is what the members have in common. It is a closure, so that no fmt
 // verb, logger or encoder can reach the bytes.
@@ -27,16 +24,9 @@ type Secret struct{ macKey func(recordKind) []byte }
 // ReadSecret reads a file that was named by --share-secret.
 func ReadSecret(path string) (Secret, error) {
 	const hint = "name a file that every control-plane machine holds alike; on kubeadm, /etc/kubernetes/pki/sa.key"
-	info, err := os.Stat(path) // first, because opening a FIFO would block
+	data, err := config.ReadSmall(path)
 	if err != nil {
 		return Secret{}, fault.Wrap(err).WithHint(hint)
-	}
-	if !info.Mode().IsRegular() || info.Size() > maxSecretSize {
-		return Secret{}, fault.Errorf("%s is not a regular file of up to 1 MiB", text.Safe(path)).WithHint(hint)
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return Secret{}, err
 	}
 	secret, err := newSecret(data)
 	if err != nil {

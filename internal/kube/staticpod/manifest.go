@@ -4,21 +4,15 @@ package staticpod
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"path"
 	"slices"
-	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
-
-// maxSize is far above any real manifest, and keeps a wrong path harmless.
-const maxSize = 1 << 20
 
 // Manifest is a static Pod.
 type Manifest struct {
@@ -33,7 +27,7 @@ type Manifest struct {
 
 // Read returns the static Pod in a file.
 func Read(path string) (*Manifest, error) {
-	data, err := readFile(path)
+	data, err := config.ReadSmall(path)
 	if err != nil {
 		return nil, err
 	}
@@ -49,22 +43,6 @@ func Read(path string) (*Manifest, error) {
 func FromPod(name string, pod *corev1.Pod) *Manifest {
 	c := mainContainer(pod)
 	return &Manifest{Path: name, Pod: pod, Container: c, flags: parseFlags(commandLine(c))}
-}
-
-func readFile(path string) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO must not block
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > maxSize {
-		return nil, fmt.Errorf("%s is not a regular file of at most 1 MiB", path)
-	}
-	return io.ReadAll(io.LimitReader(f, maxSize))
 }
 
 func parse(data []byte) (*corev1.Pod, error) {

@@ -131,7 +131,7 @@ func TestURL(t *testing.T) {
 }
 
 func TestWrongFile(t *testing.T) {
-	for _, content := range []string{"", "kind: Pod", "kind: EncryptionConfiguration", "kind: Pod\nspec: *c2VjcmV0", "kind: Pod\n" + strings.Repeat("#", maxSize)} {
+	for _, content := range []string{"", "kind: Pod", "kind: EncryptionConfiguration", "kind: Pod\nspec: *c2VjcmV0", "kind: Pod\n" + strings.Repeat("#", 1<<20)} {
 		if _, err := load(t, content); err == nil || strings.Contains(err.Error(), "c2VjcmV0") {
 			t.Errorf("%.40q gave %v", content, err)
 		}
