@@ -48,7 +48,8 @@ func extractAll(b *testing.B, count int, args ...string) (took time.Duration, he
 func BenchmarkExtract(b *testing.B) {
 	const count = 200_000
 	keys := testenv.WriteFile(b, "config.yaml", scanConfig(b, config.AESCBC).Bytes())
-	store := testenv.StartEtcd(b, testenv.EtcdOptions{Quota: 8 << 30})
+	// The restored etcd syncs and elects as a real one does.
+	store := testenv.StartEtcd(b, testenv.EtcdOptions{Quota: 8 << 30, Fsync: true, Flags: []string{"--heartbeat-interval=100", "--election-timeout=1000"}})
 	small, large := filepath.Join(b.TempDir(), "small.db"), filepath.Join(b.TempDir(), "large.db")
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: keys, Count: count / 10, Size: 1 << 10})
 	store.Snapshot(small)
@@ -89,6 +90,8 @@ func BenchmarkExtract(b *testing.B) {
 		return nil
 	})
 	restore := time.Since(began)
+	fx.Must(b, api.WaitReady())
+	b.ReportMetric(time.Since(began).Seconds(), "until-ready-s")
 	b.ReportMetric(percentileMillis(ours[:], 50), "one-ms")
 	b.ReportMetric(restore.Seconds(), "restore-s")
 	b.ReportMetric(restore.Seconds()*1000/percentileMillis(ours[:], 50), "x-as-fast")

@@ -62,13 +62,13 @@ func readEtcdDatabase(file *os.File) (*database, error) {
 		return nil, fault.Unknown(err)
 	}
 	db := &database{release: func() error { return unix.Munmap(data) }}
-	if err := guard(func() error { return db.readEtcd(file, data) }); err != nil {
+	if err := guard(func() error { return db.readEtcd(data) }); err != nil {
 		return nil, errors.Join(err, db.release())
 	}
 	return db, nil
 }
 
-func (db *database) readEtcd(file *os.File, data []byte) error {
+func (db *database) readEtcd(data []byte) error {
 	pageSize, found := pageSizeOf(data)
 	if !found {
 		return ErrForeign
@@ -76,43 +76,40 @@ func (db *database) readEtcd(file *os.File, data []byte) error {
 	db.pages = &pages{data[:len(data)/pageSize*pageSize], pageSize}
 	db.condition.Checksummed = len(data)%sector == sha256.Size
 
+	// The checksum takes longer than all the rest.
 	var verifier errgroup.Group
 	var damage string
-	verifier.Go(func() (err error) {
-		damage, err = verify(file, int64(len(data)))
-		return err
+	verifier.Go(func() error {
+		return guard(func() error {
+			damage = verify(data)
+			return nil
+		})
 	})
-	err := db.readHistory()
-	if err := verifier.Wait(); err != nil {
-		return fault.Unknown(err)
+	err := guard(db.readHistory)
+	db.sort()
+	if err := cmp.Or(verifier.Wait(), err); err != nil {
+		return err
 	}
 	if damage != "" || !db.condition.Checksummed {
 		db.findZeroedValues()
 	}
 	db.condition.Damage = cmp.Or(damage, db.condition.Damage)
-	return err
+	return nil
 }
 
 // verify returns what the size and the checksum show to be wrong with a file.
-func verify(file io.ReaderAt, size int64) (damage string, err error) {
-	switch size % sector {
-	case 0:
-		return "", nil
-	case sha256.Size:
-	default:
-		return truncated, nil
+func verify(data []byte) (damage string) {
+	trailer := len(data) % sector
+	if trailer == 0 {
+		return ""
 	}
-	hash, want := sha256.New(), make([]byte, sha256.Size)
-	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, size-sha256.Size)); err != nil {
-		return "", err
+	if trailer != sha256.Size {
+		return truncated
 	}
-	if _, err := file.ReadAt(want, size-sha256.Size); err != nil {
-		return "", err
+	if sum := sha256.Sum256(data[:len(data)-trailer]); !bytes.HasSuffix(data, sum[:]) {
+		return wrongChecksum
 	}
-	if !bytes.Equal(hash.Sum(nil), want) {
-		return wrongChecksum, nil
-	}
-	return "", nil
+	return ""
 }
 
 // guard runs code that reads a mapped file, which faults if the disk fails or

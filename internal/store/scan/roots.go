@@ -63,14 +63,18 @@ func (s *Snapshot) chooseRoot(given string) error {
 // clusterPrefixes returns, in order, what comes before the paths of the objects that every cluster has.
 func (s *Snapshot) clusterPrefixes() []string {
 	samples := map[string]string{} // a key under each prefix
+	sampled := "\x00" // the last folder that gave one, whose other keys would give the same
 	for _, c := range s.changes {
+		if strings.HasPrefix(c.key, sampled) {
+			continue
+		}
 		for _, marker := range []struct {
 			dir     string
 			slashes int
 		}{{"/secrets/", 3}, {"/configmaps/", 3}, {"/namespaces/", 2}} {
 			at := strings.Index(c.key, marker.dir)
-			if at >= 0 && strings.Count(c.key[at:], "/") == marker.slashes && samples[c.key[:at+1]] == "" && isStoredObject(c.value) {
-				samples[c.key[:at+1]] = c.key
+			if at >= 0 && strings.Count(c.key[at:], "/") == marker.slashes && isStoredObject(c.value) {
+				samples[c.key[:at+1]], sampled = c.key, c.key[:strings.LastIndexByte(c.key, '/')+1]
 			}
 		}
 	}

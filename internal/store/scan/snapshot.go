@@ -19,7 +19,7 @@ import (
 
 // database is what a snapshot's file holds, in no format of its own.
 type database struct {
-	// changes has every revision of every key. OpenSnapshot sorts it by key and revision.
+	// changes has every revision of every key. Whoever fills it calls sort.
 	changes []change
 	// compacted is the revision up to which only each key's last change was kept.
 	compacted int64
@@ -95,9 +95,12 @@ func (s *Snapshot) index(opts SnapshotOptions) error {
 	for _, c := range s.changes {
 		s.latest = max(s.latest, c.revision)
 	}
-	slices.SortFunc(s.changes, func(a, b change) int { return a.compare(b.key, b.revision) })
 	s.live = s.valuesAt(math.MaxInt64, false)
 	return s.chooseRoot(opts.Prefix)
+}
+
+func (db *database) sort() {
+	slices.SortFunc(db.changes, func(a, b change) int { return a.compare(b.key, b.revision) })
 }
 
 func (c change) compare(key string, revision int64) int {
