@@ -85,13 +85,15 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	defer report.found.Close()
 	var cluster *connect.Cluster
 	if f.backup.snapshot == "" {
-		if cluster, err = f.cluster.open(); err != nil {
+		cluster, err = f.cluster.open()
+		if err != nil {
 			return err
 		}
 		defer cluster.Close()
 	}
 	if f.config != "" {
-		if report.config, err = config.Open(f.config); err != nil {
+		report.config, err = config.Open(f.config)
+		if err != nil {
 			return err
 		}
 	}
@@ -121,7 +123,8 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 func (r *scanReport) choose(ctx context.Context, src scan.Source, opts scan.Options) (err error) {
 	switch {
 	case len(opts.Spares) > 0:
-		if r.config, err = scan.Choose(ctx, src, opts); err == nil {
+		r.config, err = scan.Choose(ctx, src, opts)
+		if err == nil {
 			r.Chosen = r.found.Place(r.config.Hash()).Path
 		}
 	case len(opts.Secrets) > 0: // the scan then says what a config needs
@@ -149,7 +152,8 @@ func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, report *scanReport
 		}
 	}
 	opts.Config = report.config
-	if report.Summary, err = scan.Summarize(cmd.Context(), src, opts); err != nil {
+	report.Summary, err = scan.Summarize(cmd.Context(), src, opts)
+	if err != nil {
 		return err
 	}
 	bar.Done()

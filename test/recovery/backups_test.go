@@ -132,7 +132,7 @@ func TestBackupsAsTheyAre(t *testing.T) {
 			capped.Env = append(os.Environ(), "TMPDIR="+t.TempDir())
 			fx.Contains(t, finish(t, 3, capped), says)
 		}
-		_, stderr := keyturn(t, 3, "scan", withConfig, "--snapshot", file(fx.Gzip(t, db)), "--max-unpacked=100Ki")
+		_, stderr := keyturn(t, 3, "scan", withConfig, "--snapshot", file(fx.Gzip(t, db)), "--max-unpacked=16Ki")
 		fx.Contains(t, stderr, "--max-unpacked")
 	})
 

@@ -45,7 +45,7 @@ func decodeProtobuf(scheme *runtime.Scheme, data []byte) (*unstructured.Unstruct
 		return nil, errMalformed
 	}
 	stored := envelope.GroupVersionKind()
-	version, _ := twin(stored)
+	version, _ := decodeAs(stored)
 	typed, err := scheme.New(stored.GroupKind().WithVersion(version))
 	message, isMessage := typed.(interface{ Unmarshal([]byte) error })
 	if err != nil || !isMessage {

@@ -45,10 +45,10 @@ func newScheme() *runtime.Scheme {
 	return scheme
 }
 
-// twin returns the version that is encoded as the stored one is, if the scheme has
-// such a one. current means that servers which store the older also accept the twin,
-// or that no supported server accepts the older.
-func twin(stored schema.GroupVersionKind) (version string, current bool) {
+// decodeAs returns the version of the scheme that has the same encoding as the stored
+// one, or else the stored one. printAs is false if a server that stores the older
+// version may not serve that one yet, so that the object has to keep its own.
+func decodeAs(stored schema.GroupVersionKind) (version string, printAs bool) {
 	switch stored.Kind + " " + stored.Version {
 	case "CronJob v1beta1", "PodDisruptionBudget v1beta1", "PriorityClass v1beta1", "RuntimeClass v1beta1", "Lease v1beta1",
 		"FlowSchema v1beta1", "FlowSchema v1beta2", "FlowSchema v1beta3", "PriorityLevelConfiguration v1beta3",

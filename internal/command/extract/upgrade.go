@@ -13,7 +13,7 @@ func upgrade(name string, object *unstructured.Unstructured) {
 		return
 	}
 	stored := object.GroupVersionKind()
-	version, current := twin(stored)
+	version, printAs := decodeAs(stored)
 	switch stored.Kind + " " + stored.Version {
 	case "CustomResourceDefinition v1beta1":
 		spec, _ := object.Object["spec"].(map[string]any)
@@ -27,7 +27,7 @@ func upgrade(name string, object *unstructured.Unstructured) {
 			unstructured.RemoveNestedField(object.Object, "spec", "selector")
 		}
 	}
-	if current {
+	if printAs {
 		object.SetGroupVersionKind(stored.GroupKind().WithVersion(version))
 	}
 }

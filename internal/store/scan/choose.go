@@ -48,6 +48,7 @@ func CountUnder(ctx context.Context, src Source, fingerprint string, holders []*
 	return objects, err
 }
 
+// slot is what readBySpares counts by.
 type slot struct {
 	resource string
 	// key has its fingerprint, unless resource is empty.
@@ -62,8 +63,8 @@ func readBySpares(ctx context.Context, src Source, opts Options) (map[slot]int64
 	s := newScanner(src, opts)
 	defer s.keys.close()
 	s.note = func(f *finding) {
-		// A key whose KMS is out is credited too, so that a scan with the config
-		// that has it ends in "could not tell", and not in a no.
+		// A key whose KMS is down counts too. Its config can then be chosen, and
+		// the scan ends in "could not tell" instead of "unreadable".
 		if f.rescue != nil {
 			read[slot{f.Resource, f.rescue.key}]++
 		} else if f.Err == nil && (f.Resource != "" || f.Key != config.Plaintext) {

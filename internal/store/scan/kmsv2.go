@@ -29,7 +29,7 @@ const maxSeeds = 4096
 // seedCache reads KMS v2 envelopes with one KMS call for each wrapped seed.
 type seedCache struct {
 	plugin *kmsPlugin
-	// sample makes one readable object stand for all with its seed.
+	// sample stops decrypting a seed's objects once one of them has been read.
 	sample bool
 
 	mu    sync.Mutex

@@ -81,8 +81,8 @@ func labelsFor(resource string, shapes []config.Shape) labels {
 	return all
 }
 
-// identify returns the key that a value names, any others that it could name
-// as well, and the bytes after the name.
+// identify returns the key that a value names, and the bytes after the name. If
+// several known names fit, as "a" and "a:b" can, key is the longest and also has the rest.
 func (ls labels) identify(value []byte) (key config.Key, also []config.Key, body []byte) {
 	if !bytes.HasPrefix(value, []byte(encrypted)) {
 		return config.Plaintext, nil, value
@@ -94,7 +94,8 @@ func (ls labels) identify(value []byte) (key config.Key, also []config.Key, body
 		}
 		switch l, fits := ls.byPrefix[string(value[:length])]; {
 		case fits && !found:
-			key, body, found = l.key, value[length:], true
+			key, body = l.key, value[length:]
+			found = true
 		case fits && l.local:
 			also = append(also, l.key)
 		}
@@ -105,8 +106,8 @@ func (ls labels) identify(value []byte) (key config.Key, also []config.Key, body
 	return key, also, body
 }
 
-// guess names the key of a value that no known name fits. It errs on the short
-// side, because what follows the name is ciphertext.
+// guess names the key of a value that no known name fits. It prefers the shortest
+// possible name, since a longer one might include bytes of the ciphertext.
 func guess(value []byte) (config.Key, []byte) {
 	for provider, marker := range markers {
 		rest, ok := bytes.CutPrefix(value, []byte(marker))

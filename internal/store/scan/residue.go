@@ -20,8 +20,8 @@ type Residue struct {
 	// Values is the sum of Rows.
 	Values int64        `json:"values"`
 	Rows   []ResidueRow `json:"rows,omitempty"`
-	// StrayPages counts the free pages that hold the middle or the end of
-	// something whose start is gone. Nobody can say whose they were.
+	// StrayPages counts the free pages that hold the middle or the end of a
+	// value whose start has been overwritten, so that its object is unknown.
 	StrayPages int64 `json:"strayPages"`
 }
 
@@ -52,7 +52,7 @@ type revision struct {
 }
 
 func (s *Snapshot) residue(ctx context.Context, opts Options) (*Residue, error) {
-	opts.Spares, opts.AnyName = nil, false // what an older config reads is residue all the same
+	opts.Spares, opts.AnyName = nil, false // a value is residue even if an older config reads it
 	search := &residueSearch{snapshot: s, opts: opts, keys: newKeyring(opts), counted: map[revision]bool{}, rows: map[usageID]ResidueRow{}}
 	defer search.keys.close()
 	residue := &Residue{Searched: true}
@@ -97,7 +97,8 @@ func (r *residueSearch) judge(ctx context.Context, record rawRecord) error {
 	}
 	r.counted[id] = true
 	row := r.rows[usageID{name, f.Key, f.KeyID}]
-	row.Resource, row.Key, row.KeyID = name, f.Key.String(), f.KeyID
+	row.Resource = name
+	row.Key, row.KeyID = f.Key.String(), f.KeyID
 	if inHistory {
 		row.OldRevisions++
 	} else {
@@ -107,8 +108,8 @@ func (r *residueSearch) judge(ctx context.Context, record rawRecord) error {
 	return nil
 }
 
-// harmless reports whether a value is under one of the config's keys. One that
-// was not decrypted is taken at its name, or at as much of the name as is left.
+// harmless reports whether a value is under one of the config's keys. A partly
+// overwritten value cannot be decrypted, so it is judged by what is left of its key's name.
 func (r *residueSearch) harmless(name string, record rawRecord, f *finding) bool {
 	return f.Err == nil && slices.ContainsFunc(r.opts.Config.Shape().Keys(name), func(key config.Key) bool {
 		prefix := storedPrefix(key)

@@ -63,7 +63,7 @@ func (s *Snapshot) chooseRoot(given string) error {
 // clusterPrefixes returns, in order, what comes before the paths of the objects that every cluster has.
 func (s *Snapshot) clusterPrefixes() []string {
 	samples := map[string]string{} // a key under each prefix
-	sampled := "\x00" // the last folder that gave one, whose other keys would give the same
+	sampled := "\x00"              // the last folder that gave one, whose other keys would give the same
 	for _, c := range s.changes {
 		if strings.HasPrefix(c.key, sampled) {
 			continue

@@ -46,8 +46,8 @@ func (r *reader) cut(value []byte) (body []byte, fits bool) {
 }
 
 // rule is how the values of one resource are read. It chooses among keys as
-// upstream's prefix transformer does, without that one's log line for each
-// failure or its metrics for each call.
+// upstream's prefix transformer does. That is not used here, because it logs
+// every failure and records metrics for every call.
 type rule struct {
 	labels labels
 	// readers are the config's, in its order; none if nothing is decrypted.
@@ -77,8 +77,10 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 			continue
 		}
 		var plain []byte
-		if plain, f.Err = reader.open(ctx, kv.Key, body); f.Err == nil {
-			f.Key, f.also, f.body = reader.key.Named(), nil, body
+		plain, f.Err = reader.open(ctx, kv.Key, body)
+		if f.Err == nil {
+			f.Key, f.body = reader.key.Named(), body
+			f.also = nil // decrypting has settled which name it is
 			r.keep(f, plain)
 			return nil
 		}
@@ -86,7 +88,7 @@ func (r *rule) examine(ctx context.Context, kv *mvccpb.KeyValue, f *finding) err
 			return r.giveUp(kv, f)
 		}
 		if errors.Is(f.Err, errGarbage) {
-			break // the API server takes this for success, and tries no other key
+			break // the API server would accept this decryption and try no other key, then fail to decode it
 		}
 	}
 	if f.Key == config.Plaintext && !isPlaintext(kv.Value) {

@@ -57,7 +57,7 @@ type scanner struct {
 	opts   Options
 	prefix string
 	keys   *keyring
-	// note, if set, is told all about each object, just before Options.Visit.
+	// note, if set, is given each finding, just before Options.Visit.
 	note func(*finding)
 }
 
@@ -90,7 +90,8 @@ func (s *scanner) run(ctx context.Context, views []view) (*Result, error) {
 			tally.result.Revision, tally.result.Empty = v.revision(), len(spans) == 0
 		}
 		if i == 0 && s.opts.ListCRDs {
-			if tally.result.CRDs, err = crdNames(ctx, v, spans); err != nil {
+			tally.result.CRDs, err = crdNames(ctx, v, spans)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -141,7 +142,7 @@ func (s *scanner) consume(ctx context.Context, batches <-chan batch, total int64
 	var findings []finding
 	s.progress(done, total)
 	for b := range batches {
-		clear(findings) // they hold on to the last page
+		clear(findings) // so that the previous page can be freed
 		findings = append(findings[:0], make([]finding, len(b.kvs))...)
 		if err := s.examine(ctx, b, findings); err != nil {
 			return err
@@ -190,10 +191,11 @@ func (s *scanner) examine(ctx context.Context, b batch, findings []finding) erro
 		group.Go(func() error {
 			for i := next.Add(1) - 1; i < int64(len(b.kvs)); i = next.Add(1) - 1 {
 				kv, f := b.kvs[i], &findings[i]
-				f.Path, f.Size, f.revision = string(kv.Key), len(kv.Value), kv.ModRevision
+				f.Object, f.revision = Object{Path: string(kv.Key), Size: len(kv.Value)}, kv.ModRevision
 				if b.resource != "" {
 					o, _ := resource.Locate(strings.TrimPrefix(f.Path, s.prefix))
-					f.Resource, f.Namespace, f.Name = b.resource, o.Namespace, o.Name
+					f.Resource = b.resource
+					f.Namespace, f.Name = o.Namespace, o.Name
 				}
 				if err := rule.examine(ctx, kv, f); err != nil {
 					return err

@@ -53,8 +53,8 @@ type Summary struct {
 	Residue       *Residue   `json:"residue,omitempty"`
 }
 
-// Summarize is Run for someone who wants a verdict, which an empty etcd cannot
-// give. Its errors are marked as "could not tell".
+// Summarize runs a scan for a verdict. It fails on an empty etcd, which proves
+// nothing. Its errors are marked as "could not tell".
 func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) {
 	result, err := Run(ctx, src, opts)
 	if err != nil {
@@ -80,7 +80,8 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 		s.Prefix, s.OtherPrefixes = snapshot.Prefixes()
 		s.Condition, s.Residue = &snapshot.condition, &Residue{}
 		if opts.Residue {
-			if s.Residue, err = snapshot.residue(ctx, opts); err != nil {
+			s.Residue, err = snapshot.residue(ctx, opts)
+			if err != nil {
 				return nil, fault.Unknown(err)
 			}
 		}

@@ -10,13 +10,14 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config/resource"
 )
 
-// A page of keys starts small, because etcd before 3.7 loads values even to list
-// keys. But for each page etcd also counts all that is left of the range, so among
-// many small directories the pages grow until each covers a good part of that.
+// Two costs set the size of a page of keys. etcd before 3.7 loads the values even
+// to list keys, which favours small pages. But for each page it also counts the whole
+// rest of the range, which favours few. So a page starts small, and doubles while it
+// gets past less than an eighth of the keys that remain.
 const (
 	surveyKeys    = 64
 	maxSurveyKeys = 8192
-	goodPart      = 8 // an eighth
+	minProgress   = 8
 )
 
 // span is a range of keys [from, to) that all belong to one resource, or all
@@ -30,7 +31,7 @@ type span struct {
 }
 
 // survey divides everything under prefix into spans. It reads no value, and
-// leaps over each directory once it has seen whose it is.
+// skips the rest of a directory once one key has shown which resource it holds.
 func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 	var spans []span
 	end := clientv3.GetPrefixRangeEnd(prefix)
@@ -44,15 +45,15 @@ func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 		if err != nil {
 			return nil, err
 		}
-		if passed := before - p.count; before > 0 && passed*goodPart < before {
+		if passed := before - p.count; before > 0 && passed*minProgress < before {
 			limit = min(2*limit, maxSurveyKeys)
-		} else if passed > 4*limit { // a leap over a large directory
+		} else if passed > 4*limit { // a large directory was skipped
 			limit = surveyKeys
 		}
 		before = p.count
 		for i, kv := range p.kvs {
 			if string(kv.Key) < from {
-				continue // in a directory that has been settled
+				continue // in a directory that is being skipped
 			}
 			key := string(kv.Key)
 			name, dir := place(strings.TrimPrefix(key, prefix))
@@ -64,7 +65,8 @@ func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 				}
 				spans = append(spans, span{resource: name, from: key, to: end, keys: left})
 			}
-			if from = key + "\x00"; dir != "" {
+			from = key + "\x00"
+			if dir != "" {
 				from = clientv3.GetPrefixRangeEnd(prefix + dir)
 			}
 		}
@@ -75,7 +77,7 @@ func survey(ctx context.Context, v view, prefix string) ([]span, error) {
 }
 
 // place returns the resource of a path below the prefix, or "" if it has none.
-// Every later path that starts with dir has the same; dir may be empty.
+// Every path that starts with dir belongs to the same one. dir may be empty.
 func place(path string) (name, dir string) {
 	if strings.HasPrefix(path, "/") {
 		return "", ""
@@ -84,7 +86,7 @@ func place(path string) (name, dir string) {
 	if dir, ok := resource.Dir(name); ok && strings.HasPrefix(path, dir) {
 		return name, dir
 	}
-	// Two segments always settle it.
+	// The first two segments always determine the resource.
 	if segments := strings.SplitAfterN(path, "/", 3); len(segments) == 3 && segments[2] != "" {
 		return name, segments[0] + segments[1]
 	}

@@ -1,6 +1,6 @@
 // Package scan finds out which keys the objects in etcd are stored under, and
-// whether a config can read them. Keys are retired on its word, so it counts
-// too much rather than too little, and gives no result unless it saw it all.
+// whether a config can read them. Keys are retired on the strength of its counts,
+// so in doubt it counts an object, and it gives no result from an incomplete read.
 package scan
 
 import (
