@@ -45,7 +45,7 @@ or damage, 3 could not tell.`,
 			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
-	f := &scanFlags{backup: addBackupFlags(cmd), cluster: addEtcdFlags(cmd), output: addOutputFlag(cmd)}
+	f := &scanFlags{backup: addBackupFlags(cmd), cluster: addClusterFlags(cmd), output: addOutputFlag(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.config, "config", "", "the config that must read the objects (default: the published file, or the best one found)")
 	flags.BoolVar(&f.residue, "residue", false, "also search the snapshot's old revisions and free pages for plaintext, and for values under keys that the config lacks")

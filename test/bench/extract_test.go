@@ -91,8 +91,10 @@ func BenchmarkExtract(b *testing.B) {
 	})
 	restore := time.Since(began)
 	fx.Must(b, api.WaitReady())
-	b.ReportMetric(time.Since(began).Seconds(), "until-ready-s")
+	ready := time.Since(began)
 	b.ReportMetric(percentileMillis(ours[:], 50), "one-ms")
-	b.ReportMetric(restore.Seconds(), "restore-s")
-	b.ReportMetric(restore.Seconds()*1000/percentileMillis(ours[:], 50), "x-as-fast")
+	for until, took := range map[string]time.Duration{"first-answer": restore, "ready": ready} {
+		b.ReportMetric(took.Seconds(), until+"-s")
+		b.ReportMetric(took.Seconds()*1000/percentileMillis(ours[:], 50), "x-as-fast-as-"+until)
+	}
 }
