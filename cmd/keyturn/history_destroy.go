@@ -83,6 +83,9 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 	if err := plan.Apply(time.Now()); err != nil {
 		return err
 	}
+	if err := plan.Unseal(cmd.Context()); err != nil {
+		return err
+	}
 	if !plan.Destroyed && output == formatText {
 		return plan.CheckGone()
 	}
@@ -123,7 +126,7 @@ func printDestroyCost(w io.Writer, p *destroy.Plan) {
 	fmt.Fprintf(w, "Any etcd backup taken %s may need %s, and cannot be read without it.\n", when, text.Safe(p.Key))
 	fmt.Fprintln(w, `  hint: "keyturn scan --snapshot FILE --no-decrypt" shows the keys that a backup needs`)
 	if !p.Scanned {
-		fmt.Fprintln(w, "No etcd flags lead to a cluster, so nothing has checked that the cluster no longer needs it.")
+		fmt.Fprintln(w, "No etcd flags lead to a cluster, so nothing has checked that the cluster no longer needs it, and its sealed records stay.")
 	}
 	if len(p.Files) > 0 {
 		fmt.Fprintf(w, "It is in %s of keyturn's own:\n", text.Count(len(p.Files), "file"))
@@ -147,5 +150,8 @@ func printDestroyed(w io.Writer, p *destroy.Plan) {
 		fmt.Fprintf(w, "%s is destroyed already.\n", key)
 	default:
 		fmt.Fprintf(w, "Destroyed %s on this machine. Every other member has its own copy, and so has each backup of a state directory.\n", key)
+	}
+	if p.Unsealed > 0 {
+		fmt.Fprintf(w, "Deleted %s from etcd. A member that still has the key seals it again, and earlier snapshots still open with the recovery key.\n", text.Count(p.Unsealed, "sealed record"))
 	}
 }

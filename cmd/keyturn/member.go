@@ -67,8 +67,14 @@ API server is still renewing its Lease.`,
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		removal := control.Removal{Name: args[0], Force: *force}
-		if err := control.NewClient(stateDir()).RemoveMember(cmd.Context(), removal); err != nil {
+		done, err := control.NewClient(stateDir()).RemoveMember(cmd.Context(), removal)
+		if err != nil {
 			return err
+		}
+		removal.LastCopies = done.LastCopies
+		if len(done.LastCopies) > 0 {
+			cmd.PrintErrf("warning: %s had the last copy of the retired keys %s, which older backups need\n", text.Safe(removal.Name), text.Safe(strings.Join(done.LastCopies, ", ")))
+			cmd.PrintErrln("  hint: keep a copy of its state directory before you wipe that machine")
 		}
 		return printResult(cmd, *output, removal, func(w io.Writer, r control.Removal) { fmt.Fprintf(w, "Removed %s.\n", text.Safe(r.Name)) })
 	}

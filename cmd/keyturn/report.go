@@ -45,6 +45,7 @@ Exit status: 0 no finding fails, 1 one does, 3 could not tell.`,
 			return err
 		}
 		opts.ConfigPath, opts.Member = cmp.Or(opts.ConfigPath, daemon.PublishedPath), daemon.Status.Member
+		opts.Conditions = daemon.Status.Conditions
 		if opts.Cluster, err = clusterFlags.open(); err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/rotation/rotate"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
@@ -59,6 +60,7 @@ one to the others. The cluster has one rotation at a time.`,
 	flags.StringVar(&opts.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
 	flags.BoolVar(&result.DryRun, "dry-run", false, "print the plan, and change nothing")
 	flags.Var((*age)(&opts.IfOlderThan), "if-older-than", "do nothing, and exit 0, unless the keys are at least this old, as in 90d")
+	recoveryKey := flags.String("recovery-key", "", `"none" makes a key although the daemon has no recovery key; you then back up the source yourself`)
 	abandon := flags.Bool("abandon", false, "forget the cluster's unfinished rotation, whose source will never come; changes no file")
 	kubeconfig := flags.String("kubeconfig", "", "credentials for the preflight checks (default: the daemon's)")
 	timeout := flags.Duration("timeout", 0, "how long to follow the rotation (default: until it ends)")
@@ -73,6 +75,8 @@ one to the others. The cluster has one rotation at a time.`,
 		case slices.Contains([]string{"yaml", "yml", "html", "wide", "name", "-"}, strings.ToLower(opts.Output)):
 			return usage(fault.Errorf("--output names a file for the new keys, and %q looks like a format; nothing was written", opts.Output).
 				WithHint("give a path, such as ./%s; for JSON on standard output, use -o json", opts.Output))
+		case *recoveryKey != "" && *recoveryKey != recovery.None:
+			return usage(fault.Errorf(`--recovery-key can only be "none" here`).WithHint("give a public key to the installer or the daemon, which does the sealing"))
 		case opts.Keep < 0 || *timeout < 0:
 			return usage(errors.New("--keep and --timeout must not be negative"))
 		case opts.Revoke && ((flags.Changed("keep") && opts.Keep > 0) || opts.IfOlderThan > 0):
@@ -82,7 +86,7 @@ one to the others. The cluster has one rotation at a time.`,
 		case opts.Revoke:
 			opts.Keep = 0
 		}
-		opts.StateDir = stateDir()
+		opts.StateDir, opts.NoRecoveryKey = stateDir(), *recoveryKey == recovery.None
 		daemon := control.NewClient(opts.StateDir)
 		if *abandon {
 			return abandonRotation(cmd, daemon, *output)
@@ -238,10 +242,20 @@ func printRotation(w io.Writer, r rotation) {
 	if len(r.LeftAlone) > 0 {
 		fmt.Fprintf(w, "Not rotated: %s. Keep every old key in that KMS.\n", text.Safe(strings.Join(r.LeftAlone, ", ")))
 	}
-	fmt.Fprint(w, `
+	if len(r.Daemon.Status.RecoveryKeys) > 0 && len(r.KMS)+len(r.LeftAlone) == 0 {
+		fmt.Fprint(w, `
+Each backup carries the keys that it needs, sealed to the recovery key. Anyone with
+an old key can still read the backups that were taken before now.`)
+	} else {
+		fmt.Fprint(w, `
 Backups taken before now still need the old keys, and anyone with an old key can
 read them. "keyturn history" has every old config; keep the state directory, and
-any old KMS key, for as long as you keep those backups.
+any old KMS key, for as long as you keep those backups.`)
+	}
+	if len(r.Daemon.Status.RecoveryKeys) == 0 && len(r.NewKeys) > 0 {
+		fmt.Fprint(w, "\nBack up the source now: without the new key, no later backup can be read.")
+	}
+	fmt.Fprint(w, `
 etcd keeps old revisions, under the old keys or in plaintext, until
 "keyturn scrub" removes them, and after that in its write-ahead log until that is recycled.
 `)

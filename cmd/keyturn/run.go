@@ -53,6 +53,7 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.Var((*age)(&cfg.Schedule.Every), "rotate-every", "rotate the keys when they are this old, as in 90d (default: never)")
 	flags.Var(&cfg.Schedule.Window, "rotate-window", `the minutes in which a scheduled rotation may start, in UTC, as in "* 2-4 * * SAT" (default: any)`)
 	flags.IntVar(&cfg.Schedule.Keep, "rotate-keep", 1, "how many previous keys stay readable after a scheduled rotation")
+	recoveryKeys := addRecoveryKeyFlag(cmd)
 	hooksFile := flags.String("hooks", "", "file of commands and requests to run around each step")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -68,6 +69,9 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 				return usage(fmt.Errorf("--share-secret: %w", err))
 			}
 			cfg.ShareSecrets = append(cfg.ShareSecrets, secret)
+		}
+		if cfg.Recovery, err = recoveryKeys(); err != nil {
+			return err
 		}
 		if cfg.MemberName == "" {
 			cfg.MemberName, _ = os.Hostname() // Validate reports an empty name

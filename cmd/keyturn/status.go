@@ -72,6 +72,9 @@ func printStatus(w io.Writer, s status.Status) {
 		}
 		fmt.Fprintf(w, "key ID     %s (%s%s)\n", text.Safe(id.ID), text.Safe(id.Provider), age)
 	}
+	for _, fingerprint := range s.RecoveryKeys {
+		fmt.Fprintf(w, "sealed to  %s\n", text.Safe(fingerprint))
+	}
 	if r := s.Rotation; r != nil {
 		fmt.Fprintf(w, "rotation   started on %s, %s ago\n", text.Safe(r.Member), duration.HumanDuration(time.Since(r.Started)))
 	}

@@ -73,6 +73,16 @@ groups:
           description: '"keyturn status" on {{ $labels.instance }} counts them.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotencrypted
 
+      - alert: KeyturnNotRecoverable
+        expr: keyturn_condition{type="Recoverable", status="False"} == 1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: Backups of etcd could not be read if the machines were lost.
+          description: '"keyturn status" on {{ $labels.instance }} says which key is at risk.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrecoverable
+
       - alert: KeyturnNotRewritten
         expr: keyturn_condition{type="Rewritten", status="False"} == 1
         for: 6h

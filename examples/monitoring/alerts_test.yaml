@@ -243,6 +243,23 @@ tests:
               description: '"keyturn status" on a says what is holding it up.'
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnrotationoverdue
 
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Recoverable", status="False"}
+        values: 1x20
+      - series: keyturn_condition{job="keyturn", instance="b", type="Recoverable", status="False"}
+        values: 1 1 0x18
+    alert_rule_test:
+      - {alertname: KeyturnNotRecoverable, eval_time: 14m}
+      - alertname: KeyturnNotRecoverable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: keyturn, instance: a, type: Recoverable, status: "False"}
+            exp_annotations:
+              summary: Backups of etcd could not be read if the machines were lost.
+              description: '"keyturn status" on a says which key is at risk.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrecoverable
+
   # A restart of the Pod does not alert.
   - interval: 1m
     input_series:

@@ -12,6 +12,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -36,6 +37,7 @@ type Config struct {
 	// ShareSecrets is empty for no sharing.
 	ShareSecrets []share.Secret
 	Schedule     rotation.Policy
+	Recovery     recovery.Choice
 	// Cluster is not nil, but any of its parts may be.
 	Cluster *connect.Cluster
 	Hooks   *hooks.Hooks
@@ -99,6 +101,8 @@ func (c Config) validateCluster() error {
 		return errors.New("--auto-rewrite needs the etcd flags and --kubeconfig")
 	case len(c.ShareSecrets) > 0 && etcd == nil:
 		return errors.New("--share-secret needs the etcd flags and --kubeconfig")
+	case len(c.Recovery.Recipients) > 0 && etcd == nil:
+		return errors.New("--recovery-key needs the etcd flags and --kubeconfig: the keys are sealed inside etcd")
 	case c.Schedule.Every > 0 && etcd == nil:
 		return errors.New("--rotate-every needs the etcd flags and --kubeconfig")
 	case api == nil:

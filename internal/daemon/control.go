@@ -37,6 +37,7 @@ func (d *daemon) Report(context.Context) (control.Report, error) {
 		Rotations: d.rotator.Rotations(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
 		RewriteFor: d.gate.Rewrites.AskedFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
 		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(d.kms.Lost()) > 0,
+		MayMakeKeys: d.Recovery.Made(),
 	}
 	if data, err := config.ReadFile(d.Source); err == nil {
 		r.OnDisk = config.Hash(data)
@@ -103,9 +104,10 @@ func (d *daemon) Rescan(context.Context) error {
 	return nil
 }
 
-func (d *daemon) RemoveMember(ctx context.Context, r control.Removal) error {
+func (d *daemon) RemoveMember(ctx context.Context, r control.Removal) (control.Removal, error) {
 	defer d.reloader.Reload()
-	return d.gate.RemoveMember(ctx, r.Name, r.Force)
+	r.LastCopies = d.keysOnlyWith(ctx, r.Name)
+	return r, d.gate.RemoveMember(ctx, r.Name, r.Force)
 }
 
 func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmswatch"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -52,6 +53,9 @@ type daemon struct {
 
 	// observers are told of each of the gate's snapshots.
 	observers []func(*gate.Snapshot)
+	// sealed is nil until the keys have been gone through, and damaged has the archive's bad files.
+	sealed  atomic.Pointer[recovery.State]
+	damaged atomic.Pointer[[]string]
 	// fileWarnings are about the published file.
 	fileWarnings atomic.Pointer[[]string]
 	// logged is the headline that was logged last. It belongs to the passes.
@@ -136,5 +140,7 @@ func (d *daemon) rescan() {
 	d.rewriter.doubt()
 	d.loops.audit.Wake()
 	d.loops.upkeep.Wake()
+	d.loops.seal.Wake()
+	d.loops.archive.Wake()
 	d.reloader.Reload()
 }

@@ -3,11 +3,14 @@ package daemon
 import (
 	"context"
 	"os"
+	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/recovery"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
@@ -17,6 +20,7 @@ import (
 type loops struct {
 	rotate, rewrite, moves, revocations, share *loop.Loop
 	audit, kms, plugins, upkeep                *loop.Loop
+	seal, archive                              *loop.Loop
 	notify, announce, systemd                  *loop.Loop
 }
 
@@ -32,6 +36,8 @@ func (d *daemon) wireLoops() {
 		kms:         loop.New(d.kms.Sync),
 		plugins:     loop.New(d.kms.WatchPlugins),
 		upkeep:      loop.New(d.upkeeper.sync),
+		seal:        loop.New(d.syncSeals),
+		archive:     loop.New(d.syncArchive),
 		notify:      loop.New(d.notifier.sync),
 		announce:    loop.New(d.announcer.Sync),
 		systemd:     loop.New(d.syncSystemd()),
@@ -55,6 +61,7 @@ func (d *daemon) wireLoops() {
 		loop.OnChange(upkeepAspectOf, l.upkeep.Wake),
 		loop.OnChange(shareAspectOf, l.share.Wake),
 		loop.OnChange(auditAspectOf, l.audit.Wake),
+		loop.OnChange(auditAspectOf, l.seal.Wake),
 		loop.OnChange(isDrained, func() {
 			if isDrained(d.gate.Snapshot()) {
 				l.audit.Wake()
@@ -66,14 +73,7 @@ func (d *daemon) wireLoops() {
 // background returns the loops that the flags call for, and the watches in etcd that wake them.
 func (d *daemon) background() []func(context.Context) {
 	l := &d.loops
-	watch := func(records string, wake func()) func(context.Context) {
-		return func(ctx context.Context) { d.store.WatchRecords(ctx, records, wake) }
-	}
-	rereadRotation := func() {
-		d.rotator.Outdate()
-		l.rotate.Wake()
-	}
-	run := []func(context.Context){l.rotate.Run, l.notify.Run}
+	run := []func(context.Context){l.rotate.Run, l.notify.Run, l.archive.Run}
 	if os.Getenv("NOTIFY_SOCKET") != "" {
 		run = append(run, l.systemd.Run)
 	}
@@ -85,18 +85,34 @@ func (d *daemon) background() []func(context.Context) {
 	}
 	run = append(run,
 		func(ctx context.Context) { d.store.Watch(ctx, d.reloader.Reload) },
-		l.rewrite.Run, l.kms.Run, l.plugins.Run,
-		l.moves.Run, watch(ledger.RewriteRecord, l.moves.Wake),
-		l.revocations.Run, watch(revoke.Records, l.revocations.Wake),
-		watch(ledger.RotationRecord, rereadRotation), // which the ages are read with
+		func(ctx context.Context) { d.store.WatchRecords(ctx, d.onRecord) },
+		l.rewrite.Run, l.kms.Run, l.plugins.Run, l.moves.Run, l.revocations.Run, l.seal.Run,
 	)
 	if d.ScanInterval > 0 {
 		run = append(run, l.audit.Run)
 	}
 	if d.sharer.member != nil {
-		run = append(run, l.share.Run, watch(share.Records, l.share.Wake))
+		run = append(run, l.share.Run)
 	}
 	return run
+}
+
+// onRecord wakes the loop that reads a record in etcd. An empty name stands for any
+// record, and comes once a minute, which is too often to read all the sealed keys.
+func (d *daemon) onRecord(name string) {
+	is := func(prefix string) bool { return name == "" || strings.HasPrefix(name, prefix) }
+	if is(ledger.RotationRecord) || is(rotation.AgesRecord) {
+		d.rotator.Outdate()
+		d.loops.rotate.Wake()
+	}
+	for prefix, l := range map[string]*loop.Loop{ledger.RewriteRecord: d.loops.moves, revoke.Records: d.loops.revocations, share.Records: d.loops.share} {
+		if is(prefix) {
+			l.Wake()
+		}
+	}
+	if name != "" && (is(recovery.Records) || is(recovery.HeldRecords)) {
+		d.loops.seal.Wake()
+	}
 }
 
 // hashOf returns "" for no file.

@@ -63,6 +63,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			out.gauge("condition", "1 for each condition's current status.", flag(truth == condition.Status), "type", string(condition.Type), "status", string(truth))
 		}
 	}
+	for _, fingerprint := range s.RecoveryKeys {
+		out.gauge("recovery_key_info", "Each public key that the keys are sealed to.", 1, "fingerprint", fingerprint)
+	}
 	for _, id := range s.KeyIDs {
 		if !id.Since.IsZero() {
 			out.gauge("kms_key_id_since_timestamp_seconds", "When a KMS v2 provider's key ID was first seen.", float64(id.Since.Unix()), "provider", id.Provider, "key_id", id.ID)

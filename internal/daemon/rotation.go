@@ -50,7 +50,7 @@ func (d *daemon) observeForRotation() (rotation.Cluster, bool) {
 }
 
 func (d *daemon) readiness(s assess.Snapshot) rotation.Readiness {
-	in := rotation.Readiness{CanTurnKMS: d.Hooks.Has(hooks.TurnKey), Sharing: s.Share != nil}
+	in := rotation.Readiness{CanTurnKMS: d.Hooks.Has(hooks.TurnKey), Sharing: s.Share != nil, NoRecoveryKey: !d.Recovery.Made()}
 	for _, row := range s.Members(s.Headline()) {
 		var m rotation.Member
 		if in.Sharing {

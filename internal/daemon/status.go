@@ -27,6 +27,10 @@ func (d *daemon) snapshot() assess.Snapshot {
 	if warnings := d.fileWarnings.Load(); warnings != nil {
 		s.Faults = append(s.Faults, *warnings...)
 	}
+	s.Recovery, s.Sealed = d.Recovery, d.sealed.Load()
+	if damaged := d.damaged.Load(); damaged != nil {
+		s.Damaged = *damaged
+	}
 	s.Upkeep = d.upkeeper.findings()
 	rotations, keyIDs := d.rotator.Rotations(), d.keyIDs()
 	if r := rotations.Current; r != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -31,7 +32,11 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		if d.store, err = ledger.NewStore(d.Cluster.Etcd); err != nil {
 			return err
 		}
-		cfg.Holds, cfg.Prove = append(cfg.Holds, d.kms.Hold), d.kms.Prove
+		cfg.Holds = append(cfg.Holds, d.kms.Hold)
+		cfg.Proofs = []gate.Proof{d.kms.Prove}
+		if len(d.Recovery.Recipients) > 0 {
+			cfg.Proofs = append(cfg.Proofs, recovery.Sealer{Recipients: d.Recovery.Recipients, Etcds: d.store.Places()}.Prove)
+		}
 		cfg.Etcd = survey.Store{Store: d.store, Client: d.Cluster.Etcd, Keys: func() value.ResourceTransformers {
 			if d.reloader.Current() == nil {
 				return nil

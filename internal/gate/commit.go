@@ -30,8 +30,9 @@ var errOvertaken = errors.New("the cluster changed while the step was being prep
 // take time, so the step is planned again on the very ledger that it is
 // reserved in.
 func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
-	if g.cfg.Prove != nil {
-		if cause := g.cfg.Prove(ctx, g.Survey.Input, step); cause != nil {
+	restores := g.Restores
+	for _, prove := range g.cfg.Proofs {
+		if cause := prove(ctx, g.Survey.Input, step); cause != nil {
 			return cause
 		}
 	}
@@ -53,6 +54,9 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 		if err := g.reserve(ctx, step); err != nil {
 			return err
 		}
+	}
+	if g.Restores != restores {
+		return errOvertaken // what was proved was of another etcd
 	}
 	if err := g.publish(ctx, step); err != nil {
 		return err

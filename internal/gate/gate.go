@@ -51,6 +51,10 @@ type Etcd interface {
 // It is called during a pass, and again before a reservation, and must be quick.
 type Hold func(in plan.Input, step *plan.Step) *status.Cause
 
+// Proof may hold back a step that is about to be published. Unlike a Hold, it may
+// take its time, and ask the world afresh.
+type Proof func(context.Context, plan.Input, *plan.Step) *status.Cause
+
 // Config describes one member.
 type Config struct {
 	Name, ID string
@@ -77,9 +81,8 @@ type Config struct {
 	Hooks *hooks.Hooks
 	// Holds are asked about each decision. One that rejects the source outweighs any that only waits.
 	Holds []Hold
-	// Prove, if set, may hold back a step that is about to be published, and may
-	// take its time. Its cause must have the reason KMSUnhealthy.
-	Prove func(context.Context, plan.Input, *plan.Step) *status.Cause
+	// Proofs are asked, in order, before each step is published.
+	Proofs []Proof
 	// OnPublish, if set, is told of each step that has been published.
 	OnPublish func(hooks.Event)
 	// OnSnapshot, if set, is given each new Snapshot, and returns what the other

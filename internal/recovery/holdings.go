@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	codec "github.com/keyturn-project/keyturn/internal/store/record"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // HeldRecords starts the name of each member's list of the keys in its archive.
@@ -20,7 +20,7 @@ type held struct {
 	Keys    []config.Key `json:"keys"`
 }
 
-var heldFormat = codec.Format[held]{Version: version}
+var heldFormat = record.Format[held]{Version: version}
 
 // Holdings maps each static key that has no sealed record to the members whose archives have it.
 type Holdings struct {
@@ -30,7 +30,7 @@ type Holdings struct {
 }
 
 // ShareHoldings stores this member's list, and reads all members'.
-func ShareHoldings(ctx context.Context, store Store, member string, own []Key) (Holdings, error) {
+func ShareHoldings(ctx context.Context, store record.ListKV, member string, own []Key) (Holdings, error) {
 	lists, err := store.List(ctx, HeldRecords)
 	if err != nil {
 		return Holdings{}, err
@@ -55,7 +55,7 @@ func ShareHoldings(ctx context.Context, store Store, member string, own []Key) (
 
 	h := Holdings{holders: map[config.Key][]string{}}
 	h.add(member, mine, isSealed)
-	var previous codec.Stored
+	var previous record.Stored
 	for _, list := range lists {
 		if name := strings.TrimPrefix(list.Name, HeldRecords); name == member {
 			previous = list

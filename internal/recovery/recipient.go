@@ -59,8 +59,12 @@ func (c Choice) Fingerprints() (fingerprints []string) {
 	return fingerprints
 }
 
-// ErrNoChoice is why no key is made. Each caller adds the hint that suits it.
+// ErrNoChoice is why no key is made.
 var ErrNoChoice = errors.New("there is no recovery key, so a new key would exist only on the control-plane machines, and etcd's backups would be unreadable without them")
+
+// GiveOne is the hint for a daemon that has no recovery key.
+const GiveOne = `make a pair with "keyturn recovery-key FILE" on another machine, and give the installer or the daemon --recovery-key=FILE.pub on every member; ` +
+	"or --recovery-key=none, if you back up each new key yourself"
 
 // ReadChoice reads the values of --recovery-key: files of public keys, or None.
 // No error shows anything of a file, nor a value that may be a key.

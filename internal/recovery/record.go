@@ -13,7 +13,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	codec "github.com/keyturn-project/keyturn/internal/store/record"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 const (
@@ -28,8 +28,8 @@ const (
 	maxResources = 64
 )
 
-// record is one key, sealed to one recipient. As JSON it is the stored format.
-type record struct {
+// sealedKey is one key, sealed to one recipient. As JSON it is the stored format.
+type sealedKey struct {
 	Version int `json:"version"`
 	// Key, Resources and Recipient say what is inside, to those who cannot open it.
 	Key       config.Key `json:"key"`
@@ -41,8 +41,6 @@ type record struct {
 	MAC []byte `json:"mac,omitempty"`
 }
 
-var recordFormat = codec.Format[record]{Version: version}
-
 // RecordsOf starts the names of all the records of a secret, whatever its key is called.
 func RecordsOf(fingerprint string) string {
 	return fmt.Sprintf("%sv%d/%s/", Records, version, fingerprint)
@@ -53,14 +51,14 @@ func recordName(key config.Key, recipient string) string {
 	return fmt.Sprintf("%s%x", RecordsOf(key.Fingerprint), sum[:12])
 }
 
-func (r record) mac(e config.Entry) []byte {
+func (r sealedKey) mac(e config.Entry) []byte {
 	r.MAC = nil
 	covered, _ := json.Marshal(r) // strings and bytes always encode
 	return e.MAC(macPurpose, covered)
 }
 
 // isSound reports whether a holder of e made the record, and nothing in it has changed.
-func (r record) isSound(e config.Entry) bool { return r.Key == e.Key && hmac.Equal(r.MAC, r.mac(e)) }
+func (r sealedKey) isSound(e config.Entry) bool { return r.Key == e.Key && hmac.Equal(r.MAC, r.mac(e)) }
 
 func seal(e config.Entry, resources []string, to Recipient) ([]byte, error) {
 	if len(resources) > maxResources {
@@ -75,49 +73,39 @@ func seal(e config.Entry, resources []string, to Recipient) ([]byte, error) {
 	if err := errors.Join(err, w.Close()); err != nil {
 		return nil, err
 	}
-	r := record{Version: version, Key: e.Key, Resources: resources, Recipient: to.Fingerprint, Sealed: sealed.Bytes()}
+	r := sealedKey{Version: version, Key: e.Key, Resources: resources, Recipient: to.Fingerprint, Sealed: sealed.Bytes()}
 	r.MAC = r.mac(e)
-	data, err := recordFormat.Encode(r, nil)
+	data, err := sealedFormat.Encode(r, nil)
 	if len(data) > maxRecord {
 		return nil, errors.New("its name is too long for a sealed record")
 	}
 	return data, err
 }
 
-var (
-	errDamaged = errors.New("the record is damaged or forged")
-	errNewer   = errors.New("the record is of a newer format")
-)
+var sealedFormat = record.Format[sealedKey]{Version: version}
 
-func parseRecord(data []byte) (record, error) {
+func parseRecord(data []byte) (sealedKey, error) {
 	if len(data) > maxRecord {
-		return record{}, errDamaged
+		return sealedKey{}, record.ErrDamaged
 	}
-	r, err := recordFormat.Decode(data)
-	switch {
-	case errors.Is(err, codec.ErrNewer):
-		return r, errNewer
-	case err != nil:
-		return r, errDamaged
-	}
-	return r, nil
+	return sealedFormat.Decode(data)
 }
 
-// open returns the key inside a record, or an *age.NoIdentityMatchError, or errDamaged.
-func (r record) open(identities []age.Identity) (Key, error) {
+// open returns the key inside a record, or an *age.NoIdentityMatchError, or record.ErrDamaged.
+func (r sealedKey) open(identities []age.Identity) (Key, error) {
 	inside, err := age.Decrypt(bytes.NewReader(r.Sealed), identities...)
 	if _, other := errors.AsType[*age.NoIdentityMatchError](err); other {
 		return Key{}, err
 	} else if err != nil {
-		return Key{}, errDamaged
+		return Key{}, record.ErrDamaged
 	}
 	data, err := io.ReadAll(inside) // no longer than the record
 	if err != nil {
-		return Key{}, errDamaged
+		return Key{}, record.ErrDamaged
 	}
 	entry, resources, err := config.Import(data)
 	if err != nil || !r.isSound(entry) {
-		return Key{}, errDamaged
+		return Key{}, record.ErrDamaged
 	}
 	return Key{entry, resources}, nil
 }
@@ -148,9 +136,9 @@ func (o *Opened) Add(data []byte, identities []age.Identity) {
 		key, err = r.open(identities)
 	}
 	switch {
-	case errors.Is(err, errNewer):
+	case errors.Is(err, record.ErrNewer):
 		o.Newer++
-	case errors.Is(err, errDamaged):
+	case errors.Is(err, record.ErrDamaged):
 		o.Damaged++
 	case err != nil:
 		o.Others++

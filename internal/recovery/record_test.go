@@ -50,7 +50,7 @@ func TestABadRecordIsCountedAndStopsNoOther(t *testing.T) {
 	own, other := newPair(), newPair()
 	keys := KeysOf(parse(t, "a", "b"))
 	sound := must(seal(keys[0].Entry, keys[0].Resources, own.Recipient))
-	changed := func(change func(*record)) []byte {
+	changed := func(change func(*sealedKey)) []byte {
 		r := must(parseRecord(sound))
 		change(&r)
 		return must(json.Marshal(r))
@@ -58,10 +58,10 @@ func TestABadRecordIsCountedAndStopsNoOther(t *testing.T) {
 	var opened Opened
 	for _, data := range [][]byte{
 		nil, sound[:len(sound)/2], append(bytes.Repeat([]byte(" "), maxRecord), sound...),
-		changed(func(r *record) { r.Sealed[len(r.Sealed)-1] ^= 1 }),
-		changed(func(r *record) { r.Resources = []string{"configmaps"} }),
+		changed(func(r *sealedKey) { r.Sealed[len(r.Sealed)-1] ^= 1 }),
+		changed(func(r *sealedKey) { r.Resources = []string{"configmaps"} }),
 		// Someone who knows the recipient, and not the key, puts their own secret under its name.
-		changed(func(r *record) {
+		changed(func(r *sealedKey) {
 			r.Sealed = must(parseRecord(must(seal(keys[1].Entry, nil, own.Recipient)))).Sealed
 			r.MAC = r.mac(keys[1].Entry)
 		}),

@@ -9,28 +9,17 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
-// Store is keyturn's records in one etcd. See ledger.Store.
-type Store interface {
-	List(ctx context.Context, prefix string) ([]ledger.Record, error)
-	Put(ctx context.Context, name string, data []byte, revision int64) (int64, error)
-}
-
-// Etcd is one of the API server's.
-type Etcd struct {
-	Store
-	// Resources are the patterns that --etcd-servers-overrides moves here. The main
-	// etcd has none, and gets every key.
-	Resources []string
-}
-
-// needs reports whether objects under a key may be in this etcd.
-func (e Etcd) needs(key Key) bool {
+// needs reports whether an etcd is to have a key's records. The main one has all.
+func needs(e ledger.Place, key Key) bool {
 	covers := func(wide, narrow string) bool {
 		_, ok := config.Match(map[string]bool{wide: true}, narrow)
 		return ok
@@ -103,7 +92,7 @@ func findMissing(keys []Key, recipients []Recipient, stored []ledger.Record) (la
 type Sealer struct {
 	Recipients []Recipient
 	// Etcds has the main one first.
-	Etcds []Etcd
+	Etcds []ledger.Place
 }
 
 // sealAttempts bounds how often records are read again because another member wrote one first.
@@ -114,7 +103,7 @@ const sealAttempts = 4
 func (s Sealer) Seal(ctx context.Context, keys []Key) (unsealed []config.Key, err error) {
 	failed := map[config.Key]bool{}
 	for _, etcd := range s.Etcds {
-		left := slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return len(s.Recipients) == 0 || !etcd.needs(key) })
+		left := slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return len(s.Recipients) == 0 || !needs(etcd, key) })
 		var failure error
 		for attempt := 0; len(left) > 0 && attempt < sealAttempts && (attempt == 0 || errors.Is(failure, ledger.ErrConflict)); attempt++ {
 			left, failure = s.sealIn(ctx, etcd, left)
@@ -128,7 +117,7 @@ func (s Sealer) Seal(ctx context.Context, keys []Key) (unsealed []config.Key, er
 }
 
 // sealIn returns the keys that it could not seal in one etcd, and why.
-func (s Sealer) sealIn(ctx context.Context, etcd Etcd, keys []Key) (left []Key, failure error) {
+func (s Sealer) sealIn(ctx context.Context, etcd ledger.Place, keys []Key) (left []Key, failure error) {
 	prefix := Records
 	if len(keys) == 1 { // a promotion does not read the whole history
 		prefix = RecordsOf(keys[0].Key.Fingerprint)
@@ -164,7 +153,9 @@ func (s Sealer) Prove(ctx context.Context, in plan.Input, step *plan.Step) *stat
 	promoted, added := newKeys(in.Published, step.File)
 	if len(promoted) > 0 {
 		if _, err := s.Seal(ctx, promoted); err != nil {
-			return status.Waiting.Because(status.KeyUnsealed, "no key writes before it is sealed to the recovery key, or a backup could not be read: cannot seal %w", err)
+			_, hint := fault.Split(err)
+			return status.Waiting.Because(status.KeyUnsealed, "no key writes before it is sealed to the recovery key, or a backup could not be read: cannot seal %w", err).
+				WithHint("%s", cmp.Or(hint, "bring that etcd back, and the step is tried again"))
 		}
 	}
 	if len(added) > 0 && in.Unsure == nil {
@@ -192,4 +183,43 @@ func newKeys(published, next *config.File) (promoted, added []Key) {
 		}
 	}
 	return promoted, added
+}
+
+// Recipients returns the fingerprints that a key has sound records for, in every etcd that needs them.
+func Recipients(ctx context.Context, etcds []ledger.Place, key Key) ([]string, error) {
+	var everywhere sets.Set[string]
+	for _, etcd := range etcds {
+		if !needs(etcd, key) {
+			continue
+		}
+		stored, err := etcd.List(ctx, RecordsOf(key.Key.Fingerprint))
+		if err != nil {
+			return nil, err
+		}
+		here := sets.New[string]()
+		for _, s := range stored {
+			if r, err := parseRecord(s.Data); err == nil && r.isSound(key.Entry) && (everywhere == nil || everywhere.Has(r.Recipient)) {
+				here.Insert(r.Recipient)
+			}
+		}
+		everywhere = here
+	}
+	return sets.List(everywhere), nil
+}
+
+// Unseal deletes every record of a secret, and returns how many there were.
+func Unseal(ctx context.Context, etcds []ledger.Place, fingerprint string) (deleted int, err error) {
+	for _, etcd := range etcds {
+		stored, err := etcd.List(ctx, RecordsOf(fingerprint))
+		if err != nil {
+			return deleted, err
+		}
+		for _, r := range stored {
+			if err := etcd.Delete(ctx, r); err != nil {
+				return deleted, err
+			}
+			deleted++
+		}
+	}
+	return deleted, nil
 }

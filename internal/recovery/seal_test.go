@@ -18,7 +18,7 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-// memory is a Store. The end-to-end tests have the real one.
+// memory is a record.DeleteKV. The end-to-end tests have the real one.
 type memory struct {
 	records map[string]ledger.Record
 	writes  int64
@@ -41,6 +41,19 @@ func (m *memory) Put(_ context.Context, name string, data []byte, revision int64
 	return m.writes, nil
 }
 
+func (m *memory) Get(_ context.Context, name string) (ledger.Record, error) {
+	return m.records[name], m.outage
+}
+
+func (m *memory) Delete(_ context.Context, r ledger.Record) error {
+	delete(m.records, r.Name)
+	return nil
+}
+
+func in(m *memory, resources ...string) ledger.Place {
+	return ledger.Place{DeleteKV: m, Resources: resources}
+}
+
 func (m *memory) opens(p pair) string {
 	var opened Opened
 	for _, r := range m.records {
@@ -58,7 +71,7 @@ func parseBlocks(t *testing.T, blocks ...string) *config.File {
 func TestEachEtcdGetsTheKeysOfItsResources(t *testing.T) {
 	first, second := newPair(), newPair()
 	main, events, apps := newMemory(), newMemory(), newMemory()
-	s := Sealer{[]Recipient{first.Recipient, second.Recipient}, []Etcd{{main, nil}, {events, []string{"events"}}, {apps, []string{"*.apps"}}}}
+	s := Sealer{[]Recipient{first.Recipient, second.Recipient}, []ledger.Place{in(main), in(events, "events"), in(apps, "*.apps")}}
 	_, err := s.Seal(t.Context(), KeysOf(parseBlocks(t,
 		fx.Block("secrets", fx.Static("aescbc", "a")), fx.Block("deployments.apps", fx.Static("aescbc", "b")), fx.Block("*.", fx.Static("aescbc", "c")))))
 	fx.Must(t, err)
@@ -71,7 +84,7 @@ func TestEachEtcdGetsTheKeysOfItsResources(t *testing.T) {
 
 func TestOnlyAnUnsoundRecordIsWrittenAgain(t *testing.T) {
 	own, store := newPair(), newMemory()
-	s := Sealer{[]Recipient{own.Recipient}, []Etcd{{Store: store}}}
+	s := Sealer{[]Recipient{own.Recipient}, []ledger.Place{in(store)}}
 	here, there := KeysOf(parse(t, "a", "b")), KeysOf(parseBlocks(t, fx.Block("configmaps", fx.Static("aescbc", "a"))))
 	writesOf := func(keys []Key) int64 {
 		before := store.writes
@@ -96,7 +109,7 @@ func TestOnlyAnUnsoundRecordIsWrittenAgain(t *testing.T) {
 
 func TestOnlyAPromotionIsHeld(t *testing.T) {
 	own, main, events := newPair(), newMemory(), newMemory()
-	s := Sealer{[]Recipient{own.Recipient}, []Etcd{{main, nil}, {events, []string{"events"}}}}
+	s := Sealer{[]Recipient{own.Recipient}, []ledger.Place{in(main), in(events, "events")}}
 	prove := func(from, to *config.File) *status.Cause {
 		return s.Prove(t.Context(), plan.Input{Published: from}, &plan.Step{File: to})
 	}
@@ -127,6 +140,6 @@ func TestHoldings(t *testing.T) {
 	fx.Same(t, "keys that go with cp1", h.OnlyWith("cp1", members), []string{"aescbc/a"})
 	fx.Equal(t, "keys that go with cp2", len(h.OnlyWith("cp2", members)), 0)
 
-	must(Sealer{[]Recipient{newPair().Recipient}, []Etcd{{Store: store}}}.Seal(t.Context(), KeysOf(parse(t, "a"))))
+	must(Sealer{[]Recipient{newPair().Recipient}, []ledger.Place{in(store)}}.Seal(t.Context(), KeysOf(parse(t, "a"))))
 	fx.Equal(t, "keys that go with cp1 once they are sealed", len(share("cp3", "c").OnlyWith("cp1", members)), 0)
 }

@@ -12,7 +12,6 @@ import (
 
 // State is what a member found when it last went through its keys. It is never changed once made.
 type State struct {
-	Choice
 	// Published is the hash of the file that was published then, and Restores counts those of etcd until then.
 	Published string
 	Restores  int64
@@ -23,16 +22,14 @@ type State struct {
 	// Made are the keys that a rotation made and handed to nobody.
 	Made     []config.Key
 	Holdings Holdings
-	// Damaged are the paths of archived files that can no longer be read.
-	Damaged []string
 }
 
 // SealAll seals keys, and notes in the state which have their records.
-func (s *State) SealAll(ctx context.Context, etcds []Etcd, keys []Key) {
-	if len(s.Recipients) == 0 {
+func (s *State) SealAll(ctx context.Context, sealer Sealer, keys []Key) {
+	if len(sealer.Recipients) == 0 {
 		return
 	}
-	s.Unsealed, s.Err = Sealer{s.Recipients, etcds}.Seal(ctx, keys)
+	s.Unsealed, s.Err = sealer.Seal(ctx, keys)
 	unsealed := sets.New(s.Unsealed...)
 	for _, key := range keys {
 		if !unsealed.Has(key.Key) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -43,6 +44,8 @@ type Readiness struct {
 	// CanTurnKMS is whether there is a turnKey hook.
 	CanTurnKMS bool
 	Sharing    bool
+	// NoRecoveryKey means that this member may make no static key.
+	NoRecoveryKey bool
 	// Members are all that are in the ledger, and this one in any case.
 	Members []Member
 	// Unknown, if set, is why Members may be wrong, and Hold why a new key could not be promoted.
@@ -94,7 +97,7 @@ type Decision struct {
 func (in Input) isRecent(t time.Time) bool { return in.Now.Sub(t).Abs() < MaxSilence }
 
 func (in Input) canTurn(key config.Key) bool {
-	return key.Provider.IsStatic() || (key.Provider == config.KMSv2 && in.CanTurnKMS)
+	return (key.Provider.IsStatic() && !in.NoRecoveryKey) || (key.Provider == config.KMSv2 && in.CanTurnKMS)
 }
 
 // due returns when the oldest of keys comes of age.
@@ -152,6 +155,8 @@ func (in Input) fixedKey() error {
 		switch {
 		case key.Provider == config.KMSv1:
 			return fault.Errorf("values under %s carry no key ID, so keyturn cannot rotate it", key).WithHint("move to KMS v2")
+		case key.Provider.IsStatic() && in.NoRecoveryKey:
+			return fault.Wrap(recovery.ErrNoChoice).WithHint(recovery.GiveOne)
 		case !in.canTurn(key):
 			return fault.Errorf("the key of %s turns in the KMS, and there is no turnKey hook", key).
 				WithHint(`add one to the --hooks file, or turn the key yourself and run "keyturn rotate"`)

@@ -16,16 +16,17 @@ type ConditionType string
 
 // The conditions.
 const (
-	Readable   ConditionType = "Readable"   // no stored object is unreadable
-	Verified   ConditionType = "Verified"   // every premise that can be checked holds
-	KMSHealthy ConditionType = "KMSHealthy" // each KMS provider of the published file works
-	Encrypted  ConditionType = "Encrypted"  // no object of a listed resource is in plaintext
-	Rewritten  ConditionType = "Rewritten"  // none is stale
-	Fresh      ConditionType = "Fresh"      // no scheduled rotation is overdue
+	Readable    ConditionType = "Readable"    // no stored object is unreadable
+	Verified    ConditionType = "Verified"    // every premise that can be checked holds
+	KMSHealthy  ConditionType = "KMSHealthy"  // each KMS provider of the published file works
+	Encrypted   ConditionType = "Encrypted"   // no object of a listed resource is in plaintext
+	Rewritten   ConditionType = "Rewritten"   // none is stale
+	Recoverable ConditionType = "Recoverable" // a backup of etcd can be read without the machines
+	Fresh       ConditionType = "Fresh"       // no scheduled rotation is overdue
 )
 
 // ConditionTypes lists the conditions, the gravest first.
-var ConditionTypes = []ConditionType{Readable, Verified, KMSHealthy, Encrypted, Rewritten, Fresh}
+var ConditionTypes = []ConditionType{Readable, Verified, KMSHealthy, Recoverable, Encrypted, Rewritten, Fresh}
 
 // Premise is something about keyturn's surroundings that its steps rest on.
 type Premise struct {

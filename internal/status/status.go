@@ -81,6 +81,8 @@ type Status struct {
 	Rotation   *Rotation   `json:"rotation,omitempty"`
 	Schedule   *Schedule   `json:"schedule,omitempty"`
 	KeyIDs     []KeyID     `json:"keyIDs,omitempty"`
+	// RecoveryKeys are the fingerprints of the public keys that this member seals keys to.
+	RecoveryKeys []string `json:"recoveryKeys,omitempty"`
 	// Warnings are faults that hold up no step.
 	Warnings []string `json:"warnings,omitempty"`
 }

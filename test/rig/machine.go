@@ -30,11 +30,15 @@ type Machine struct {
 	Binary string
 	// Blind leaves out --single-server, which a daemon of this release gets otherwise.
 	Blind bool
+	// NoRecoveryKey leaves out --recovery-key. Otherwise a daemon of this release seals to
+	// RecoveryKey if it has an etcd, and gets "none" if not, unless Flags say otherwise.
+	NoRecoveryKey bool
 	// API is nil for a standalone daemon, and Daemon until StartDaemon.
 	API    *testenv.APIServer
 	Daemon *testenv.Process
 
-	t testenv.T
+	t      testenv.T
+	keyDir string
 	// said is all that earlier daemons and commands have printed.
 	said *transcript
 }
@@ -44,7 +48,7 @@ type Machine struct {
 func NewMachine(t testenv.T, name string) *Machine {
 	dir := t.TempDir()
 	m := &Machine{
-		Name: name, Addr: testenv.Addr(t), t: t, said: &transcript{},
+		Name: name, Addr: testenv.Addr(t), t: t, said: &transcript{}, keyDir: t.TempDir(),
 		Source: filepath.Join(dir, "source.yaml"), Published: filepath.Join(dir, "live", "live.yaml"), StateDir: filepath.Join(dir, "state"),
 	}
 	m.must(os.Mkdir(filepath.Dir(m.Published), 0o700))
@@ -123,7 +127,7 @@ func (m *Machine) RunArgs() []string {
 	if m.Binary == "" && !m.Blind {
 		args = append(args, "--single-server")
 	}
-	return args
+	return append(args, m.recoveryFlags()...)
 }
 
 func (m *Machine) binary() string {

@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/kms"
@@ -35,6 +36,8 @@ type daemon struct {
 	stop   func()
 	cancel func()
 	dead   bool
+	// sealed is what its loop for sealing found last.
+	sealed *recovery.State
 	// hurry keeps it from being held up.
 	hurry bool
 	// trap, if set, is a call of its next step that it will be held up in.
@@ -58,6 +61,9 @@ func (m *machine) startDaemon() {
 		cfg.Drain = 0
 	}
 	m.misconfigure(&cfg)
+	if d.sealsKeys() && !m.noSealBeforePromotion {
+		cfg.Proofs = []gate.Proof{d.sealer().Prove}
+	}
 	m.daemon, d.gate = d, gate.New(cfg)
 	d.resume, d.stop = iter.Pull(d.loop)
 	m.logf("daemon starts")
@@ -127,6 +133,9 @@ func (d *daemon) loop(yield func(struct{}) bool) {
 			if n == 50 {
 				d.fail(errStuck, "%s publishes without end", d.name)
 			}
+		}
+		if d.sealsKeys() && (d.calm || d.chance(30)) {
+			d.sealArchive()
 		}
 		if d.at = ""; !yield(struct{}{}) {
 			return

@@ -30,8 +30,13 @@ type disk struct {
 	failing bool
 }
 
-// replace writes the published file, whoever does it.
+// replace is someone other than keyturn writing the published file.
 func (d *disk) replace(f *config.File) {
+	d.exempt(d.behaviourOf(f))
+	d.put(f)
+}
+
+func (d *disk) put(f *config.File) {
 	d.written++
 	d.content, d.valid = statedir.Content{Data: f.Bytes(), Stamp: strconv.Itoa(d.written), Changed: d.now}, d.behaviourOf(f)
 }
@@ -70,7 +75,10 @@ func (d *disk) Publish(f *config.File) error {
 		}) {
 			d.saw("endpoint move")
 		}
-		d.replace(f)
+		if d.record.Published == "" || !d.daemon.sealsKeys() || d.otherEtcd != nil {
+			d.exempt(d.behaviourOf(f))
+		}
+		d.put(f)
 		d.logf("PUBLISHES %v", brief{f})
 		if bytes.HasPrefix(f.Bytes(), []byte("# keyturn")) {
 			d.saw("marked copy")

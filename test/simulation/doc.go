@@ -13,6 +13,10 @@
 // that is stored, in flight, or being written by any server. In the calm the
 // cluster has to reach one source within a bounded time.
 //
+// In a quarter of the schedules the members have a recovery key, but for some that
+// are of the last release. There the oracle also takes a snapshot after every event,
+// and opens it with the private key alone. See sealing_test.go.
+//
 // # What is assumed
 //
 // The invariant and its premises are in package plan's doc. Besides those:

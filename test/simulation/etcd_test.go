@@ -18,6 +18,8 @@ type contents struct {
 	ledger *ledger.Ledger
 	// objects has the key of each object, or none if it does not exist.
 	objects [len(resources)][2]keys
+	// records are those beside the ledger. The map is replaced and never changed.
+	records map[string]ledger.Record
 }
 
 type etcd struct {

@@ -142,6 +142,7 @@ func (m *machine) restoreEtcd() {
 		m.excuse("unnoticed restore")
 	}
 	e.ledger, e.restored, e.late = e.backup.ledger, true, nil
+	m.restoreRecords()
 	m.world.logf("the ledger is restored")
 	if m.chance(50) {
 		return

@@ -126,6 +126,7 @@ func (w *world) inUse(r int) keys {
 
 // check is the oracle.
 func (w *world) check() {
+	w.checkSnapshot()
 	for r, resource := range resources {
 		used := w.inUse(r)
 		if w.excused {

@@ -18,16 +18,21 @@ func simulate(seed uint64, s sabotage, trace *strings.Builder) *world {
 			m.crash()
 		}
 	}()
+	w.seals = seed%4 == 0
 	w.setUp()
 	var chosen []func(*machine)
 	for range w.rand.IntN(5) {
 		chosen = append(chosen, pick(w, faults))
+	}
+	if w.seals && w.chance(30) {
+		chosen = append(chosen, (*machine).damageRecord)
 	}
 	for n := 10 + w.rand.IntN(20+20*len(w.machines)); n > 0 && w.err == nil; n-- {
 		w.event(chosen)
 		w.check()
 	}
 	w.converge()
+	w.checkAllIsSealed()
 	return w
 }
 

@@ -29,6 +29,7 @@ var coverage = map[uint64][]string{
 	40: {
 		"crash in a publish", "disk failure", "lost state", "removes a member", "removes its own old record", "tampering", "marked copy",
 		"failed reload", "overtaken reload", "endpoint move", "new name", "PeerKeyMismatch", "LedgerRestored",
+		"a snapshot under a promoted key", "a key that is sealed late", "a sealed record is damaged", "KeyUnsealed",
 		"another etcd", "another file", "lost flags", "old state directory",
 	},
 	2: {"foreign edit", "unnoticed restore", "restore of objects under an old key", "unreadable data under a false premise"},
@@ -116,13 +117,14 @@ func TestASeedDecidesEverything(t *testing.T) {
 // The simulation is worth only as much as it can find.
 func TestSabotageIsFound(t *testing.T) {
 	for name, s := range map[string]sabotage{
-		"a swap that ignores the revision":          {blindSwap: true},
-		"no drain":                                  {noDrain: true},
-		"a server that claims every published file": {eagerServer: true},
-		"no check of the Lease":                     {noLeaseCheck: true},
-		"no check of the manifest":                  {noManifest: true},
-		"no memory of peers":                        {forgetsPeers: true},
-		"no check of the state directory":           {trustsOldState: true},
+		"a swap that ignores the revision":            {blindSwap: true},
+		"no drain":                                    {noDrain: true},
+		"a server that claims every published file":   {eagerServer: true},
+		"a promotion that does not wait for the seal": {noSealBeforePromotion: true},
+		"no check of the Lease":                       {noLeaseCheck: true},
+		"no check of the manifest":                    {noManifest: true},
+		"no memory of peers":                          {forgetsPeers: true},
+		"no check of the state directory":             {trustsOldState: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			found := false

@@ -23,7 +23,7 @@ var (
 
 // sabotage takes one of the protocol's supports away.
 type sabotage struct {
-	blindSwap, noDrain, eagerServer bool
+	blindSwap, noDrain, eagerServer, noSealBeforePromotion bool
 	// Each of these blinds the check of a premise.
 	noLeaseCheck, noManifest, forgetsPeers, trustsOldState bool
 }
@@ -43,6 +43,7 @@ type world struct {
 	etcd           etcd
 	inFlight       []write
 	autoRewrite    bool
+	sealing
 	// calm is set once faults have stopped, and excused by one that is outside the invariant.
 	calm, excused bool
 }
@@ -57,6 +58,8 @@ type machine struct {
 	server server
 	daemon *daemon // nil while it is not running
 	kmsOut bool
+	// released means that its daemon is of the last release, which seals nothing.
+	released bool
 	mistakes
 	// goneAt is when the machine was destroyed.
 	goneAt time.Time
@@ -100,6 +103,7 @@ func (w *world) fail(kind error, format string, args ...any) {
 func (w *world) addMachine() *machine {
 	n := len(w.machines) + len(w.gone)
 	m := &machine{world: w, name: fmt.Sprint("m", n), site: n % 2, source: w.operator.latest()}
+	m.released = w.seals && n > 0 && w.chance(30)
 	m.disk = disk{machine: m, id: m.name}
 	m.server = server{machine: m, reportsHash: w.chance(60)}
 	w.machines = append(w.machines, m)

@@ -57,6 +57,17 @@ var own = []wayOut{
 			startOncePublished(s.Machine)
 		}
 	}},
+	{status.KeyUnsealed, "bring that etcd back", func(t *testing.T, s *scene) func(string) {
+		other := testenv.StartEtcd(t, testenv.EtcdOptions{})
+		source := func(keys ...string) string {
+			return aescbc("a") + fx.Block("podtemplates", fx.Static("aescbc", keys...))
+		}
+		s.Machine = adopting(t, "cp1", testenv.APIServerOptions{}, source("a"), "--etcd-servers-overrides=/podtemplates#"+other.Config().Servers[0])
+		s.AwaitInSync()
+		other.Stop()
+		s.Deliver(source("b", "a"))
+		return func(string) { other.Start() }
+	}},
 	{status.NotLive, "", func(t *testing.T, s *scene) func(string) {
 		s.Machine = adopting(t, "cp1", testenv.APIServerOptions{}, aescbc("a"))
 		s.Deliver(aescbc("a", "b"))

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -62,8 +63,8 @@ var controls = map[string][]Control{
 func cannotTell(err error) status.Finding { return status.Unknown.Finds("", "%w", err) }
 
 // judge gives the findings. A note appears only if there is something to note.
-func (f *facts) judge(r *Report) (findings []Finding) {
-	f.checked.Found = map[string]status.Finding{"SecretsEncrypted": f.secretsEncrypted(r), "LiveConfig": f.liveConfig(r), "KeyAge": f.keyAge(r)}
+func (f *facts) judge(ctx context.Context, r *Report) (findings []Finding) {
+	f.checked.Found = map[string]status.Finding{"SecretsEncrypted": f.secretsEncrypted(r), "LiveConfig": f.liveConfig(r), "KeyAge": f.keyAge(r), "Recoverable": f.recoverable(ctx)}
 	for _, result := range f.checked.Results(func(c checks.Check) bool { return c.In&(checks.InReport|checks.NoteInReport) != 0 }) {
 		if result.In&checks.NoteInReport != 0 {
 			if result.Verdict != status.False {

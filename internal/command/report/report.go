@@ -28,6 +28,8 @@ type Options struct {
 	StateDir string
 	// Member is empty unless a daemon has said its name.
 	Member, Hostname string
+	// Conditions are the daemon's, if one has answered.
+	Conditions []status.Condition
 	// MaxKeyAge is 0 for no limit.
 	MaxKeyAge time.Duration
 	// Timeout bounds each request to etcd.
@@ -121,7 +123,7 @@ func Gather(ctx context.Context, opts Options) (_ *Report, err error) {
 		return nil, err
 	}
 	r.Keys, r.Rotations = f.keys(), f.rotations()
-	r.Findings = f.judge(r)
+	r.Findings = f.judge(ctx, r)
 	r.Passed = r.Verdict() == status.True
 	return r, nil
 }

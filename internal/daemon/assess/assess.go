@@ -9,6 +9,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
 	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/kms"
@@ -32,6 +33,11 @@ type Snapshot struct {
 	// Share is nil without sharing, and Schedule without a schedule.
 	Share    *share.View
 	Schedule *Schedule
+	// Recovery is what the flags say. Sealed is nil until the keys have been gone through.
+	Recovery recovery.Choice
+	Sealed   *recovery.State
+	// Damaged are the paths of the archived files that cannot be read.
+	Damaged []string
 	// Upkeep has the findings about the installation, by name.
 	Upkeep map[string]status.Finding
 	// PostSwap is how the last of those hooks failed, if it did.
@@ -69,7 +75,7 @@ func Status(s Snapshot) status.Status {
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,
 		Approved: s.Approved, Steps: s.steps(), Rewrite: s.Rewriter.Progress, Members: s.Members(cause),
 		Conditions: conditions, Rotation: s.Rotation, Schedule: s.Schedule.status(), KeyIDs: s.KeyIDs,
-		Warnings: slices.Concat(s.warnings(cause, conditions), facts.Warnings()),
+		Warnings: slices.Concat(s.warnings(cause, conditions), facts.Warnings()), RecoveryKeys: s.Recovery.Fingerprints(),
 	}
 	if s.Survey != nil {
 		out.Premises = s.Survey.Premises

@@ -20,6 +20,7 @@ func (s Snapshot) facts() *checks.Facts {
 		f.KeyIDs[id.Provider] = id.ID
 	}
 	f.Found["Verified"], f.Found["KMSHealthy"] = s.verified(), s.kmsHealthy()
+	f.Found["Recoverable"] = s.recoverable(f)
 	if s.Schedule != nil {
 		f.Found["Fresh"] = s.Schedule.fresh()
 	}

@@ -64,5 +64,5 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 	if s.PostSwap != nil {
 		warnings = append(warnings, *s.PostSwap)
 	}
-	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.Faults)
+	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.archiveWarnings(), s.Faults)
 }

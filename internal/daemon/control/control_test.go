@@ -32,14 +32,14 @@ func serve(t *testing.T, d Daemon) (dir string, server *http.Server) {
 
 func TestHintsAndUnknownsCrossTheSocket(t *testing.T) {
 	for _, sent := range []error{fault.Errorf("no").WithHint("do this"), fault.Unknown(errors.New("etcd is away"))} {
-		dir, server := serve(t, Daemon{RemoveMember: func(context.Context, Removal) error { return sent }})
-		got := NewClient(dir).RemoveMember(t.Context(), Removal{})
+		dir, server := serve(t, Daemon{AskRewrite: func(context.Context, string) error { return sent }})
+		got := NewClient(dir).AskRewrite(t.Context(), "")
 		fx.Equal(t, "error", got.Error(), sent.Error())
 		fx.Equal(t, "message", fault.Message(got), fault.Message(sent))
 		fx.Equal(t, "could not tell", fault.IsUnknown(got), fault.IsUnknown(sent))
 
 		fx.Must(t, server.Close())
-		fx.Equal(t, "could not tell, with no daemon", fault.IsUnknown(NewClient(dir).RemoveMember(t.Context(), Removal{})), true)
+		fx.Equal(t, "could not tell, with no daemon", fault.IsUnknown(NewClient(dir).AskRewrite(t.Context(), "")), true)
 	}
 }
 

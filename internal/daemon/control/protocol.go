@@ -49,8 +49,8 @@ type Daemon struct {
 	// Stale scans for objects that are not under the source's write keys.
 	Stale func(context.Context) (Staleness, error) `call:"stale" limit:"1h"`
 	// Rescan has the daemon look at etcd again now.
-	Rescan       func(context.Context) error          `call:"rescan" limit:"10s"`
-	RemoveMember func(context.Context, Removal) error `call:"remove-member" limit:"2m"`
+	Rescan       func(context.Context) error                     `call:"rescan" limit:"10s"`
+	RemoveMember func(context.Context, Removal) (Removal, error) `call:"remove-member" limit:"2m"`
 	// Share describes the shared source, after taking a side if one is given.
 	Share func(ctx context.Context, take share.Side) (share.Summary, error) `call:"share" limit:"2m"`
 }
@@ -71,9 +71,11 @@ type Report struct {
 	RewriteFor string          `json:"rewriteFor"`
 	Cluster    connect.Options `json:"cluster"`
 	// KeyLost means that a KMS has lost a key in use, so nothing is being published.
-	KeyLost   bool `json:"keyLost,omitempty"`
-	HasEtcd   bool `json:"hasEtcd"`
-	HasServer bool `json:"hasServer"`
+	KeyLost bool `json:"keyLost,omitempty"`
+	// MayMakeKeys means that the daemon has a recovery key, or has been told to do without.
+	MayMakeKeys bool `json:"mayMakeKeys"`
+	HasEtcd     bool `json:"hasEtcd"`
+	HasServer   bool `json:"hasServer"`
 }
 
 // Approval grants allowances to one source.
@@ -123,6 +125,8 @@ type Staleness struct {
 type Removal struct {
 	Name  string `json:"name"`
 	Force bool   `json:"force"`
+	// LastCopies, in the answer, are the retired keys that only its archive had.
+	LastCopies []string `json:"lastCopies,omitempty"`
 }
 
 // failure is the body of an answer other than 200.

@@ -10,8 +10,10 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -45,6 +47,8 @@ type Plan struct {
 	Mounted map[string]string `json:"mounted,omitempty"`
 	// Scanned is set if etcd was seen to hold nothing that needs the key.
 	Scanned bool `json:"scanned"`
+	// Unsealed counts the records of the key that were deleted from etcd.
+	Unsealed int `json:"unsealed,omitempty"`
 	// Destroyed is set once no file that was searched holds the key.
 	Destroyed bool `json:"destroyed"`
 	// Warnings name the places that could not be searched.
@@ -174,6 +178,22 @@ func (p *Plan) Apply(now time.Time) error {
 		return fault.Errorf("%s may have come back into use while it was being erased", p.Key).WithHint("run this again to see where")
 	}
 	p.Destroyed = len(p.Others) == 0
+	return nil
+}
+
+// Unseal deletes the key's sealed records from etcd, once Apply has erased it here.
+// A member that still has the key seals it again.
+func (p *Plan) Unseal(ctx context.Context) error {
+	if p.opts.Etcd == nil {
+		return nil
+	}
+	store, err := ledger.NewStore(p.opts.Etcd)
+	if err != nil {
+		return nil //nolint:nilerr // no daemon runs on such a prefix
+	}
+	if p.Unsealed, err = recovery.Unseal(ctx, store.Places(), p.Fingerprint); err != nil {
+		return fault.Unknown(fault.Errorf("%s is erased here, but may still be sealed in etcd: %w", p.Key, err).WithHint("run this again"))
+	}
 	return nil
 }
 

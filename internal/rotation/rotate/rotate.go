@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -37,6 +38,8 @@ type Options struct {
 	IfOlderThan time.Duration
 	// By says who asks, for the record.
 	By string
+	// NoRecoveryKey makes a key although the daemon has nothing to seal it to.
+	NoRecoveryKey bool
 	// OnlyKMS leaves the static keys as they are.
 	OnlyKMS bool
 	// TurnKey, if set, turns these providers' keys in the KMS, once this rotation is the cluster's.
@@ -126,6 +129,10 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 		return nil, err
 	}
 	if len(r.NewKeys) > 0 && opts.Output == "" {
+		if !r.Daemon.MayMakeKeys && !opts.NoRecoveryKey {
+			return nil, fault.Errorf("no key was made: %w", recovery.ErrNoChoice).
+				WithHint("%s. In an emergency, run this with --recovery-key=none, and then back up the source", recovery.GiveOne)
+		}
 		if err := statedir.CheckSourceMode(r.opts.Source, opts.StateDir); err != nil {
 			return nil, err
 		}

@@ -68,6 +68,7 @@ var list = []Check{
 	{Name: "LiveConfig", In: InReport},
 	{Name: "NoPlaintext", In: InReport, Condition: status.Encrypted, judge: (*Facts).noPlaintext},
 	{Name: "Readable", In: InReport, Condition: status.Readable, judge: (*Facts).readable},
+	{Name: "Recoverable", In: InReport, Condition: status.Recoverable},
 	{Name: "KeyAge", In: InReport},
 	{Name: "IdentityReader", In: NoteInReport, judge: (*Facts).identityReader},
 	{Name: "AESGCM", In: NoteInReport, judge: (*Facts).aesgcm},

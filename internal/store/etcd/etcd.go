@@ -131,6 +131,20 @@ func (c *Client) For(resource string) *clientv3.Client {
 	return cmp.Or(c.overrides[resource], c.overrides[group.String()], c.main)
 }
 
+// MovedTo returns the resources that overrides move to a cluster other than the main
+// one, as a config spells them.
+func (c *Client) MovedTo(cluster *Cluster) (patterns []string) {
+	for resource, to := range c.overrides {
+		if resource == "*" {
+			resource = "*." // the core group
+		}
+		if to == cluster && to != c.main {
+			patterns = append(patterns, resource)
+		}
+	}
+	return patterns
+}
+
 // All returns each cluster once, the main one first.
 func (c *Client) All() []*clientv3.Client {
 	all := []*clientv3.Client{c.main}

@@ -20,7 +20,7 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 	defer cancel()
 	lease, err := client.Grant(grant, lockSeconds)
 	if err != nil {
-		return s.explain(err)
+		return s.explain(s.cluster, err)
 	}
 	defer func() {
 		revoke, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
@@ -29,7 +29,7 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 	}()
 	session, err := concurrency.NewSession(client, concurrency.WithLease(lease.ID), concurrency.WithContext(ctx))
 	if err != nil {
-		return s.explain(err)
+		return s.explain(s.cluster, err)
 	}
 	defer session.Orphan()
 	held := session.Ctx()
@@ -43,7 +43,7 @@ func (s *Store) Exclusively(ctx context.Context, rewrite func(context.Context) e
 		return true, err
 	})
 	if err != nil {
-		return s.explain(err)
+		return s.explain(s.cluster, err)
 	}
 	return rewrite(held)
 }

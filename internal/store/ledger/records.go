@@ -6,6 +6,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
@@ -14,8 +15,9 @@ type Record = record.Stored
 
 // keyspace is the record.ListKV of the keys that start with prefix.
 type keyspace struct {
-	store  *Store
-	prefix string
+	store   *Store
+	cluster *etcd.Cluster
+	prefix  string
 }
 
 // Get implements record.KV.
@@ -33,7 +35,7 @@ func (k keyspace) List(ctx context.Context, dir string) ([]Record, error) {
 }
 
 func (k keyspace) read(ctx context.Context, name string, opts ...clientv3.OpOption) (records []Record, err error) {
-	resp, err := k.store.get(ctx, k.store.etcd.Main(), k.prefix+name, opts...)
+	resp, err := k.store.get(ctx, k.cluster, k.prefix+name, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -50,13 +52,13 @@ func (k keyspace) Put(ctx context.Context, name string, data []byte, revision in
 	defer cancel()
 	key := k.prefix + name
 	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
-	txn := k.store.etcd.Main().Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(data)))
+	txn := k.cluster.Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(data)))
 	if revision != 0 {
 		txn = txn.Else(clientv3.OpGet(key))
 	}
 	resp, err := txn.Commit()
 	if err != nil {
-		return 0, k.store.explain(err)
+		return 0, k.store.explain(k.cluster, err)
 	}
 	if !resp.Succeeded {
 		return 0, ErrConflict
@@ -64,9 +66,47 @@ func (k keyspace) Put(ctx context.Context, name string, data []byte, revision in
 	return resp.Header.Revision, nil
 }
 
-// WatchRecords is Watch for the records whose names start with prefix.
-func (s *Store) WatchRecords(ctx context.Context, prefix string, changed func()) {
-	s.watch(ctx, s.prefix+prefix, changed, clientv3.WithPrefix())
+// Delete removes a record, unless it has changed since it was read.
+func (k keyspace) Delete(ctx context.Context, r Record) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	key := k.prefix + r.Name
+	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", r.Revision)
+	resp, err := k.cluster.Txn(ctx).If(unchanged).Then(clientv3.OpDelete(key)).Else(clientv3.OpGet(key)).Commit()
+	if err != nil {
+		return k.store.explain(k.cluster, err)
+	}
+	if !resp.Succeeded {
+		return ErrConflict
+	}
+	return nil
+}
+
+// Place is the cluster's records in one of its etcds.
+type Place struct {
+	record.DeleteKV
+	// Resources are the patterns that --etcd-servers-overrides moves there. The main etcd has none.
+	Resources []string
+}
+
+// Places returns one for each etcd, the main one first.
+func (s *Store) Places() (places []Place) {
+	for _, cluster := range s.etcd.All() {
+		places = append(places, Place{keyspace{s, cluster, s.prefix}, s.etcd.MovedTo(cluster)})
+	}
+	return places
+}
+
+// RecordPrefix returns what the keys of a cluster's records start with, given its --etcd-prefix.
+// The "#" keeps the records of "/registry" apart from those of "/registry/b".
+func RecordPrefix(etcdPrefix string) string {
+	return root + "records" + strings.TrimSuffix(etcd.CleanPrefix(etcdPrefix), "/") + "#"
+}
+
+// WatchRecords is Watch for the records. It gives changed the name of each that has
+// changed, and "" when any may have changed unnoticed.
+func (s *Store) WatchRecords(ctx context.Context, changed func(name string)) {
+	s.watch(ctx, s.prefix, changed, clientv3.WithPrefix())
 }
 
 // RewriteRecord is the name of an empty record that is written after objects have been moved.

@@ -46,12 +46,11 @@ func NewStore(client *etcd.Client) (*Store, error) {
 	}
 	cluster := strings.TrimSuffix(client.Prefix(), "/")
 	s := &Store{etcd: client, key: ledgerPrefix + cluster}
-	// The "#" keeps the records of "/registry" apart from those of "/registry/b".
-	s.keyspace = keyspace{s, root + "records" + cluster + "#"}
+	s.keyspace = keyspace{s, client.Main(), RecordPrefix(client.Prefix())}
 	return s, nil
 }
 
-func (s *Store) explain(err error) error {
+func (s *Store) explain(from *etcd.Cluster, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("no answer in %s: it is down, has lost its quorum, or refuses the TLS settings", requestTimeout)
 	}
@@ -63,22 +62,22 @@ func (s *Store) explain(err error) error {
 			WithHint(`for a role of the user that the client certificate names, run "%s readwrite %s", "%s --prefix=true readwrite %s" and "%s --prefix=true readwrite %s"`,
 				grant, s.key, grant, s.prefix, grant, s.lockKey())
 	}
-	return fmt.Errorf("etcd at %s: %w", strings.Join(s.etcd.Main().Endpoints(), ", "), explained)
+	return fmt.Errorf("etcd at %s: %w", strings.Join(from.Endpoints(), ", "), explained)
 }
 
-func (s *Store) get(ctx context.Context, from clientv3.KV, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+func (s *Store) get(ctx context.Context, from *etcd.Cluster, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	resp, err := from.Get(ctx, key, opts...)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, s.explain(from, err)
 	}
 	return resp, nil
 }
 
 // Load reads the ledger, linearizably. If there is none, it returns a new one.
 func (s *Store) Load(ctx context.Context) (*Ledger, error) {
-	stored, err := keyspace{store: s}.Get(ctx, s.key)
+	stored, err := keyspace{store: s, cluster: s.cluster}.Get(ctx, s.key)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +95,7 @@ func (s *Store) Load(ctx context.Context) (*Ledger, error) {
 // Swap stores l if the key is still at l.Revision, and updates that. After an
 // error other than ErrConflict, l may have been stored or not.
 func (s *Store) Swap(ctx context.Context, l *Ledger) error {
-	revision, err := format.Swap(ctx, keyspace{store: s}, s.key, l, l.Revision)
+	revision, err := format.Swap(ctx, keyspace{store: s, cluster: s.cluster}, s.key, l, l.Revision)
 	if err == nil {
 		l.Revision = revision
 	}
@@ -137,9 +136,9 @@ func (s *Store) CheckAccess(ctx context.Context) error {
 	case err == nil:
 		return nil
 	case etcd.Explain(err, root) == nil:
-		return fault.Unknown(s.explain(err))
+		return fault.Unknown(s.explain(s.cluster, err))
 	}
-	return s.explain(err)
+	return s.explain(s.cluster, err)
 }
 
 func (s *Store) lockKey() string { return lockPrefix + strings.TrimPrefix(s.key, ledgerPrefix) + "#" }
@@ -154,24 +153,29 @@ func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-func (s *Store) hasAny(ctx context.Context, from clientv3.KV, prefix string) (bool, error) {
+func (s *Store) hasAny(ctx context.Context, from *etcd.Cluster, prefix string) (bool, error) {
 	resp, err := s.get(ctx, from, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
 	return err == nil && len(resp.Kvs) > 0, err
 }
 
 // Watch calls changed after each change of the ledger, until ctx ends. It is
 // only a hint to look: it may miss a change while etcd is away.
-func (s *Store) Watch(ctx context.Context, changed func()) { s.watch(ctx, s.key, changed) }
+func (s *Store) Watch(ctx context.Context, changed func()) {
+	s.watch(ctx, s.key, func(string) { changed() })
+}
 
-func (s *Store) watch(ctx context.Context, key string, changed func(), opts ...clientv3.OpOption) {
+func (s *Store) watch(ctx context.Context, key string, changed func(rest string), opts ...clientv3.OpOption) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// A watch that resumes on a restored etcd waits for a revision that is
 		// far off, so none is kept for long.
 		watch, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), time.Minute)
 		defer cancel()
 		for resp := range s.etcd.Main().Watch(watch, key, append(opts, clientv3.WithCreatedNotify())...) {
-			if resp.Err() == nil {
-				changed()
+			if resp.Err() == nil && len(resp.Events) == 0 {
+				changed("")
+			}
+			for _, event := range resp.Events {
+				changed(strings.TrimPrefix(string(event.Kv.Key), key))
 			}
 		}
 	}, time.Second)

@@ -32,3 +32,10 @@ type ListKV interface {
 	// List reads, at one moment, the records whose names start with dir, which ends in a slash.
 	List(ctx context.Context, dir string) ([]Stored, error)
 }
+
+// DeleteKV is a ListKV whose records can be removed.
+type DeleteKV interface {
+	ListKV
+	// Delete returns ErrConflict if the record has changed since it was read.
+	Delete(ctx context.Context, r Stored) error
+}
