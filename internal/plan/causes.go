@@ -27,7 +27,7 @@ func worst(causes []*status.Cause) *status.Cause {
 	return &cause
 }
 
-// pending is a wait for a peer. It needs nobody if the peer is well and on its way.
+// pending is a wait for a peer. No operator has to act if the peer is healthy and making progress.
 func (p planner) pending(m Member, onItsWay bool, format string, args ...any) *status.Cause {
 	cause := status.Converging.Because(status.PeerPending, "member %q %s", m.Name, fmt.Sprintf(format, args...))
 	cause.WaitingFor = []string{m.Name}

@@ -49,7 +49,8 @@ func (p planner) express(want layout) (*config.File, *status.Cause) {
 	return nil, p.inexpressibleCause(want)
 }
 
-// repeatsKMS spares upstream's validation, which is slow, its commonest refusal.
+// repeatsKMS finds the commonest reason for which upstream's validation refuses a
+// file, without the cost of running it.
 func repeatsKMS(blocks []config.Block) bool {
 	seen := map[string]bool{}
 	for _, b := range blocks {

@@ -110,8 +110,8 @@ func (p planner) repairQuestion(reuses []reuse) Question {
 	return q
 }
 
-// unproved wants the source's secret to read all that is stored under its name,
-// and that to be something. A peer that went first may have moved it all since.
+// unproved objects unless objects are stored under the name, and the source's secret
+// reads them all. There may be none if a peer has made the repair, and moved them.
 func (p planner) unproved(r reuse) *status.Cause {
 	var read, unread int64
 	sameKey := func(other reuse) bool { return other.key == r.key }

@@ -24,9 +24,9 @@ func countersOf(o apiserver.Observation) *Counters {
 	return &Counters{o.Started.UTC(), o.Reloads, o.Failures, o.ReportsHash}
 }
 
-// since returns the least that o has counted since c, and whether it seems to be
-// another process. A start time is derived from the boot time: it wanders by a
-// second, and moves when the clock is set, so it cannot make old counts new.
+// since returns a lower bound of what o has counted since c, and whether the server
+// seems to have restarted. Its start time wanders by a second, and moves when the
+// clock is set, so a new start time alone does not make its counts new.
 func (c *Counters) since(o apiserver.Observation) (reloads, failures int64, restarted bool) {
 	if c == nil || o.Reloads < c.Reloads || o.Failures < c.Failures {
 		return o.Reloads, o.Failures, true

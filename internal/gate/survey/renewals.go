@@ -14,7 +14,7 @@ import (
 // An API server renews its identity Lease every 10 seconds.
 const (
 	renewalInterval = 10 * time.Second
-	// renewalLife is how long a renewal speaks for an etcd.
+	// renewalLife is how long a renewal counts as proof that the server writes to this etcd.
 	renewalLife = 45 * time.Second
 	// renewalPatience is how long a server that answers may go without one.
 	renewalPatience = 25 * time.Second
@@ -69,9 +69,9 @@ func (r *Renewals) judge(server Server, now time.Time) status.Verdict {
 	return status.Unknown
 }
 
-// awaitRenewal stands in for the daemon's memory. A command may be asking any of
-// the servers, so any Lease will do, and it takes one that is younger than two
-// renewals as having just advanced.
+// awaitRenewal is for a command, which has seen no earlier renewals. It may be talking
+// to any of the servers, so any Lease will do. One that was renewed within the last
+// two intervals counts as having just advanced.
 func awaitRenewal(ctx context.Context, etcd Etcd, server Server) Renewals {
 	r, first := Renewals{missedSince: server.AskedAt}, map[string]int64{}
 	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, renewalPatience, true, func(ctx context.Context) (bool, error) {
