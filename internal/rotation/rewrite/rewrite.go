@@ -38,9 +38,6 @@ const (
 	// DefaultKeyIDWait covers the minute that an API server may take to notice
 	// a KMS plugin's new key ID.
 	DefaultKeyIDWait = 2 * time.Minute
-	// KeyIDLag is how long after a KMS has turned its key a write under the old one
-	// may still land: a server notices within a minute, or uses the old seed for three more.
-	KeyIDLag = 4 * time.Minute
 	// DefaultRoomWait covers the two rounds, five minutes apart, that it takes
 	// the API server to compact a revision away.
 	DefaultRoomWait = 15 * time.Minute

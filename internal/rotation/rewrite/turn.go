@@ -9,6 +9,7 @@ import (
 	cluster "github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -33,7 +34,7 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request, serve
 		if !serversReady {
 			return nil, unseenServers(fmt.Errorf("the API servers cannot be counted: %w", err))
 		}
-		opts.PeersLag = KeyIDLag
+		opts.PeersLag = rotation.KeyIDLag
 		return Run(ctx, opts)
 	}
 	machine.Etcd = opts.Etcd
@@ -41,7 +42,7 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request, serve
 	machine.Source = opts.Config
 	s := machine.Take(ctx)
 	if len(s.Peers)+len(s.Strangers) > 0 {
-		opts.PeersLag = KeyIDLag
+		opts.PeersLag = rotation.KeyIDLag
 	}
 	switch {
 	case s.Ledger == nil:
