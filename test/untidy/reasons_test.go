@@ -127,6 +127,9 @@ var standalone = []wayOut{
 		s.Deliver(split)
 		return func(string) {
 			arrive(everything(fx.Static("aescbc", "bridge")))
+			s.Deliver(split)
+			approve(t, s.Machine) // the KMS was replaced on the way round
+			s.Await("the retirement", func(s status.Status) bool { return strings.Contains(s.Hint, "--allow=drop-key") })
 			arrive(split)
 		}
 	}},
