@@ -23,6 +23,9 @@ const (
 	maxEmbedding = 6
 	// maxDecoded bounds all that the base64 in one file may expand to.
 	maxDecoded = 4 * maxText
+	// maxMisses is how many mappings of one file may look like a config and be none.
+	// Each try reads all that is inside the mapping, and they can nest.
+	maxMisses  = 20
 	maxSecrets = 10_000
 	// shortestSecret is the length of 16 bytes in base64, without the padding.
 	shortestSecret = 22
@@ -53,7 +56,8 @@ type textSearch struct {
 	found *Found
 	ctx   context.Context
 	path  string
-	room  int
+	// room is what is left of maxDecoded, and misses counts towards maxMisses.
+	room, misses int
 }
 
 func (s *textSearch) place(line int) string {
@@ -109,12 +113,13 @@ func (s *textSearch) node(n *yaml.Node, line, depth int) (configs int) {
 		return s.text([]byte(n.Value), cmp.Or(line, n.Line), depth+1)
 	}
 	isKind := func(child *yaml.Node) bool { return strings.HasPrefix(child.Value, "EncryptionConfig") }
-	if n.Kind == yaml.MappingNode && slices.ContainsFunc(n.Content, isKind) {
+	if n.Kind == yaml.MappingNode && s.misses < maxMisses && slices.ContainsFunc(n.Content, isKind) {
 		data, _ := yaml.Marshal(n)
 		if file, err := config.Parse(data); err == nil {
 			s.found.Add(file, Place{Path: s.place(cmp.Or(line, n.Line))})
 			return 1
 		}
+		s.misses++
 	}
 	for _, child := range n.Content {
 		configs += s.node(child, line, depth)

@@ -49,6 +49,7 @@ func TestKeysInsideOtherFiles(t *testing.T) {
 		"Talos":                {"version: v1alpha1\ncluster:\n  secretboxEncryptionSecret: " + secret, ", line 3", true},
 		"Talos, from Windows":  {utf16("cluster:\r\n  secretboxEncryptionSecret: " + secret), ", line 2", true},
 		"a secret in a Secret": {"data:\n  key: " + toBase64(secret+"\n"), ", line 2", true},
+		"after a deep nest":    {strings.Repeat("{kind: EncryptionConfiguration, a: ", 2000) + "b" + strings.Repeat("}", 2000) + "\n---\nb: " + encoded, ", line 3", false},
 		"a script":             {"#!/bin/sh\n\texport KEY=" + secret + "\n", ", line 2", true},
 		"a commented-out key":  {aescbc("other") + "# secret: " + secret, ", line 10", true},
 	} {
