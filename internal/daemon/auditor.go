@@ -106,7 +106,7 @@ func isDrained(s *gate.Snapshot) bool {
 		return s.Rewrite.Drained
 	}
 	in := s.Survey.Input
-	in.Unverified = nil
+	in.FailedPremise = nil
 	_, drained := plan.Rewritable(in)
 	return drained
 }

@@ -64,7 +64,7 @@ func (d *daemon) Strands(ctx context.Context) ([]control.Stranded, error) {
 	if err != nil {
 		return nil, fault.Unknown(err)
 	}
-	if doubt := cmp.Or(s.Survey.Unverified, s.Survey.Unsure); result.Empty || (doubt != nil && doubt.Reason != status.Verifying) {
+	if doubt := cmp.Or(s.Survey.FailedPremise, s.Survey.MembersUnknown); result.Empty || (doubt != nil && doubt.Reason != status.Verifying) {
 		return nil, fault.Unknown(errors.New("nothing shows that this etcd holds the API server's objects"))
 	}
 	rows := []control.Stranded{}
@@ -119,7 +119,7 @@ func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error
 	steps, obstacle := plan.Route(in)
 	obstacle = cmp.Or(obstacle, d.dir.CheckPublishedMode(in, f))
 	if obstacle == nil && in.Offline {
-		obstacle = in.Unverified // only other flags would get past it
+		obstacle = in.FailedPremise // only other flags would get past it
 	}
 	if obstacle != nil {
 		return nil, obstacle

@@ -80,7 +80,7 @@ func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 func TestTheWaitForALeaseIsNoDrain(t *testing.T) {
 	f, verifying := parse(t, "b", "a"), status.Converging.Because(status.Verifying, "no renewal yet")
 	var s gate.Snapshot
-	s.Rewrite.Blocked, s.Survey = verifying, &survey.Survey{Input: plan.Input{Source: f, Published: f, Unverified: verifying}}
+	s.Rewrite.Blocked, s.Survey = verifying, &survey.Survey{Input: plan.Input{Source: f, Published: f, FailedPremise: verifying}}
 	fx.Equal(t, "drained", isDrained(&s), true)
 	s.Survey.Self.Draining = []config.Shape{parse(t, "a").Shape()}
 	fx.Equal(t, "drained with a write in flight", isDrained(&s), false)

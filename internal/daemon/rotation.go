@@ -36,7 +36,7 @@ func (d *daemon) observeForRotation() (rotation.Cluster, bool) {
 		return rotation.Cluster{}, false
 	}
 	cluster := rotation.Cluster{
-		Member: s.Member, Source: s.Source, Published: s.Published, SourceHash: s.SourceHash, Known: s.Survey.Unsure == nil,
+		Member: s.Member, Source: s.Source, Published: s.Published, SourceHash: s.SourceHash, Known: s.Survey.MembersUnknown == nil,
 		KeyIDs: d.keyIDs(), RewriteFor: d.gate.Rewrites.AskedFor(), Readiness: d.readiness(s),
 		WasPublished: func(r *ledger.Rotation) bool { return slices.ContainsFunc(d.dir.Files(), r.WrittenBy) },
 	}
@@ -63,12 +63,12 @@ func (d *daemon) readiness(s assess.Snapshot) rotation.Readiness {
 		in.Members = append(in.Members, m)
 	}
 	switch {
-	case s.Survey.Unsure != nil:
-		in.Unknown = s.Survey.Unsure
+	case s.Survey.MembersUnknown != nil:
+		in.Unknown = s.Survey.MembersUnknown
 	case len(in.Members) == 0 || (in.Sharing && s.Share.Members == nil):
 		in.Unknown = errors.New("the members' records cannot be read")
-	case s.Survey.Unverified != nil:
-		in.Hold = s.Survey.Unverified
+	case s.Survey.FailedPremise != nil:
+		in.Hold = s.Survey.FailedPremise
 	case len(s.Survey.Strangers) > 0:
 		in.Hold = errors.New("no keyturn runs beside the API server on " + strings.Join(s.Survey.Strangers, ", "))
 	}

@@ -48,7 +48,7 @@ func (s *sharer) hold(in plan.Input, step *plan.Step) *status.Cause {
 		return nil
 	case addsReaders && onlyMends(in, step):
 		return nil
-	case cause.Reason == status.SourceConflict || in.Unsure == nil:
+	case cause.Reason == status.SourceConflict || in.MembersUnknown == nil:
 		return cause
 	case step == nil || addsReaders:
 		return nil // nothing can be shared now, and readers must not wait for etcd
@@ -85,7 +85,7 @@ func verdictOf(s *gate.Snapshot) share.Gate {
 	// While the gate is unsure of the cluster, it has not come to the rules that refuse.
 	isPublished := s.Published != nil && s.Published.Hash() == s.SourceHash
 	writesRevoked := isPublished && s.Decision.Wait != nil && s.Decision.Wait.Reason == status.KeyRevoked
-	if s.Accepted && !writesRevoked && (isPublished || s.Survey.Unsure == nil) {
+	if s.Accepted && !writesRevoked && (isPublished || s.Survey.MembersUnknown == nil) {
 		verdict.Accepted = s.SourceHash
 	}
 	return verdict

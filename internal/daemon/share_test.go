@@ -13,6 +13,6 @@ func TestAnEditIsNotSharedOnAVerdictMadeWithoutEtcd(t *testing.T) {
 	var s gate.Snapshot
 	s.Published, s.SourceHash, s.Accepted, s.Survey = parse(t, "a"), "edit", true, &survey.Survey{}
 	fx.Equal(t, "accepted", verdictOf(&s).Accepted, "edit")
-	s.Survey.Unsure = status.Waiting.Because(status.EtcdUnavailable, "down")
+	s.Survey.MembersUnknown = status.Waiting.Because(status.EtcdUnavailable, "down")
 	fx.Equal(t, "accepted without etcd", verdictOf(&s).Accepted, "")
 }

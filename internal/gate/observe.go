@@ -27,7 +27,7 @@ var errStale = errors.New("its answer came too late to go by")
 // observeInterval returns how often to ask, as things stand.
 func (f *Facts) observeInterval(now time.Time) time.Duration {
 	switch settled := f.Tracker.Evidence != "" && f.Tracker.Answered(); {
-	case settled && f.Survey != nil && f.Survey.Unverified != nil:
+	case settled && f.Survey != nil && f.Survey.FailedPremise != nil:
 		return slowInterval
 	case settled:
 		return idleInterval
@@ -112,7 +112,7 @@ func (g *Gate) nextLook(d plan.Decision) time.Duration {
 
 // verifying reports whether the last survey was waiting for the server to renew its Lease.
 func (f *Facts) verifying() bool {
-	return f.Survey != nil && f.Survey.Unsure == nil && f.Survey.Unverified != nil && f.Survey.Unverified.Reason == status.Verifying
+	return f.Survey != nil && f.Survey.MembersUnknown == nil && f.Survey.FailedPremise != nil && f.Survey.FailedPremise.Reason == status.Verifying
 }
 
 // server is what a survey needs to know of the API server.

@@ -115,10 +115,10 @@ func (g *Gate) decide(ctx context.Context) (*survey.Survey, plan.Decision) {
 	if s.Source == nil {
 		return s, plan.Decision{}
 	}
-	s.Hold = cmp.Or(g.Tracker.Hold(), g.Rewrites.Draining())
+	s.Paused = cmp.Or(g.Tracker.Pause(), g.Rewrites.Draining())
 	if g.Published == nil && g.HasServer && !g.Tracker.Answered() && !g.Tracker.Down() {
 		// It may be running anything.
-		s.Unsure = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
+		s.MembersUnknown = cmp.Or(g.Tracker.Trouble(g.cfg.Now()), status.Converging.Because(status.NotLive, "the API server has yet to be asked what it runs"))
 	}
 	d := s.Next(ctx, &g.scans, g.cfg.Now)
 	if g.HasEtcd {

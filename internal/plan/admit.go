@@ -70,7 +70,7 @@ func (p planner) admit(next config.Shape, reader *config.File) Decision {
 	return Decision{}
 }
 
-func (p planner) knowsPeers(candidate) Decision { return wait(p.Unsure) }
+func (p planner) knowsPeers(candidate) Decision { return wait(p.MembersUnknown) }
 
 // knowsEveryServer lets a first publish through, since members are set up one at a time.
 func (p planner) knowsEveryServer(candidate) Decision {
@@ -85,7 +85,7 @@ func (p planner) premisesHold(candidate) Decision {
 	if p.Published == nil {
 		return Decision{}
 	}
-	return wait(p.Unverified)
+	return wait(p.FailedPremise)
 }
 
 func (p planner) readsWhatIsWritten(c candidate) Decision {

@@ -16,8 +16,8 @@ func (p planner) first() Decision {
 	if d := p.namesAreFree(); d.Blocked() {
 		return d
 	}
-	if p.Unsure != nil {
-		return wait(p.Unsure)
+	if p.MembersUnknown != nil {
+		return wait(p.MembersUnknown)
 	}
 	if !p.Offline {
 		if d := p.evidence(p.everything(p.Source)); d.Blocked() {

@@ -27,14 +27,14 @@ type Input struct {
 
 	// Offline means that there is no etcd to ask, and one API server is assumed.
 	Offline bool
-	// Unsure, if set, is why Peers and Strangers may be wrong. Only steps that
+	// MembersUnknown, if set, is why Peers and Strangers may be wrong. Only steps that
 	// add readers go through.
-	Unsure *status.Cause
-	// Unverified, if set, is a premise that is false, or not yet seen to hold.
+	MembersUnknown *status.Cause
+	// FailedPremise, if set, is a premise that is false, or not yet seen to hold.
 	// It stops a promotion, a retirement and a rewrite, but no first publish.
-	Unverified *status.Cause
-	// Hold, if set, is why no step at all can be taken yet.
-	Hold *status.Cause
+	FailedPremise *status.Cause
+	// Paused, if set, is why no step at all can be taken yet.
+	Paused *status.Cause
 	// Stored answers an earlier Decision's Question. The scan must have begun
 	// with every member's Server as it is in this Input.
 	Stored *Stored
@@ -159,7 +159,7 @@ func (in Input) CurrentConfigs() []config.Shape {
 // published file's write keys.
 func (in Input) AllWriteAlike() bool {
 	differs := func(shape config.Shape) bool { return !sameWriters(shape, in.Published.Shape()) }
-	return in.Unsure == nil && len(in.Strangers) == 0 &&
+	return in.MembersUnknown == nil && len(in.Strangers) == 0 &&
 		!slices.ContainsFunc(in.members(), func(m Member) bool { return slices.ContainsFunc(m.Running, differs) })
 }
 

@@ -45,7 +45,7 @@ type change struct {
 }
 
 func (c change) premisesAreVerified() error {
-	if c.in.Unverified != nil && !c.first {
+	if c.in.FailedPremise != nil && !c.first {
 		return errors.New("a premise is not verified")
 	}
 	return nil
@@ -55,7 +55,7 @@ func (c change) premisesAreVerified() error {
 // of a stranger is that it reads what is stored or written already.
 func (c change) everyServerIsKnown() error {
 	writesAsOthersDo := c.first && c.isInUse(c.next.WriteKey(c.pattern))
-	if c.in.Unsure != nil || (len(c.in.Strangers) > 0 && !writesAsOthersDo) {
+	if c.in.MembersUnknown != nil || (len(c.in.Strangers) > 0 && !writesAsOthersDo) {
 		return errors.New("not every API server is known")
 	}
 	return nil

@@ -19,8 +19,8 @@ func Next(in Input) Decision {
 	switch {
 	case d.Step == nil:
 		return d
-	case p.Hold != nil:
-		return wait(p.Hold)
+	case p.Paused != nil:
+		return wait(p.Paused)
 	}
 	d = p.confirmable(d.Step)
 	if d.Step == nil {
@@ -116,7 +116,7 @@ func (p planner) stage(held layout, promotion *config.File) Decision {
 func (p planner) lacksPeersWriteKey() *status.Cause {
 	for _, m := range p.Peers {
 		theirs, ok := m.Published()
-		if p.Unsure != nil || !ok || isUnknown(theirs) || theirs.Hash == Unencrypted.Hash {
+		if p.MembersUnknown != nil || !ok || isUnknown(theirs) || theirs.Hash == Unencrypted.Hash {
 			continue
 		}
 		for _, pattern := range p.patterns {
@@ -134,7 +134,7 @@ func (p planner) lacksPeersWriteKey() *status.Cause {
 // this one writes, as when it comes back with no encryption config.
 func (p planner) peerLacksWriteKey() *status.Cause {
 	for _, m := range p.Peers {
-		if p.Unsure != nil || len(m.Running) == 0 || isUnknown(m.Running[0]) {
+		if p.MembersUnknown != nil || len(m.Running) == 0 || isUnknown(m.Running[0]) {
 			continue
 		}
 		for _, pattern := range p.patterns {
@@ -153,7 +153,7 @@ func (p planner) peerLacksWriteKey() *status.Cause {
 
 // alone reports whether there is one API server, which need not stage a key for others.
 func (p planner) alone() bool {
-	return p.Unsure == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
+	return p.MembersUnknown == nil && len(p.Peers) == 0 && len(p.Strangers) == 0
 }
 
 // restoreReadersOr returns a step that puts back the readers which someone has taken out of

@@ -217,7 +217,7 @@ const (
 func (w *world) pass(m *machine, fault int) plan.Decision {
 	in := m.input(w.all)
 	if in.Trials = trials(w.all, w.try); fault == etcdDown {
-		in.Peers, in.Trials, in.Unsure = nil, nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
+		in.Peers, in.Trials, in.MembersUnknown = nil, nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
 	}
 	d := plan.Next(in)
 	if d.Ask != nil {

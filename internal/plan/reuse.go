@@ -79,7 +79,7 @@ func (p planner) namesAreFree() Decision {
 	if len(reuses) == 0 {
 		return Decision{}
 	}
-	if p.Offline || p.Unsure != nil {
+	if p.Offline || p.MembersUnknown != nil {
 		return wait(reuses[0].refusal())
 	}
 	switch d := p.evidence(p.repairQuestion(reuses)); {

@@ -35,8 +35,8 @@ func Rewritable(in Input) (cause *status.Cause, drained bool) {
 
 // Doubt says why not every API server is accounted for, or returns nil.
 func Doubt(in Input) *status.Cause {
-	if in.Unsure == nil && len(in.Strangers) > 0 {
+	if in.MembersUnknown == nil && len(in.Strangers) > 0 {
 		return planner{Input: in}.strangerCause()
 	}
-	return cmp.Or(in.Unsure, in.Unverified)
+	return cmp.Or(in.MembersUnknown, in.FailedPremise)
 }

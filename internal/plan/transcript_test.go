@@ -204,11 +204,11 @@ func (s *scene) input(m *machine) plan.Input {
 		in.Offline, in.Self.Server = true, plan.Server{}
 		return in
 	case "down":
-		in.Peers, in.Unsure = nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
+		in.Peers, in.MembersUnknown = nil, status.Waiting.Because(status.EtcdUnavailable, "etcd is down")
 		return in
 	}
 	if in.Strangers = s.strangers; s.unverified {
-		in.Unverified = status.Waiting.Because(status.EtcdElsewhere, "this is another etcd")
+		in.FailedPremise = status.Waiting.Because(status.EtcdElsewhere, "this is another etcd")
 	}
 	in.Trials = trials(s.all, func(r, w config.Entry) (bool, bool) { return s.sameKEK(r.Key, w.Key), !s.noTrials })
 	return in

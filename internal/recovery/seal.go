@@ -158,7 +158,7 @@ func (s Sealer) Prove(ctx context.Context, in plan.Input, step *plan.Step) *stat
 				WithHint("%s", cmp.Or(hint, "bring that etcd back, and the step is tried again"))
 		}
 	}
-	if len(added) > 0 && in.Unsure == nil {
+	if len(added) > 0 && in.MembersUnknown == nil {
 		_, _ = s.Seal(ctx, added) // the daemon's loop tries again, and reports
 	}
 	return nil

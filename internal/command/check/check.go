@@ -100,18 +100,18 @@ func (c *checker) takeSurvey(ctx context.Context) {
 		Etcd: c.Etcd, API: c.API, Flags: c.Flags, Source: c.file, Published: c.Current, StateDir: c.StateDir, Member: c.Member, Hostname: c.Hostname,
 	}.Take(ctx)
 	c.survey, c.in = s, s.Input
-	c.in.Offline, c.in.Approved, c.in.Unverified = true, nil, nil
+	c.in.Offline, c.in.Approved, c.in.FailedPremise = true, nil, nil
 	if c.in.Trials == nil {
 		c.in.Trials = map[plan.Trial]bool{}
 	}
 	if s.Ledger == nil {
-		c.in.Unsure = nil
-		if s.Unsure != nil {
-			c.object(status.Unknown, s.Unsure)
+		c.in.MembersUnknown = nil
+		if s.MembersUnknown != nil {
+			c.object(status.Unknown, s.MembersUnknown)
 		}
 		return
 	}
-	if doubt := s.Unverified; doubt != nil && s.Unsure == nil {
+	if doubt := s.FailedPremise; doubt != nil && s.MembersUnknown == nil {
 		c.object(status.Unknown, doubt)
 	}
 	if names := s.Ledger.Names(); len(names) > 0 && !slices.Contains(names, s.Self.Name) {

@@ -119,8 +119,8 @@ func (f *facts) liveConfig(r *Report) status.Finding {
 	switch {
 	case f.observeErr != nil:
 		return cannotTell(f.observeErr)
-	case f.survey.Unsure != nil:
-		return cannotTell(f.survey.Unsure)
+	case f.survey.MembersUnknown != nil:
+		return cannotTell(f.survey.MembersUnknown)
 	case f.falsePremise() != nil:
 		return cannotTell(f.falsePremise())
 	case len(different) > 0:
@@ -138,7 +138,7 @@ func (f *facts) liveConfig(r *Report) status.Finding {
 
 // falsePremise returns why the etcd or the file that was examined may not be the API server's.
 func (f *facts) falsePremise() *status.Cause {
-	if cause := f.survey.Unverified; cause != nil && cause.Phase != status.Converging {
+	if cause := f.survey.FailedPremise; cause != nil && cause.Phase != status.Converging {
 		return cause
 	}
 	return nil

@@ -57,8 +57,8 @@ func (s Snapshot) verified() status.Finding {
 	switch {
 	case len(disproved) > 0:
 		return status.False.Because(disproved[0].Cause)
-	case s.Survey.Unsure != nil:
-		return status.Unknown.Because(s.Survey.Unsure)
+	case s.Survey.MembersUnknown != nil:
+		return status.Unknown.Because(s.Survey.MembersUnknown)
 	case len(pending) > 0:
 		return status.Unknown.Because(pending[0].Cause)
 	case !s.HasEtcd:

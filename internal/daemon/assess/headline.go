@@ -63,12 +63,12 @@ func (s Snapshot) ofSteps() *status.Cause {
 		return trouble // when machines are set up in turn, this one is to be finished first
 	case wait != nil && wait.Phase != status.Converging && (wait.Reason != status.PeerPending || trouble == nil):
 		return wait
-	case s.Survey.Unsure != nil && slices.Contains(status.LedgerInDoubt, s.Survey.Unsure.Reason):
-		return s.Survey.Unsure
+	case s.Survey.MembersUnknown != nil && slices.Contains(status.LedgerInDoubt, s.Survey.MembersUnknown.Reason):
+		return s.Survey.MembersUnknown
 	case serverIsBehind:
 		return trouble
-	case s.Survey.Unverified != nil && s.Survey.Unverified.Phase == status.Waiting && (wait != nil || s.Survey.Unverified.Reason != status.PeersUnseen):
-		return s.Survey.Unverified
+	case s.Survey.FailedPremise != nil && s.Survey.FailedPremise.Phase == status.Waiting && (wait != nil || s.Survey.FailedPremise.Reason != status.PeersUnseen):
+		return s.Survey.FailedPremise
 	case wait != nil:
 		return wait
 	case s.Unconfirmed():

@@ -30,7 +30,7 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 		warnings = append(warnings, "with no etcd flags keyturn assumes one API server, which is not safe for several")
 	case s.LedgerErr != nil && !errors.Is(s.LedgerErr, context.Canceled):
 		add(ledger.CauseOf(s.LedgerErr))
-	case s.Survey == nil || s.Survey.Unsure != nil: // the Leases were not read
+	case s.Survey == nil || s.Survey.MembersUnknown != nil: // the Leases were not read
 	case len(s.Survey.Strangers) > 0 && headline.Reason != status.UnknownAPIServer:
 		warnings = append(warnings, "no keyturn runs beside the API server on "+strings.Join(s.Survey.Strangers, ", "))
 	case s.Tracker.Evidence != "" && s.Survey.Lease == nil:

@@ -43,9 +43,9 @@ func (t *Tracker) rejects() bool {
 	return t.Answered() && (t.failing || failures > 0 && (t.last.ReportsHash || reloads == 0) && t.Origin != Adopted)
 }
 
-// Hold says why nothing may be published yet, if there is a reason. A reload
+// Pause says why nothing may be published yet, if there is a reason. A reload
 // that names no file can be told from the next only if they come one at a time.
-func (t *Tracker) Hold() *status.Cause {
+func (t *Tracker) Pause() *status.Cause {
 	if t.Origin != Sole || !t.Answered() || t.last.ReportsHash || t.rejects() {
 		return nil
 	}

@@ -113,7 +113,7 @@ func play(t *testing.T, reportsHash bool, scenarios []scenario) {
 			for _, step := range append([]step{down, publish("a"), restart("a"), reload("a"), look, wait(time.Hour)}, sc.steps...) {
 				step(s)
 			}
-			got := want{running: names(s.Running), draining: names(s.Draining), evidence: s.Evidence, hold: s.Hold() != nil}
+			got := want{running: names(s.Running), draining: names(s.Draining), evidence: s.Evidence, hold: s.Pause() != nil}
 			if trouble := s.Trouble(s.now); trouble != nil {
 				got.trouble = trouble.Reason
 			}
@@ -206,12 +206,12 @@ func TestAWaitForQuietSaysSo(t *testing.T) {
 	for _, step := range []step{down, publish("a"), restart("a"), look, wait(time.Hour), publish("b"), look} {
 		step(s)
 	}
-	if got := s.Hold().Message; !strings.Contains(got, "yet to load") {
+	if got := s.Pause().Message; !strings.Contains(got, "yet to load") {
 		t.Errorf("before the restart: %s", got)
 	}
 	restart("b")(s)
 	look(s)
-	if got := s.Hold().Message; !strings.Contains(got, "watched for 150 seconds") {
+	if got := s.Pause().Message; !strings.Contains(got, "watched for 150 seconds") {
 		t.Errorf("after a restart that may have come first: %s", got)
 	}
 }

@@ -51,22 +51,22 @@ func (s *Survey) verify(ctx context.Context, m Machine, now time.Time) {
 	if s.Offline {
 		holding = append(holding, isAlone(m))
 		if m.Published == nil {
-			s.Unsure = formerPeers(m) // with no etcd, nothing else would prove a first publish
+			s.MembersUnknown = formerPeers(m) // with no etcd, nothing else would prove a first publish
 		}
 	} else {
 		etcd := s.writesHere(ctx, m, now)
 		holding = append(holding, etcd, s.knowsOverrides(m))
 		if m.Published == nil && etcd.State == status.False {
-			s.Unsure = cmp.Or(s.Unsure, etcd.Cause) // a scan of another etcd proves no first publish
+			s.MembersUnknown = cmp.Or(s.MembersUnknown, etcd.Cause) // a scan of another etcd proves no first publish
 		}
-		if etcd.State == status.False && s.Unsure != nil && s.Unsure.Reason == status.LedgerRestored {
+		if etcd.State == status.False && s.MembersUnknown != nil && s.MembersUnknown.Reason == status.LedgerRestored {
 			// No peer will ever register there, and the usual hint would be to remove them.
-			s.Unsure = status.Waiting.Because(status.LedgerRestored, "the ledger has gone backwards, and may not be this cluster's: %w", etcd.Cause)
+			s.MembersUnknown = status.Waiting.Because(status.LedgerRestored, "the ledger has gone backwards, and may not be this cluster's: %w", etcd.Cause)
 		}
 	}
 	for _, p := range holding {
-		if p.Cause != nil && (s.Unverified == nil || (s.Unverified.Phase == status.Converging && p.State == status.False)) {
-			s.Unverified = p.Cause
+		if p.Cause != nil && (s.FailedPremise == nil || (s.FailedPremise.Phase == status.Converging && p.State == status.False)) {
+			s.FailedPremise = p.Cause
 		}
 	}
 	// These hold steps back by rules of their own, or not at all.
@@ -132,7 +132,7 @@ func formerPeers(m Machine) *status.Cause {
 
 func (s *Survey) knowsServers(m Machine) status.Premise {
 	const name = "Members"
-	switch cause := plan.Doubt(plan.Input{Unsure: s.Unsure, Strangers: s.Strangers}); {
+	switch cause := plan.Doubt(plan.Input{MembersUnknown: s.MembersUnknown, Strangers: s.Strangers}); {
 	case cause != nil && cause.Reason == status.EtcdUnavailable:
 		return failed(name, status.Converging.Because(cause.Reason, "%w", cause))
 	case cause != nil:

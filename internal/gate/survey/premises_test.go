@@ -38,10 +38,10 @@ func machine(t *testing.T) *Machine {
 func held(t *testing.T, m *Machine, now, renewed time.Duration) status.Reason {
 	m.Server.AskedAt = start.Add(now * time.Second)
 	s := Take(t.Context(), *m, leased{renewed: start.Add(renewed * time.Second)}, ledger.New(), nil, m.Server.AskedAt)
-	if m.Renewals, m.Record.Etcd = s.Renewals, s.Etcd; s.Unverified == nil {
+	if m.Renewals, m.Record.Etcd = s.Renewals, s.Etcd; s.FailedPremise == nil {
 		return ""
 	}
-	return s.Unverified.Reason
+	return s.FailedPremise.Reason
 }
 
 func TestOnlyARenewalByThisProcessProvesAnEtcd(t *testing.T) {
@@ -94,7 +94,7 @@ func TestAnotherEtcdIsNotTakenForARestoredOne(t *testing.T) {
 	held(t, m, 100, 99)
 	fx.Equal(t, "with a Lease that stands still", held(t, m, 130, 99), status.EtcdElsewhere)
 	s := Take(t.Context(), *m, leased{renewed: start.Add(99 * time.Second)}, ledger.New(), nil, m.Server.AskedAt)
-	fx.Equal(t, "the doubt of the ledger", s.Unsure.Reason, status.LedgerRestored)
-	fx.Equal(t, "its hint", s.Unsure.Hint, etcdHint)
+	fx.Equal(t, "the doubt of the ledger", s.MembersUnknown.Reason, status.LedgerRestored)
+	fx.Equal(t, "its hint", s.MembersUnknown.Hint, etcdHint)
 	fx.Equal(t, "with a Lease that advances, as after a restore", held(t, m, 140, 139), "")
 }

@@ -110,9 +110,9 @@ func Take(ctx context.Context, m Machine, etcd Etcd, l *ledger.Ledger, ledgerErr
 	s := &Survey{Input: m.input(), Renewals: m.Renewals, Etcd: m.Record.Etcd, etcd: etcd}
 	s.Offline = false
 	if ledgerErr != nil {
-		s.Unsure = ledger.CauseOf(ledgerErr)
+		s.MembersUnknown = ledger.CauseOf(ledgerErr)
 	} else {
-		s.Unsure = s.readMembers(ctx, m, l, now)
+		s.MembersUnknown = s.readMembers(ctx, m, l, now)
 	}
 	s.verify(ctx, m, now)
 	return s

@@ -101,7 +101,7 @@ func (w *Watcher) Prove(ctx context.Context, in plan.Input, step *plan.Step) *st
 	if in.Published == nil || in.Waives(plan.KMSHealth) {
 		return nil
 	}
-	if len(w.Lost()) == 0 && in.Unsure == nil {
+	if len(w.Lost()) == 0 && in.MembersUnknown == nil {
 		_, _ = w.judge(ctx, in.Published) // an outage is for the health check to find
 	}
 	v := w.verdict.Load()

@@ -23,7 +23,7 @@ func (l *List) Hold(ctx context.Context, in plan.Input, step *plan.Step) *status
 		l.noted.Store(nil)
 	}
 	var err error
-	if promotes || (!isPublished && in.Unsure == nil) {
+	if promotes || (!isPublished && in.MembersUnknown == nil) {
 		l.mu.Lock()
 		_, err = l.fetch(ctx)
 		l.mu.Unlock()

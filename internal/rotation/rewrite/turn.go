@@ -46,16 +46,16 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request, serve
 	}
 	switch {
 	case s.Ledger == nil:
-		return nil, fault.Unknown(s.Unsure)
-	case s.Unverified != nil && s.Unsure == nil:
-		return nil, s.Unverified
-	case len(s.Ledger.Members) == 0 && (s.Unsure == nil || s.Unsure.Reason != status.LedgerRestored):
+		return nil, fault.Unknown(s.MembersUnknown)
+	case s.FailedPremise != nil && s.MembersUnknown == nil:
+		return nil, s.FailedPremise
+	case len(s.Ledger.Members) == 0 && (s.MembersUnknown == nil || s.MembersUnknown.Reason != status.LedgerRestored):
 		switch {
 		case serversReady:
 		case len(s.Strangers) > 0:
 			return nil, unseenServers(errors.New("the cluster has more than one API server, and no daemons to say what each has loaded"))
-		case s.Unsure != nil:
-			return nil, fault.Unknown(s.Unsure)
+		case s.MembersUnknown != nil:
+			return nil, fault.Unknown(s.MembersUnknown)
 		}
 		return Run(ctx, opts)
 	case len(s.Peers)+len(s.Strangers) == 0:

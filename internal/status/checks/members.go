@@ -21,7 +21,7 @@ func (s *subject) checkMembers(ctx context.Context) (string, error) {
 	cluster := survey.Request{Etcd: s.Etcd, API: s.API, Flags: &survey.Flags{Cluster: &s.Cluster, Published: s.Publish}, Source: file, Published: file, StateDir: s.StateDir}.Take(ctx)
 	switch {
 	case cluster.Ledger == nil:
-		return "", fault.Unknown(cluster.Unsure)
+		return "", fault.Unknown(cluster.MembersUnknown)
 	case len(cluster.Ledger.Members) == 0:
 		return "", notApplicable("no daemon has registered in this etcd")
 	}
