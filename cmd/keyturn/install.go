@@ -12,6 +12,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -33,10 +34,11 @@ func newInstallCommand() *cobra.Command {
 type installFlags struct {
 	apply, share bool
 	output       *format
+	recoveryKeys func() (recovery.Choice, error)
 }
 
 func addInstallFlags(cmd *cobra.Command, o *install.Common) *installFlags {
-	f := &installFlags{output: addOutputFlag(cmd)}
+	f := &installFlags{output: addOutputFlag(cmd), recoveryKeys: addRecoveryKeyFlag(cmd)}
 	cmd.Flags().StringVar(&o.Root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
 	cmd.Flags().StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
@@ -77,7 +79,7 @@ func runFlagsAfterDash(taken ...string) cobra.PositionalArgs {
 		}
 		for _, name := range taken {
 			if run.Flags().Changed(name) {
-				return fmt.Errorf("--%s cannot go after --, because the installer sets it", name)
+				return fmt.Errorf("--%s cannot go after --, because the installer sets it: give it before the --", name)
 			}
 		}
 		return nil

@@ -48,9 +48,9 @@ API server the first time: do one machine at a time.
 Run it again to upgrade keyturn, to change the layout, to renew the certificate, or after
 adding a resource or a KMS to the source. It keeps the choices of the earlier run.`,
 		Example: `  keyturn install kubeadm --layout=pod
-  keyturn install kubeadm --share --image-file keyturn_*_image.tar --apply --wait -- --auto-rewrite --rotate-every=90d
-  keyturn install kubeadm --join --apply    # before "kubeadm join"`,
-		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig"),
+  keyturn install kubeadm --share --recovery-key id_ed25519.pub --image-file keyturn_*_image.tar --apply --wait -- --auto-rewrite --rotate-every=90d
+  keyturn install kubeadm --join --recovery-key id_ed25519.pub --apply    # before "kubeadm join"`,
+		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig", "recovery-key"),
 	}
 	i := &installKubeadm{node: addNodeFlags(cmd)}
 	flags, o := cmd.Flags(), &i.options
@@ -81,6 +81,10 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		return usage(err)
 	}
 	o := i.options
+	var err error
+	if o.Recovery, err = i.recoveryKeys(); err != nil {
+		return err
+	}
 	o.Version, o.Now = currentVersion(), time.Now()
 	o.Offline = !i.apply || i.kubeconfig == ""
 	o.Share = i.sharing(cmd)
@@ -110,7 +114,6 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 			break
 		}
 	}
-	var err error
 	for _, checks := range stages {
 		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
 		report.Components = append(report.Components, results...)

@@ -28,8 +28,8 @@ It shows a diff, and writes only with --apply. It starts nothing.
 
 Run it again, with the same flags, to renew the certificate, after adding a resource
 to the source, or after changing the API server's etcd flags.`,
-		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --apply`,
-		Args:    runFlagsAfterDash("config", "publish", "state-dir"),
+		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --recovery-key id_ed25519.pub --apply`,
+		Args:    runFlagsAfterDash("config", "publish", "state-dir", "recovery-key"),
 	}
 	i := &installSystemd{}
 	flags, o := cmd.Flags(), &i.options
@@ -46,8 +46,11 @@ to the source, or after changing the API server's etcd flags.`,
 	return cmd
 }
 
-func (i *installSystemd) run(cmd *cobra.Command, args []string) error {
+func (i *installSystemd) run(cmd *cobra.Command, args []string) (err error) {
 	o := i.options
+	if o.Recovery, err = i.recoveryKeys(); err != nil {
+		return err
+	}
 	o.Args, o.Now = args, time.Now()
 	o.Offline = !i.apply
 	o.Share = i.sharing(cmd)

@@ -7,8 +7,7 @@
 #
 # Cluster API deletes machines without telling keyturn, and rotations wait for
 # every member. After a rollout, run "keyturn member remove NAME" for each old
-# machine. The archive of retired keys goes with a machine, so back up
-# /var/lib/keyturn with etcd.
+# machine. Every key is sealed in etcd to the recovery key, and so outlives them.
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
 metadata:
@@ -28,6 +27,10 @@ spec:
           mountPath: /etc/kubernetes/keyturn/live
           pathType: DirectoryOrCreate
           readOnly: true
+    files:
+    - path: /etc/keyturn-recovery.pub
+      # Your SSH public key, or the FILE.pub of "keyturn recovery-key FILE".
+      content: REPLACE WITH THE PUBLIC KEY
     preKubeadmCommands:
     - |
       # cloud-init has a path for each kind of kubeadm's config, and Ignition one for both.
@@ -35,7 +38,7 @@ spec:
         grep -qs "^kind: $1" /run/kubeadm/kubeadm.yaml /run/kubeadm/kubeadm-join-config.yaml /etc/kubeadm.yml
       }
       if kubeadm_has JoinConfiguration; then
-        keyturn install kubeadm --join --apply -- --rotate-every=90d
+        keyturn install kubeadm --join --recovery-key=/etc/keyturn-recovery.pub --apply -- --rotate-every=90d
       elif kubeadm_has InitConfiguration; then
         install -d -m 0700 /etc/kubernetes/keyturn/live
         keyturn init /etc/kubernetes/keyturn/live/encryption.yaml
@@ -44,4 +47,4 @@ spec:
         exit 1
       fi
     postKubeadmCommands:
-    - keyturn install kubeadm --share --apply -- --rotate-every=90d
+    - keyturn install kubeadm --share --recovery-key=/etc/keyturn-recovery.pub --apply -- --rotate-every=90d

@@ -1,3 +1,6 @@
+# Install with "keyturn install kubeadm --recovery-key FILE.pub": kubespray's
+# credentials directory will no longer have the key that etcd's backups need.
+#
 # Put this in inventory/NAME/group_vars/k8s_cluster/ once keyturn is on every
 # control-plane machine, and before kubespray's next run. If you already set one
 # of these variables, merge the two.
@@ -9,7 +12,7 @@
 #
 # With a KMS, "keyturn install kubeadm" prints these variables with its mount.
 # Before kubespray adds a control-plane machine, run
-# "keyturn install kubeadm --join" there.
+# "keyturn install kubeadm --join --recovery-key FILE.pub" there.
 ---
 apiserver_extra_volumes:
 - hostPath: /etc/kubernetes/keyturn/live

@@ -80,6 +80,7 @@ type cluster struct {
 	t                              *testing.T
 	dir, settings, admin, manifest string
 	kubeletPort, listen            string
+	recoveryKey                    string
 	runtime                        *runtime
 	etcd                           *testenv.Etcd
 	// pristine is the manifest from before keyturn came.
@@ -92,7 +93,7 @@ func newCluster(t *testing.T) *cluster {
 	c := &cluster{
 		t: t, dir: dir, admin: dir + "/super-admin.conf", manifest: dir + "/manifests/kube-apiserver.yaml",
 		etcd: testenv.StartEtcd(t, testenv.EtcdOptions{TLS: true}), running: map[string]*testenv.Process{},
-		listen: testenv.Addr(t), runtime: startRuntime(t, dir+"/cri.sock"),
+		listen: testenv.Addr(t), recoveryKey: t.TempDir() + "/recovery.key", runtime: startRuntime(t, dir+"/cri.sock"),
 	}
 	port := func() string { _, port, _ := net.SplitHostPort(testenv.Addr(t)); return port }
 	etcd := c.etcd.Config()

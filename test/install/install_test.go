@@ -36,6 +36,7 @@ var patience = "--timeout=" + testenv.Patience.String()
 // Secrets. Each step builds on the last.
 func TestKubeadmMachine(t *testing.T) {
 	c := newCluster(t)
+	c.keyturn(0, []string{"recovery-key", c.recoveryKey})
 	for _, step := range []func(){
 		c.refusesANewKeyOverCiphertext,
 		c.refusesANewKeyWhileItsPeersAreUnknown,
@@ -125,7 +126,7 @@ func (c *cluster) install(flags ...string) []string {
 	return slices.Concat([]string{
 		"install", "kubeadm", "--apiserver-manifest=" + c.manifest, "--patches=" + c.dir + "/patches", "--dir=" + c.dir + "/keyturn",
 		"--state-dir=" + c.dir + "/state", "--listen=" + c.listen, "--kubeconfig=" + c.admin, "--cri-socket=" + c.runtime.socket,
-		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, patience,
+		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, "--recovery-key=" + c.recoveryKey + ".pub", patience,
 	}, flags)
 }
 

@@ -20,6 +20,7 @@ const (
 	operators = "/etc/kubernetes/enc/encryption.yaml"
 
 	install = "keyturn install kubeadm --apply --wait --timeout=10m"
+	sealed  = " --recovery-key " + recoveryPub
 	scan    = "keyturn scan -o json --config " + published + " --etcd-servers https://127.0.0.1:2379 --etcd-cafile /etc/kubernetes/pki/etcd/ca.crt " +
 		"--etcd-certfile /etc/kubernetes/pki/apiserver-etcd-client.crt --etcd-keyfile /etc/kubernetes/pki/apiserver-etcd-client.key"
 	etcdctl = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/apiserver-etcd-client.crt " +

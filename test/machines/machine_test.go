@@ -93,6 +93,8 @@ func (n *network) machine(number int) *machine {
 		m.write(file.Name, string(file.Data))
 	}
 	m.write("/boot.sh", string(readFile(t, "testdata/boot.sh")))
+	_, public := operatorsSSHKey(t)
+	m.write("/root/"+recoveryPub, public)
 	m.write("/etc/hostname", name+"\n")
 	m.write("/etc/hosts", "127.0.0.1 localhost\n"+m.address+" "+name+"\n")
 	for unit := range strings.FieldsSeq(masked) {
@@ -103,6 +105,7 @@ func (n *network) machine(number int) *machine {
 	t.Cleanup(m.discard)
 	m.powerOn()
 	m.must(`ln -s /cache/` + kubeVersion + `/bin/kube{adm,ctl,let} /cache/etcd{ctl,utl} /usr/local/bin
+		ln -s /dist/keyturn_* /root
 		for image in /cache/images/*.tar; do ctr --namespace k8s.io images import $image; done
 		systemctl enable kubelet`)
 	return m

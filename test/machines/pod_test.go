@@ -17,7 +17,7 @@ import (
 func TestOwnPod(t *testing.T) {
 	n, first := newCluster(t, plaintext)
 	first.getKeyturn("/dist")
-	first.restartedBy(install+" --layout=pod"+quick, "update kube-system/kubeadm-config")
+	first.restartedBy(install+sealed+" --layout=pod"+quick, "update kube-system/kubeadm-config")
 	first.must("keyturn wait --for=live && keyturn rewrite")
 	first.storedUnder("secretbox/key1")
 
@@ -131,7 +131,7 @@ func (m *machine) addKeys(path, from string) {
 
 // addMachine returns the manual's commands for a machine that joins.
 func addMachine(t *testing.T) string {
-	return "cd /dist; FLAGS=--drain=5s; " + runbook(t, "ha.md", "Adding a machine", 1)[0]
+	return "FLAGS=--drain=5s; " + runbook(t, "ha.md", "Adding a machine", 1)[0]
 }
 
 // leave resets the machine, and takes it out of the other's cluster.

@@ -47,7 +47,7 @@ func followTheREADME(t *testing.T, machines ...*machine) {
 	first := machines[0]
 	first.must(stored, "irreplaceable")
 	for _, m := range machines {
-		m.restartedBy("cd /dist; " + commands)
+		m.restartedBy(commands)
 	}
 	first.must("keyturn wait --for=rewritten")
 	first.must(stored, "k8s:enc:secretbox:v1:key1:")

@@ -24,6 +24,7 @@ spec:
     - --listen=127.0.0.1:9470
     - --apiserver-manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
     - --kubeconfig=/etc/kubernetes/keyturn/credentials/keyturn.conf
+    - --recovery-key=/etc/kubernetes/keyturn/recovery/1c305b3b115d.pub
     image: localhost/keyturn:dev
     imagePullPolicy: Never
     livenessProbe:
@@ -71,6 +72,9 @@ spec:
     - mountPath: /etc/kubernetes/manifests
       name: keyturn-manifests
       readOnly: true
+    - mountPath: /etc/kubernetes/keyturn/recovery
+      name: keyturn-recovery
+      readOnly: true
     - mountPath: /etc/kubernetes/pki
       name: keyturn-pki
       readOnly: true
@@ -95,6 +99,10 @@ spec:
       path: /etc/kubernetes/manifests
       type: DirectoryOrCreate
     name: keyturn-manifests
+  - hostPath:
+      path: /etc/kubernetes/keyturn/recovery
+      type: DirectoryOrCreate
+    name: keyturn-recovery
   - hostPath:
       path: /etc/kubernetes/pki
       type: DirectoryOrCreate

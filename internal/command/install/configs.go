@@ -66,6 +66,10 @@ func (s *setup) planConfigs(ctx context.Context) error {
 		if err := s.requireReadableData(ctx); err != nil {
 			return err
 		}
+		// This comes last: a recovery key would be no help to a machine that must not make a key.
+		if s.recoveryKey == "" && !s.host.exists(s.sourcePath) {
+			return needsRecoveryKey("making a key")
+		}
 		summary = "writes plaintext until every API server can read the source's key"
 		s.adviseRewrite()
 	}
@@ -153,12 +157,13 @@ func (s *setup) planSource(currentPath string) (err error) {
 			return OptionError(err.Error())
 		}
 		s.config(s.sourcePath, "the source, with a new key", s.source)
+		s.adviseBackup()
 		if s.sharing {
-			s.next("Back up %s. The other control-plane machines fetch it when you install there with --share, one at a time.", s.sourcePath)
+			s.next("The other control-plane machines fetch the key when you install there with --share, one at a time.")
 			return nil
 		}
 		s.warn("This makes a new key. If another control-plane machine already has a source, stop: copy that file to %s first.", s.sourcePath)
-		s.next("Back up %s. Copy it to the same path on every other control-plane machine BEFORE installing there: each would otherwise make a key of its own.", s.sourcePath)
+		s.next("Copy %s to the same path on every other control-plane machine BEFORE installing there: each would otherwise make a key of its own.", s.sourcePath)
 	}
 	return nil
 }

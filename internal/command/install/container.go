@@ -3,6 +3,7 @@ package install
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,7 +27,7 @@ func (k *installer) container(m *mounts) corev1.Container {
 		Name:            Name,
 		Image:           k.Image,
 		ImagePullPolicy: pull,
-		Command: escapeAll(append([]string{
+		Command: escapeAll(slices.Concat([]string{
 			Binary, "run",
 			"--config=" + k.sourcePath,
 			"--publish=" + k.publishedPath,
@@ -34,7 +35,7 @@ func (k *installer) container(m *mounts) corev1.Container {
 			"--listen=" + k.Listen,
 			"--apiserver-manifest=" + k.Manifest,
 			"--kubeconfig=" + k.tree.kubeconfig(),
-		}, k.shareFlags()...)...),
+		}, k.shareFlags(), k.recoveryFlags())...),
 		Args:           escapeAll(k.Args...),
 		VolumeMounts:   m.keyturn,
 		LivenessProbe:  k.httpProbe("/livez", 10, 8),

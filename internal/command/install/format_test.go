@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -24,7 +25,7 @@ func TestSamplesAreRecalled(t *testing.T) {
 			for _, config := range []string{"/srv/keys/source.yaml", "/etc/keys/live/encryption.yaml"} {
 				m.write(config, earlier.read(config))
 			}
-			m.install(Kubeadm{})
+			m.install(Kubeadm{Common: Common{Recovery: recovery.Choice{None: true}}}) // the schedule now needs that
 			fx.Contains(t, m.read(path), "--publish=/etc/keys/live/encryption.yaml", "--config=/srv/keys/source.yaml", "--state-dir=/srv/state", "--listen=:9999",
 				"image: example.com/keyturn:v0.2.0", "mountPath: /run/kms", "--rotate-every=90d")
 			fx.Equal(t, "sharing", strings.Contains(m.read(path), "--share-secret=/etc/kubernetes/pki/sa.key"), layout == OwnPod)

@@ -79,7 +79,7 @@ func TestClusterAPIMakesAKeyOnlyOnAnInit(t *testing.T) {
 		{"/etc/kubeadm.yml", join, "install"},
 		{"/etc/elsewhere.yml", initial, ""},
 	} {
-		m := machine{t, t.TempDir()}
+		m := machine{t: t, root: t.TempDir()}
 		m.write(c.path, c.content)
 		script := strings.NewReplacer(" /etc/", " "+m.root+"/etc/", " /run/", " "+m.root+"/run/").Replace(example.Spec.KubeadmConfigSpec.PreKubeadmCommands[0])
 		out, err := exec.Command("sh", "-c", `keyturn() { printf %s "$1"; }`+"\n"+script).Output()

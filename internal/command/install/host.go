@@ -27,6 +27,7 @@ func (t tree) published() string   { return filepath.Join(string(t), "live", "en
 func (t tree) kubeconfig() string  { return filepath.Join(string(t), "credentials", "keyturn.conf") }
 func (t tree) certificate() string { return filepath.Join(string(t), "credentials", "client.pem") }
 func (t tree) rbac() string        { return filepath.Join(string(t), "rbac.yaml") }
+func (t tree) recovery() string    { return filepath.Join(string(t), "recovery") }
 func (t tree) backups() string     { return filepath.Join(string(t), "backup") }
 
 // host is where the machine's file system is mounted, or "" on the machine.

@@ -101,6 +101,9 @@ func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
 	}
 	if !k.Remove {
 		k.result.Image, k.result.Probe = k.Image, "http://"+k.probe.String()
+		if err := k.planRecovery(); err != nil {
+			return nil, err
+		}
 	}
 	if err := plan(ctx); err != nil {
 		return nil, err

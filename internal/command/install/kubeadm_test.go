@@ -65,7 +65,7 @@ func (m machine) sidecarSees(path string) string {
 func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 	m := newMachine(t, "")
 	original := m.read(defaults.Manifest)
-	plan := m.install(Kubeadm{})
+	plan := m.install(Kubeadm{Common: Common{Recovery: exampleRecoveryKey(t)}})
 	if source, live := m.keys(ownSource), m.keys(publishedPath); source != "secretbox/key1 identity" || live != "identity secretbox/key1" {
 		t.Errorf("source has %q and the published file %q", source, live)
 	}
@@ -349,7 +349,7 @@ func TestRefusals(t *testing.T) {
 		}},
 	} {
 		t.Run(want, func(t *testing.T) {
-			m := machine{t, t.TempDir()}
+			m := machine{t: t, root: t.TempDir()}
 			m.write(defaults.Manifest, original)
 			m.write(adopted, configWith(staticKey))
 			m.write(tree(defaults.Dir).kubeconfig(), "the operator's")

@@ -38,13 +38,15 @@ func configWith(providers string) string {
 type machine struct {
 	t    *testing.T
 	root string
+	// noRecoveryKey keeps a first installation that names no recovery key from being given "none".
+	noRecoveryKey bool
 }
 
 // newMachine has real kubeadm write the manifest. apiServer is that field of
 // its ClusterConfiguration.
 func newMachine(t *testing.T, apiServer string) machine {
 	t.Helper()
-	m := machine{t, t.TempDir()}
+	m := machine{t: t, root: t.TempDir()}
 	ca := testenv.NewCA(t)
 	m.write("/etc/kubernetes/pki/ca.crt", readFile(t, ca.CertFile))
 	m.write("/etc/kubernetes/pki/ca.key", readFile(t, ca.KeyFile))
@@ -119,6 +121,9 @@ func (m machine) files() map[string]string {
 func (m machine) plan(o Kubeadm) (*KubeadmPlan, error) {
 	m.t.Helper()
 	o.Root, o.Provider, o.Resources = m.root, config.Secretbox, []string{"secrets"}
+	if !o.Recovery.Made() && !m.noRecoveryKey && !host(m.root).exists(defaults.Patches+"/"+PatchName) {
+		o.Recovery.None = true
+	}
 	if o.Now.IsZero() {
 		o.Now = time.Now()
 	}

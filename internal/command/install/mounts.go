@@ -113,6 +113,9 @@ func (k *installer) mountFiles(m *mounts) error {
 		}
 		k.mountFile(m, "hooks", hooks)
 	}
+	if k.sealsKeys() {
+		k.mountFile(m, "recovery", k.recoveryKey)
+	}
 	k.mountFile(m, "pki", k.servingCA)
 	for _, secret := range flagValues(slices.Concat(k.shareFlags(), k.Args), shareFlag) {
 		if err := cleanPaths(&secret); err != nil {

@@ -44,7 +44,7 @@ func warnings(plan *Plan) string { return strings.Join(plan.Warnings, "\n") }
 
 func TestOwnPod(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Layout: OwnPod})
+	m.install(Kubeadm{Layout: OwnPod, Common: Common{Recovery: exampleRecoveryKey(t)}})
 	checkExample(t, "kubeadm/keyturn.yaml", m.read(ownPodPath))
 	sees(t, m.ownPod(), ownSource, publishedPath, defaults.StateDir, defaults.Manifest, tree(defaults.Dir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
 	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {

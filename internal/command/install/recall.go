@@ -24,6 +24,7 @@ func (k *installer) recall() error {
 	k.Source = cmp.Or(k.Source, flagValue(command, "config"))
 	k.StateDir = cmp.Or(k.StateDir, flagValue(command, "state-dir"))
 	k.Listen = cmp.Or(k.Listen, flagValue(command, "listen"))
+	k.recoveryKey = flagValue(command, recoveryFlag)
 	if published := flagValue(command, "publish"); published != "" {
 		k.Dir = cmp.Or(k.Dir, filepath.Dir(filepath.Dir(published)))
 	}

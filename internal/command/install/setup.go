@@ -9,6 +9,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -24,6 +25,8 @@ type Common struct {
 	// Provider and Resources shape the source, if one has to be made.
 	Provider  config.Provider
 	Resources []string
+	// Recovery is what keys are sealed to. The zero value keeps the earlier choice.
+	Recovery recovery.Choice
 	// Offline is for a cluster that may be down. Then an etcd that does not answer,
 	// or a KMS that has lost a key, is a warning and not an error.
 	Offline bool
@@ -47,6 +50,8 @@ type setup struct {
 	// for that, unless the operator's own flags name one.
 	sharing     bool
 	shareSecret string
+	// recoveryKey is the daemon's --recovery-key: a file, recovery.None, or "".
+	recoveryKey string
 	// joining means that this machine's API server has yet to start.
 	joining bool
 
@@ -64,7 +69,9 @@ func (s *setup) member() string { return cmp.Or(flagValue(s.args, "member-name")
 
 // writesSource reports whether the daemon replaces the source: with another
 // member's, or to add the key of a scheduled rotation.
-func (s *setup) writesSource() bool { return s.sharing || flagValue(s.args, "rotate-every") != "" }
+func (s *setup) writesSource() bool { return s.sharing || s.scheduled() }
+
+func (s *setup) scheduled() bool { return flagValue(s.args, "rotate-every") != "" }
 
 // loadManifest reads kube-apiserver's static Pod.
 func (h host) loadManifest(path string) (*staticpod.Manifest, error) {

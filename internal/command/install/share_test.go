@@ -129,7 +129,7 @@ func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
 }
 
 func TestJoinWithoutSharingNeedsASource(t *testing.T) {
-	m := machine{t, t.TempDir()}
+	m := machine{t: t, root: t.TempDir()}
 	if _, err := m.plan(Kubeadm{Common: Common{Join: true}, Share: new(false)}); err == nil || !strings.Contains(err.Error(), "copy a member's source") {
 		t.Errorf("error = %v", err)
 	}

@@ -61,6 +61,14 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	s.dir(filepath.Dir(o.Source), "for the source")
 	s.dir(filepath.Dir(o.Published), "for the published file")
 	s.dir(o.StateDir, "for the archive and the control socket")
+	earlier, err := s.host.installedCommand()
+	if err != nil {
+		return nil, err
+	}
+	s.recoveryKey = flagValue(earlier, recoveryFlag)
+	if err := s.planRecovery(); err != nil {
+		return nil, err
+	}
 	if o.ServerUnit != "" || o.ServerManifest != "" {
 		if err := o.planForServer(ctx, s, plan); err != nil {
 			return nil, err
@@ -77,7 +85,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
 	}
 	installed, before := s.host.exists(UnitPath), len(s.Changes)
-	if err := s.file(UnitPath, "the service", o.unit(s.writesSource()), 0o644); err != nil {
+	if err := s.file(UnitPath, "the service", o.unit(s), 0o644); err != nil {
 		return nil, err
 	}
 	var steps []string
@@ -224,13 +232,13 @@ func (o Systemd) serverStep() string {
 	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
 }
 
-func (o Systemd) unit(writesSource bool) []byte {
+func (o Systemd) unit(s *setup) []byte {
 	var command []string
-	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, o.Args) {
+	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, s.recoveryFlags(), o.Args) {
 		command = append(command, unitWord(strings.ReplaceAll(arg, "$", "$$")))
 	}
 	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Published))
-	if writesSource {
+	if s.writesSource() {
 		writable += " " + unitWord(filepath.Dir(o.Source))
 	}
 	if o.StateDir == defaults.StateDir {

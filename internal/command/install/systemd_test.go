@@ -15,7 +15,7 @@ import (
 // of what it understood.
 func verified(t *testing.T, o Systemd) (m machine, dump string) {
 	t.Helper()
-	m = machine{t, t.TempDir()}
+	m = machine{t: t, root: t.TempDir()}
 	for _, program := range []string{Binary, "/bin/sh"} {
 		m.write(program, "#!/bin/sh\n")
 		fx.Must(t, os.Chmod(m.root+program, 0o755))

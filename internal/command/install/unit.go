@@ -191,3 +191,12 @@ func words(line string) []string {
 	}
 	return list
 }
+
+// installedCommand returns the command line of keyturn's own unit, without the
+// operator's drop-ins. It is nil if there is no unit.
+func (h host) installedCommand() ([]string, error) {
+	data, err := h.readIfThere(UnitPath)
+	s := service{environment: map[string]string{}}
+	_ = s.add(data) // a damaged file recalls nothing, and is replaced
+	return s.commandLine(), err
+}

@@ -14,7 +14,7 @@ import (
 // serviceMachine has kube-apiserver as a service, with its flags in every place
 // that systemd takes them from.
 func serviceMachine(t *testing.T) machine {
-	m, ca := machine{t, t.TempDir()}, testenv.NewCA(t)
+	m, ca := machine{t: t, root: t.TempDir()}, testenv.NewCA(t)
 	serving, _ := ca.Issue("kube-apiserver")
 	m.write("/srv/pki/ca.pem", readFile(t, ca.CertFile))
 	m.write("/srv/pki/ca-key.pem", readFile(t, ca.KeyFile))
@@ -42,6 +42,7 @@ ExecStart=/usr/bin/kube-apiserver $ETCD \
 func (m machine) installService(o Systemd) *SystemdPlan {
 	m.t.Helper()
 	o.Root, o.Now, o.Provider, o.Resources = m.root, time.Now(), config.Secretbox, []string{"secrets"}
+	o.Recovery.None = !o.Recovery.Made() && !host(m.root).exists(UnitPath)
 	plan, err := o.Plan(m.t.Context())
 	fx.Must(m.t, err)
 	fx.Must(m.t, plan.Apply(m.t.Context()))

@@ -28,6 +28,19 @@
   when: "'localhost/keyturn:v' ~ keyturn_version | replace('+', '_') not in keyturn_images.stdout_lines"
   changed_when: true
 
+# A private key given by mistake must not reach the machines.
+- name: Check that the recovery key is a public one
+  ansible.builtin.assert:
+    that: lookup('ansible.builtin.file', keyturn_recovery_key) is not search('AGE-SECRET-KEY-|AGE-PLUGIN-|PRIVATE KEY-----|PuTTY-User-Key-File')
+    fail_msg: keyturn_recovery_key names a private key. Give its public half.
+    quiet: true
+
+- name: Copy the recovery key
+  ansible.builtin.copy:
+    src: "{{ keyturn_recovery_key }}"
+    dest: /var/cache/keyturn/recovery.pub
+    mode: "0644"
+
 # No daemon can check this one yet. The installer does.
 - name: Put the first source in place, so that no machine makes a key of its own
   ansible.builtin.copy:
@@ -41,7 +54,7 @@
   ansible.builtin.command:
     argv: "{{ installer + keyturn_run_flags }}"
   vars:
-    installer: [keyturn, install, kubeadm, --layout=pod, --config=/etc/kubernetes/keyturn/source/encryption.yaml, --apply, --wait, --output=json, --]
+    installer: [keyturn, install, kubeadm, --layout=pod, --config=/etc/kubernetes/keyturn/source/encryption.yaml, --recovery-key=/var/cache/keyturn/recovery.pub, --apply, --wait, --output=json, --]
   throttle: 1
   register: keyturn_installer
   changed_when: (keyturn_installer.stdout | from_json).changes | length > 0
