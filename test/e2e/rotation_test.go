@@ -184,6 +184,7 @@ func TestRewriteCommandUnblocksARetirement(t *testing.T) {
 	m.API.Restart()
 	fx.Contains(t, m.AwaitReason(status.Waiting, status.KeyInUse).Hint, "keyturn rewrite")
 	fx.Contains(t, m.Expect(0, "status"), "[x] promote", "[ ] rewrite", "[ ] retire")
+	m.AwaitCondition(status.Verified, status.True) // a restarted server may take ten seconds to renew its Lease
 	fx.Contains(t, m.Expect(1, "wait", "--for=rewritten", "--timeout=3s"), "1 stored object not under the write key")
 	fx.Contains(t, m.Expect(0, "rewrite"), "Nothing is stale")
 	m.Expect(0, "wait", "--for=published")

@@ -156,10 +156,14 @@ func (m *machine) wantsNewName() bool {
 // discardUnreadable is the operator giving up on objects that a fault outside the invariant has stranded.
 func (w *world) discardUnreadable() {
 	for _, m := range w.machines {
+		reader := m.disk.valid
+		if reader == nil && m.daemon.status().Reason == status.KeyMissing {
+			reader = m.server.runs // such an object keeps it from its first file, and the others wait for that
+		}
 		for r := range resources {
-			if m.disk.valid != nil {
-				w.etcd.objects[r][0] &= m.disk.valid.reads[r]
-				w.etcd.objects[r][1] &= m.disk.valid.reads[r]
+			if reader != nil {
+				w.etcd.objects[r][0] &= reader.reads[r]
+				w.etcd.objects[r][1] &= reader.reads[r]
 			}
 		}
 	}
