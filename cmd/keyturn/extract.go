@@ -89,7 +89,7 @@ func (f *extractFlags) run(cmd *cobra.Command) error {
 		}
 		found.Add(file, keysearch.Place{Path: f.config})
 	}
-	snapshot, err := f.backup.open(cmd, found, f.config != "", f.prefix)
+	snapshot, err := f.backup.open(cmd, found, f.config != "", f.prefix, nil)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func addBackupFlags(cmd *cobra.Command) *backupFlags {
 	flags.StringVar(&f.entry, "snapshot-entry", "", "which snapshot to read, by its path in an archive that has several")
 	flags.BoolVar(&f.salvage, "salvage", false, "read what is whole of a damaged snapshot")
 	flags.Var(&f.maxUnpacked, "max-unpacked", "the most that a file may unpack to, as in 40Gi; 0 means 16Gi, or less for a file that expands over 200 times")
-	flags.StringArrayVar(&f.keysFrom, "keys-from", nil, "a file, archive or folder to search for keys, or a private age or SSH key; may be repeated")
+	flags.StringArrayVar(&f.keysFrom, "keys-from", nil, "the private recovery key, another snapshot whose keys it opens, or a file, archive or folder to search for keys; may be repeated")
 	flags.StringVar(&f.stateDir, "state-dir", "", "a daemon's state directory, or a copy of it, whose archived configs are tried")
 	return f
 }
@@ -52,12 +52,18 @@ func (f *backupFlags) validate() error {
 
 // open adds to found the keys that the flags lead to, and returns the snapshot if
 // they name one. With no keys named at all, it takes those of this machine's daemon.
-func (f *backupFlags) open(cmd *cobra.Command, found *keysearch.Found, hasConfig bool, prefix string) (*scan.Snapshot, error) {
+// live is the etcd that is read if they name no snapshot.
+func (f *backupFlags) open(cmd *cobra.Command, found *keysearch.Found, hasConfig bool, prefix string, live *etcd.Client) (*scan.Snapshot, error) {
 	ctx := cmd.Context()
 	found.Passphrase, found.MaxUnpacked = askPassphrase, f.maxUnpacked.Value()
 	defer func() {
 		for _, err := range found.Skipped {
 			cmd.PrintErrf("warning: skipped %s\n", text.Safe(fault.Message(err)))
+		}
+		for _, opening := range found.Openings {
+			for _, note := range opening.Notes() {
+				cmd.PrintErrln(note)
+			}
 		}
 	}()
 	if f.stateDir != "" {
@@ -71,9 +77,19 @@ func (f *backupFlags) open(cmd *cobra.Command, found *keysearch.Found, hasConfig
 		return nil, fault.Unknown(fmt.Errorf("--keys-from: %w", err))
 	}
 	if f.snapshot == "" {
+		if err := found.OpenSealedInEtcd(ctx, live); err != nil {
+			return nil, fault.Unknown(err)
+		}
 		return nil, nil
 	}
-	return found.OpenBackup(ctx, f.snapshot, f.entry, scan.SnapshotOptions{Prefix: prefix, Salvage: f.salvage})
+	snapshot, err := found.OpenBackup(ctx, f.snapshot, f.entry, scan.SnapshotOptions{Prefix: prefix, Salvage: f.salvage})
+	if err != nil {
+		return nil, err
+	}
+	if err := found.OpenSealed(snapshot); err != nil {
+		return nil, errors.Join(err, snapshot.Close())
+	}
+	return snapshot, nil
 }
 
 // askPassphrase uses the terminal itself, since standard input and output may be pipes.

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
+	"github.com/keyturn-project/keyturn/internal/command/keysearch"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/progress"
@@ -36,12 +39,14 @@ With no snapshot or etcd named, it scans the daemon's etcd with its published fi
 
 The keys found by --keys-from and --state-dir, and in a backup's own archive, are tried
 on what --config cannot read.
-Without --config, the one of them that reads the most is named and used.
+Without --config, the one of them that reads the most is named and used. With the
+private recovery key, all the keys that were found are used together.
 
 Exit status: 0 the config reads everything, 1 it does not, or the snapshot has residue
 or damage, 3 could not tell.`,
 		Example: "  keyturn scan\n  keyturn scan --config encryption.yaml --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml\n" +
 			"  keyturn scan --config encryption.yaml --snapshot backup.db --state-dir /var/lib/keyturn\n" +
+			"  keyturn scan --snapshot backup.db --keys-from recovery.key\n" +
 			"  keyturn scan --snapshot backup.db --keys-from /mnt/old-disk/etc/kubernetes",
 		Args: cobra.NoArgs,
 	}
@@ -84,12 +89,14 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	report := &scanReport{backup: f.backup, Paths: map[string]string{}, prefixGiven: f.cluster.options.EtcdPrefix != ""}
 	defer report.found.Close()
 	var cluster *connect.Cluster
+	var live *etcd.Client
 	if f.backup.snapshot == "" {
 		cluster, err = f.cluster.open()
 		if err != nil {
 			return err
 		}
 		defer cluster.Close()
+		live = cluster.Etcd
 	}
 	if f.config != "" {
 		report.config, err = config.Open(f.config)
@@ -97,7 +104,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
-	snapshot, err := f.backup.open(cmd, &report.found, f.config != "" || f.noDecrypt, f.cluster.options.EtcdPrefix)
+	snapshot, err := f.backup.open(cmd, &report.found, f.config != "" || f.noDecrypt, f.cluster.options.EtcdPrefix, live)
 	if err != nil {
 		return err
 	}
@@ -105,7 +112,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 		defer func() { _ = snapshot.Close() }()
 		err = f.scan(cmd, snapshot, report)
 	} else {
-		err = f.scan(cmd, scan.Etcd(cluster.Etcd), report)
+		err = f.scan(cmd, scan.Etcd(live), report)
 	}
 	if err != nil {
 		return err
@@ -121,7 +128,16 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 
 // choose sets the config to scan with, when none was given.
 func (r *scanReport) choose(ctx context.Context, src scan.Source, opts scan.Options) (err error) {
+	sealed := slices.ContainsFunc(r.found.Openings, func(o keysearch.Opening) bool { return len(o.Keys) > 0 })
 	switch {
+	case sealed, len(r.found.Identities) > 0 && len(opts.Spares)+len(opts.Secrets) == 0:
+		needs, err := scan.FindNeeds(ctx, src, opts)
+		if err != nil {
+			return err
+		}
+		r.pooled = true
+		r.config, err = needs.Reader()
+		return err
 	case len(opts.Spares) > 0:
 		r.config, err = scan.Choose(ctx, src, opts)
 		if err == nil {
@@ -157,6 +173,9 @@ func (f *scanFlags) scan(cmd *cobra.Command, src scan.Source, report *scanReport
 		return err
 	}
 	bar.Done()
+	if report.pooled {
+		report.Unused = nil
+	}
 	f.resources.warnOfEmpty(cmd, report.Stored())
 	report.totals = report.Totals()
 	for _, rescue := range report.Rescues {

@@ -29,6 +29,8 @@ type scanReport struct {
 	backup      *backupFlags
 	prefixGiven bool
 	found       keysearch.Found
+	// pooled means that config is nobody's file, but has every key found that reads an object.
+	pooled bool
 }
 
 func (r *scanReport) status() int {
@@ -87,18 +89,22 @@ func printScan(w io.Writer, r *scanReport) {
 	}
 
 	objects := fmt.Sprintf("%s at etcd revision %d", text.Count(r.totals.Objects, "object"), r.Revision)
+	reads, cannot := "The config reads", "The config cannot read"
+	if r.pooled {
+		reads, cannot = "The keys found read", "The keys found cannot read"
+	}
 	switch {
 	case !r.Decrypted:
 		fmt.Fprintf(w, "\nCounted %s. Nothing was decrypted.\n", objects)
 	case r.totals.Unreadable > 0:
-		fmt.Fprintf(w, "\nThe config cannot read %s of %s.\n", text.Number(r.totals.Unreadable), objects)
+		fmt.Fprintf(w, "\n%s %s of %s.\n", cannot, text.Number(r.totals.Unreadable), objects)
 		if r.rescued() == r.totals.Unreadable {
 			fmt.Fprintln(w, `The keys named above read all of those, so "keyturn extract" can print them.`)
 		}
 	case r.unverified() > 0:
-		fmt.Fprintf(w, "\nThe config reads %s. Could not tell for %s of no known resource.\n", objects, text.Count(r.unverified(), "encrypted value"))
+		fmt.Fprintf(w, "\n%s %s. Could not tell for %s of no known resource.\n", reads, objects, text.Count(r.unverified(), "encrypted value"))
 	default:
-		fmt.Fprintf(w, "\nThe config reads everything scanned: %s.\n", objects)
+		fmt.Fprintf(w, "\n%s everything scanned: %s.\n", reads, objects)
 	}
 	if r.Condition != nil {
 		printSnapshotNotes(w, r.Prefix, r.OtherPrefixes, *r.Condition)
@@ -189,7 +195,7 @@ func (r *scanReport) note(u scan.Usage) string {
 	if u.Corrupt > 0 {
 		notes = append(notes, text.Number(u.Corrupt)+" corrupt")
 	}
-	if r.config == nil || u.Resource == "" || (u.Corrupt > 0 && u.Plaintext() == 0) {
+	if r.config == nil || r.pooled || u.Resource == "" || (u.Corrupt > 0 && u.Plaintext() == 0) {
 		return strings.Join(notes, ", ")
 	}
 	shape := r.config.Shape()
@@ -221,6 +227,10 @@ func (r *scanReport) printRescues(w io.Writer) {
 		fmt.Fprintln(w, "  hint: with --state-dir or --keys-from, scan tries other configs on these")
 		return
 	}
+	if r.pooled && len(r.Rescues) == 0 {
+		fmt.Fprintln(w, "  hint: with --keys-from, also name an earlier or a later snapshot, whose records may have their keys")
+		return
+	}
 	fmt.Fprintln(w)
 	if len(r.Rescues) == 0 {
 		fmt.Fprintf(w, "No other config reads any of them (%s tried).\n", text.Number(len(r.found.Files)))
@@ -232,6 +242,8 @@ func (r *scanReport) printRescues(w io.Writer) {
 		name := text.Safe(place.Path)
 		if place.Archived {
 			name = "Archived config " + hash
+		} else if place.Sealed {
+			name = "A" + strings.TrimPrefix(name, "a")
 		}
 		if rescue.Outage != "" {
 			fmt.Fprintf(w, "%s has %s, but could not be tried: %s\n", name, key, text.Safe(rescue.Outage))

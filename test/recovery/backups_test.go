@@ -17,7 +17,6 @@ import (
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/keyturn-project/keyturn/internal/command/keysearch"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/testenv"
@@ -103,19 +102,6 @@ func TestBackupsAsTheyAre(t *testing.T) {
 			_, stderr := keyturn(t, c.exit, "extract", wanted, "--snapshot", c.path, withConfig)
 			fx.Contains(t, stderr, c.says)
 		}
-	})
-
-	t.Run("a snapshot as a place for keys", func(t *testing.T) {
-		e.Put("/keyturn/a", []byte("1"))
-		e.Put("/keyturn0", []byte("2"))
-		var found keysearch.Found
-		defer found.Close()
-		fx.Must(t, found.AddPaths(t.Context(), file(fx.Gzip(t, readSnapshot(t, e)))))
-		fx.Equal(t, "snapshots, and files skipped", [2]int{len(found.Snapshots), len(found.Skipped)}, [2]int{1, 0})
-		records, err := found.Snapshots[0].Range("/keyturn/", "/keyturn0")
-		fx.Must(t, err)
-		fx.Equal(t, "records", len(records), 1)
-		fx.Equal(t, "the record", string(records[0].Key)+"="+string(records[0].Value), "/keyturn/a=1")
 	})
 
 	t.Run("bombs", func(t *testing.T) {

@@ -35,6 +35,8 @@ type Found struct {
 	// Snapshots are those in files that were named as places to look for keys.
 	// Of a damaged one, they have what is whole.
 	Snapshots []*scan.Snapshot
+	// Openings say what the Identities have opened, and where. Those keys are among Files.
+	Openings []Opening
 	// Skipped says why each file that may hold keys could not be used. One that
 	// was not asked for by name, and is plainly something else, is left out.
 	Skipped []error
@@ -57,6 +59,8 @@ type Place struct {
 	Archived bool
 	// Bare is set for one of Found.Secrets.
 	Bare bool
+	// Sealed is set for a key from a sealed record. Anyone may have made that.
+	Sealed bool
 }
 
 // Place returns where the config with this hash was first found.
@@ -131,6 +135,12 @@ func (f *Found) AddPaths(ctx context.Context, paths ...string) error {
 		if err := f.addFolder(ctx, folder); err != nil {
 			return err
 		}
+	}
+	for _, snapshot := range f.Snapshots {
+		if len(f.Identities) == 0 {
+			f.skip(snapshot.Name(), errors.New("the keys in a snapshot are sealed; name the private recovery key too"))
+		}
+		f.skip(snapshot.Name(), f.OpenSealed(snapshot))
 	}
 	return nil
 }
