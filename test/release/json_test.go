@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"cmp"
+	"encoding/json"
 	"go/ast"
 	"go/constant"
 	"go/types"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/status/checks"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -52,7 +55,7 @@ func (l *loader) describe(path string, typ types.Type) []string {
 	var lines []string
 	if named, ok := typ.(*types.Named); ok {
 		if encoded := l.encodedAs(named); encoded != nil {
-			return l.describe(path, encoded)
+			return append(l.describe(path, encoded), spellings(path, named)...)
 		}
 		lines = constants(path, named)
 	}
@@ -106,6 +109,25 @@ func (l *loader) encodedAs(named *types.Named) (encoded types.Type) {
 		}
 	}
 	return encoded
+}
+
+// spellings lists the values of a type's verdict as it encodes them, for the types that respell it.
+func spellings(path string, named *types.Named) (lines []string) {
+	for _, verdict := range []status.Verdict{status.True, status.False, status.Unknown, status.Skipped, status.Ignored} {
+		field, value := "status", json.Marshaler(checks.Line{Status: verdict})
+		switch named.Obj().Name() {
+		case "Line":
+		case "Premise":
+			field, value = "state", status.Premise{State: verdict}
+		default:
+			return nil
+		}
+		var fields map[string]json.RawMessage
+		if data, err := value.MarshalJSON(); err == nil && json.Unmarshal(data, &fields) == nil {
+			lines = append(lines, path+"."+field+" = "+strings.Trim(string(fields[field]), `"`))
+		}
+	}
+	return lines
 }
 
 // constants lists the values that are declared for a string type.
