@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,9 @@ what the API server is writing. With etcd, it must decrypt every stored object a
 suit what the other members read and write. With the daemon's state directory, it
 must not reuse the name of an archived key.
 
+With no flags, the cluster and the current config are the daemon's. With nothing to
+compare the file to it exits 3, unless --offline asks only whether the file is valid.
+
 With --as-source it asks the running daemon instead: would it take this file as its
 source, with no approval, and by which steps?
 
@@ -54,6 +58,12 @@ Exit status: 0 yes, 1 no, 3 could not tell.`,
 				return usage(errors.New("--as-source goes by what the daemon knows, so it takes neither --offline nor --current"))
 			}
 			return checkAsSource(cmd, control.NewClient(stateDir()), args[0], *output)
+		}
+		if !opts.Offline && !cluster.options.NamesEtcd() && *current == "" {
+			daemon, _ := cluster.inherit(stateDir()) // with no daemon, the check says that it had nothing to compare
+			if daemon.Status.PublishedHash != "" {
+				*current, opts.Member = daemon.PublishedPath, cmp.Or(opts.Member, daemon.Status.Member)
+			}
 		}
 		c, err := cluster.open()
 		if err != nil {

@@ -62,6 +62,9 @@ An existing file is never overwritten.`,
 		case err != nil:
 			return fault.Errorf("cannot write %s: %w", text.Safe(path), err).WithHint("check that its directory is writable and has room")
 		}
+		if file.Shape().WritesAESGCM() {
+			printWarnings(cmd.ErrOrStderr(), []string{config.AESGCMLimit})
+		}
 		block := file.Blocks()[0]
 		return printResult(cmd, *output, initResult{path, file.Hash(), block.Entries[0].Key.String(), block.Resources}, printInit)
 	}

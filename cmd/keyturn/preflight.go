@@ -21,7 +21,8 @@ func newPreflightCommand() *cobra.Command {
 		Short: "Check that the cluster is fit for a key rotation",
 		Long: `Check the API server, the control plane, etcd, each KMS and the credentials, and
 follow a canary Secret into etcd and back. Every check is run and reported. One
-that does not apply says so, and passes.
+that does not apply says so, and passes. If checks had to be left out for lack of a
+flag, it exits 3.
 
 With no cluster flags, the cluster and the published file are the daemon's.`,
 		Example: "  keyturn preflight\n  keyturn preflight --apiserver-manifest /etc/kubernetes/manifests/kube-apiserver.yaml \\\n" +
@@ -35,7 +36,7 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "create nothing: leave out the canaries")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if !clusterFlags.given() {
+		if !clusterFlags.options.NamesEtcd() {
 			daemon, _ := clusterFlags.inherit(stateDir()) // with no daemon, the flags are asked for below
 			opts.Publish = cmp.Or(opts.Publish, daemon.PublishedPath)
 		}
@@ -52,10 +53,11 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 		if err != nil {
 			return err
 		}
-		if err := printResult(cmd, *output, report, printPreflight); err != nil {
-			return err
+		verdict := report.Verdict()
+		if report.OK && report.Partial {
+			verdict, report.OK = status.Unknown, false
 		}
-		return exitFor(report.Verdict())
+		return cmp.Or(printResult(cmd, *output, report, printPreflight), exitFor(verdict))
 	}
 	return cmd
 }
@@ -85,7 +87,7 @@ func printPreflight(w io.Writer, report checks.Report) {
 		message := strings.ReplaceAll(text.SafeLines(c.Message), "\n", "\n"+strings.Repeat(" ", 28))
 		fmt.Fprintf(w, "%-8s %-18s %s\n", status.PreflightWords[c.Status], c.Name, message)
 	}
-	if report.OK {
+	if len(report.Blocking()) == 0 {
 		fmt.Fprintln(w, "\n"+report.Summary())
 		return
 	}

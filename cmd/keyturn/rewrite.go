@@ -56,7 +56,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.StringVar(&f.config, "config", "", "the config whose write keys to move to (default: the daemon's source)")
 	flags.StringVar(&f.publish, "publish", "", "the file that the API server reads, if that is not --config (default: the manifest's)")
 	flags.StringSliceVar((*[]string)(&f.resources), "resource", nil, "rewrite only these, as in secrets,deployments.apps (default: all)")
-	flags.IntVar(&f.options.Concurrency, "concurrency", rewrite.DefaultConcurrency, "most objects in flight; 0 for as many as the API server takes without slowing")
+	flags.IntVar(&f.options.Concurrency, "concurrency", 0, "most objects in flight (default: as many as the API server takes without slowing)")
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
 	flags.BoolVar(&f.options.AllowChanges, "allow-changes", false, "rewrite objects even if that changes them or drops a field")

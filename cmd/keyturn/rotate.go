@@ -102,6 +102,9 @@ one to the others. The cluster has one rotation at a time.`,
 					return err
 				}
 			}
+			if opts.Provider == config.AESGCM && result.Daemon.Status.Schedule == nil {
+				printWarnings(cmd.ErrOrStderr(), []string{config.AESGCMLimit})
+			}
 			warnOfEarlierKey(cmd, result.Rotation, opts.Revoke)
 			if result.Undelivered() {
 				result.Output = opts.Output

@@ -15,7 +15,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon"
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/daemon/share"
-	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 )
 
@@ -46,8 +45,9 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.DurationVar(&cfg.Drain, "drain", time.Minute, "how long a write may be in flight: at least the API server's --request-timeout")
 	flags.DurationVar(&cfg.ScanInterval, "scan-interval", time.Hour, "time between scans that decrypt every object, for the metrics; 0 for none")
 	flags.DurationVar(&cfg.KMSProbeInterval, "kms-probe-interval", time.Minute, "time between checks of a healthy KMS provider; a plugin that ends is seen at once")
-	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", false, "move stale objects to the write key without being asked")
-	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", rewrite.DefaultConcurrency, "most objects in flight in the daemon's rewrites; 0 for as many as the API server takes without slowing")
+	flags.BoolVar(&cfg.AutoRewrite, "auto-rewrite", true, "with etcd flags: move stale objects to the write key without being asked")
+	flags.BoolVar(&cfg.AutoScrub, "auto-scrub", true, "with etcd flags: defragment etcd after objects have left plaintext or a revoked key, where that is safe")
+	flags.IntVar(&cfg.RewriteConcurrency, "rewrite-concurrency", 0, "most objects in flight in the daemon's rewrites (default: as many as the API server takes without slowing)")
 	flags.Float64Var(&cfg.RewriteQPS, "rewrite-qps", 0, "most requests a second in the daemon's rewrites (default: no limit)")
 	secretFiles := flags.StringArray("share-secret", nil, "share one source with the members that hold this `file`, such as sa.key; repeat it to accept more than the first")
 	flags.Var((*age)(&cfg.Schedule.Every), "rotate-every", "rotate the keys when they are this old, as in 90d (default: never)")
@@ -84,6 +84,10 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 			return err
 		}
 		defer cfg.Cluster.Close()
+		if cfg.Cluster.Etcd == nil { // Validate refuses only what was asked for
+			cfg.AutoRewrite = cfg.AutoRewrite && flags.Changed("auto-rewrite")
+			cfg.AutoScrub = cfg.AutoScrub && flags.Changed("auto-scrub")
+		}
 		var ports func(string) (int, bool)
 		if m := cfg.Cluster.Manifest; m != nil {
 			ports = m.NamedPort

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/store/scrub"
@@ -92,6 +93,7 @@ func printScrub(w io.Writer, r *scrub.Result) {
 		fmt.Fprintln(w)
 	}
 	fmt.Fprintln(w, "Old values stay in each member's write-ahead log (member/wal), and in every earlier backup.")
+	fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: delete "+defaults.KubeadmEtcdCopies+" on every machine.")
 	if !r.Applied {
 		fmt.Fprintln(w, "Nothing was changed. To do it, pass --apply.")
 	}

@@ -22,8 +22,8 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show where the cluster stands, and what it is waiting for",
 		Long: `Show the daemon's phase, the steps that are done and to come, and each member.
-It exits 0 whenever the daemon answers. With --check it exits 1 if a condition is
-false, and otherwise 3 if one is unknown.
+It exits 0 whenever the daemon answers. With --check it answers for the whole cluster:
+it exits 1 if a condition is false on any member, and otherwise 3 if one is unknown.
 
 With --remote it needs only a kubeconfig, and shows what each member last wrote to
 kube-system. For --check, a stale member's conditions are unknown.`,
@@ -54,7 +54,7 @@ kube-system. For --check, a stale member's conditions are unknown.`,
 func printStatus(w io.Writer, s status.Status) {
 	// A step that needs a person is graver than the stale objects that it would move.
 	worst, failing := s.First(status.False)
-	grave := worst.Type != status.Encrypted && worst.Type != status.Rewritten && worst.Type != status.Fresh
+	grave := slices.Index(status.ConditionTypes, worst.Type) < slices.Index(status.ConditionTypes, status.Encrypted)
 	if failing && worst.Message != s.Message && (grave || s.Phase == status.InSync) {
 		fmt.Fprintf(w, "Not %s (%s): %s\n", worst.Type, worst.Reason, continued(new(status.Cause{Message: worst.Message, Hint: worst.Hint}).Error()))
 	}

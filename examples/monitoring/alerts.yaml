@@ -69,9 +69,29 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Objects of a listed resource are stored in plaintext.
-          description: '"keyturn status" on {{ $labels.instance }} counts them.'
+          summary: Something that should be encrypted is exposed.
+          description: '"keyturn status" on {{ $labels.instance }} says what.'
           runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotencrypted
+
+      - alert: KeyturnNotMaintained
+        expr: keyturn_condition{type="Maintained", status="False"} == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: The next rotation or upgrade will not get through.
+          description: '"keyturn status" on {{ $labels.instance }} says what to mend.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotmaintained
+
+      - alert: KeyturnBlocked
+        expr: keyturn_condition{type="Unblocked", status="False"} == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: A change is waiting for a person.
+          description: '"keyturn status" on {{ $labels.instance }} says for what.'
+          runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnblocked
 
       - alert: KeyturnNotRecoverable
         expr: keyturn_condition{type="Recoverable", status="False"} == 1

@@ -260,6 +260,36 @@ tests:
               description: '"keyturn status" on a says which key is at risk.'
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotrecoverable
 
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Maintained", status="False"}
+        values: 1x65
+    alert_rule_test:
+      - {alertname: KeyturnNotMaintained, eval_time: 59m}
+      - alertname: KeyturnNotMaintained
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a, type: Maintained, status: "False"}
+            exp_annotations:
+              summary: The next rotation or upgrade will not get through.
+              description: '"keyturn status" on a says what to mend.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotmaintained
+
+  - interval: 1m
+    input_series:
+      - series: keyturn_condition{job="keyturn", instance="a", type="Unblocked", status="False"}
+        values: 1x125
+    alert_rule_test:
+      - {alertname: KeyturnBlocked, eval_time: 119m}
+      - alertname: KeyturnBlocked
+        eval_time: 121m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: keyturn, instance: a, type: Unblocked, status: "False"}
+            exp_annotations:
+              summary: A change is waiting for a person.
+              description: '"keyturn status" on a says for what.'
+              runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnblocked
+
   # A restart of the Pod does not alert.
   - interval: 1m
     input_series:
@@ -325,8 +355,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: keyturn, instance: a, type: Encrypted, status: "False"}
             exp_annotations:
-              summary: Objects of a listed resource are stored in plaintext.
-              description: '"keyturn status" on a counts them.'
+              summary: Something that should be encrypted is exposed.
+              description: '"keyturn status" on a says what.'
               runbook_url: https://github.com/keyturn-project/keyturn/blob/main/docs/runbook.md#keyturnnotencrypted
 
   - interval: 1m

@@ -34,6 +34,8 @@ type auditor struct {
 	scan     func(context.Context, *config.File) (*scan.Result, error)
 	// onDue is called when the interval has passed.
 	onDue func()
+	// onAudit, if set, is called after each audit.
+	onAudit func()
 
 	// due is when the next audit is, unless something brings it forward.
 	due    time.Time
@@ -74,6 +76,9 @@ func (a *auditor) sync(ctx context.Context) time.Duration {
 		if !kmsclient.IsFragile(err) {
 			next = min(next, auditRetry)
 		}
+	}
+	if a.onAudit != nil {
+		a.onAudit()
 	}
 	a.due = a.clock.Now().Add(next)
 	return next

@@ -30,10 +30,10 @@ type Config struct {
 	Drain, ScanInterval time.Duration
 	KMSProbeInterval    time.Duration
 	// SingleServer is the word of the operator that no other API server shares the cluster.
-	SingleServer       bool
-	AutoRewrite        bool
-	RewriteConcurrency int
-	RewriteQPS         float64
+	SingleServer           bool
+	AutoRewrite, AutoScrub bool
+	RewriteConcurrency     int
+	RewriteQPS             float64
 	// ShareSecrets is empty for no sharing.
 	ShareSecrets []share.Secret
 	Schedule     rotation.Policy
@@ -99,6 +99,8 @@ func (c Config) validateCluster() error {
 		return errors.New("with etcd flags, --kubeconfig is required: without it nothing could ever be confirmed")
 	case c.AutoRewrite && etcd == nil:
 		return errors.New("--auto-rewrite needs the etcd flags and --kubeconfig")
+	case c.AutoScrub && etcd == nil:
+		return errors.New("--auto-scrub needs the etcd flags and --kubeconfig")
 	case len(c.ShareSecrets) > 0 && etcd == nil:
 		return errors.New("--share-secret needs the etcd flags and --kubeconfig")
 	case len(c.Recovery.Recipients) > 0 && etcd == nil:

@@ -39,6 +39,9 @@ func (d *daemon) Report(context.Context) (control.Report, error) {
 		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(d.kms.Lost()) > 0,
 		MayMakeKeys: d.Recovery.Made(),
 	}
+	if err := d.snapshot().Unfit(); err != nil {
+		r.Unfit = err.Error()
+	}
 	if data, err := config.ReadFile(d.Source); err == nil {
 		r.OnDisk = config.Hash(data)
 	}

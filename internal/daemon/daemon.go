@@ -44,6 +44,7 @@ type daemon struct {
 	notifier notifier
 	upkeeper upkeeper
 	sharer   sharer
+	scrubber scrubber
 	rotator  *rotation.Rotator
 	kms      *kmswatch.Watcher
 	revoked  *revoke.List
@@ -56,6 +57,7 @@ type daemon struct {
 	// sealed is nil until the keys have been gone through, and damaged has the archive's bad files.
 	sealed  atomic.Pointer[recovery.State]
 	damaged atomic.Pointer[[]string]
+	healths atomic.Pointer[map[string]ledger.Health]
 	// fileWarnings are about the published file.
 	fileWarnings atomic.Pointer[[]string]
 	// logged is the headline that was logged last. It belongs to the passes.
@@ -141,6 +143,7 @@ func (d *daemon) rescan() {
 	d.loops.audit.Wake()
 	d.loops.upkeep.Wake()
 	d.loops.seal.Wake()
+	d.loops.scrub.Wake()
 	d.loops.archive.Wake()
 	d.reloader.Reload()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/loop"
@@ -13,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/scrub"
 )
 
 // loops are all that the daemon does beside the gate's passes. One that the flags
@@ -20,7 +22,7 @@ import (
 type loops struct {
 	rotate, rewrite, moves, revocations, share *loop.Loop
 	audit, kms, plugins, upkeep                *loop.Loop
-	seal, archive                              *loop.Loop
+	seal, archive, scrub, tell, hear           *loop.Loop
 	notify, announce, systemd                  *loop.Loop
 }
 
@@ -32,12 +34,15 @@ func (d *daemon) wireLoops() {
 		moves:       loop.New(d.syncMoves()),
 		revocations: loop.New(d.syncRevocations),
 		share:       loop.New(d.syncShare),
-		audit:       loop.New(d.auditor.sync),
+		audit:       loop.New(d.thenTell(d.auditor.sync)),
 		kms:         loop.New(d.kms.Sync),
 		plugins:     loop.New(d.kms.WatchPlugins),
-		upkeep:      loop.New(d.upkeeper.sync),
-		seal:        loop.New(d.syncSeals),
+		upkeep:      loop.New(d.thenTell(d.upkeeper.sync)),
+		seal:        loop.New(d.thenTell(d.syncSeals)),
 		archive:     loop.New(d.syncArchive),
+		scrub:       loop.New(d.thenTell(d.syncScrub)),
+		tell:        loop.New(d.tellHealth),
+		hear:        loop.New(d.hearHealths),
 		notify:      loop.New(d.notifier.sync),
 		announce:    loop.New(d.announcer.Sync),
 		systemd:     loop.New(d.syncSystemd()),
@@ -47,6 +52,7 @@ func (d *daemon) wireLoops() {
 		func(*gate.Snapshot) {
 			l.rotate.Wake()
 			l.rewrite.Wake()
+			l.tell.Wake()
 			if d.rewriter.outdated() {
 				l.rewrite.Restart()
 			}
@@ -62,11 +68,20 @@ func (d *daemon) wireLoops() {
 		loop.OnChange(shareAspectOf, l.share.Wake),
 		loop.OnChange(auditAspectOf, l.audit.Wake),
 		loop.OnChange(auditAspectOf, l.seal.Wake),
+		loop.OnChange(func(s *gate.Snapshot) bool { return s.Rewrite.Drained }, l.scrub.Wake),
 		loop.OnChange(isDrained, func() {
 			if isDrained(d.gate.Snapshot()) {
 				l.audit.Wake()
 			}
 		}),
+	}
+}
+
+// thenTell is for a loop whose findings are in the conditions, which the other members are told of.
+func (d *daemon) thenTell(sync loop.Sync) loop.Sync {
+	return func(ctx context.Context) time.Duration {
+		defer d.loops.tell.Wake()
+		return sync(ctx)
 	}
 }
 
@@ -86,7 +101,7 @@ func (d *daemon) background() []func(context.Context) {
 	run = append(run,
 		func(ctx context.Context) { d.store.Watch(ctx, d.reloader.Reload) },
 		func(ctx context.Context) { d.store.WatchRecords(ctx, d.onRecord) },
-		l.rewrite.Run, l.kms.Run, l.plugins.Run, l.moves.Run, l.revocations.Run, l.seal.Run,
+		l.rewrite.Run, l.kms.Run, l.plugins.Run, l.moves.Run, l.revocations.Run, l.seal.Run, l.scrub.Run, l.tell.Run, l.hear.Run,
 	)
 	if d.ScanInterval > 0 {
 		run = append(run, l.audit.Run)
@@ -105,13 +120,16 @@ func (d *daemon) onRecord(name string) {
 		d.rotator.Outdate()
 		d.loops.rotate.Wake()
 	}
-	for prefix, l := range map[string]*loop.Loop{ledger.RewriteRecord: d.loops.moves, revoke.Records: d.loops.revocations, share.Records: d.loops.share} {
+	for prefix, l := range map[string]*loop.Loop{ledger.RewriteRecord: d.loops.moves, revoke.Records: d.loops.revocations, share.Records: d.loops.share, ledger.HealthRecords: d.loops.hear} {
 		if is(prefix) {
 			l.Wake()
 		}
 	}
 	if name != "" && (is(recovery.Records) || is(recovery.HeldRecords)) {
 		d.loops.seal.Wake()
+	}
+	if name == scrub.DebtRecord || strings.HasPrefix(name, revoke.Records) {
+		d.loops.scrub.Wake()
 	}
 }
 

@@ -2,9 +2,7 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -63,16 +61,10 @@ func (d *daemon) syncRevocations(ctx context.Context) time.Duration {
 	return loop.Idle
 }
 
-func (d *daemon) revocationFaults(s *gate.Snapshot) []string {
-	if s.Survey == nil {
-		return nil
+// revocations returns what checks.Facts has as Revoked and Unaware.
+func (d *daemon) revocations(s *gate.Snapshot) (revoked map[string]string, unaware []string) {
+	if s.Ledger != nil {
+		unaware = d.revoked.Lacking(s.Ledger.Names())
 	}
-	var peers []string
-	for _, peer := range s.Survey.Peers {
-		peers = append(peers, peer.Name)
-	}
-	if lacking := d.revoked.Lacking(peers); len(lacking) > 0 {
-		return []string{fmt.Sprintf("revoked keys could still write on %s: keyturn there is down, or too old to know of them", strings.Join(lacking, ", "))}
-	}
-	return nil
+	return revoke.Names(d.revoked.Keys()), unaware
 }

@@ -71,6 +71,8 @@ func (d *daemon) readiness(s assess.Snapshot) rotation.Readiness {
 		in.Hold = s.Survey.FailedPremise
 	case len(s.Survey.Strangers) > 0:
 		in.Hold = errors.New("no keyturn runs beside the API server on " + strings.Join(s.Survey.Strangers, ", "))
+	default:
+		in.Hold = s.Unfit()
 	}
 	return in
 }

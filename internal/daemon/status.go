@@ -3,12 +3,15 @@ package daemon
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
+	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
+	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -23,9 +26,16 @@ func (d *daemon) snapshot() assess.Snapshot {
 		AuditFailing: d.auditor.failing.Load(), Rewriter: d.rewriter.report(),
 		Share: d.sharer.view(), Schedule: (*assess.Schedule)(d.rotator.Schedule()), PostSwap: d.notifier.failure.Load(),
 	}
-	s.Faults = append(s.Faults, d.revocationFaults(s.Snapshot)...)
+	s.Revoked, s.Unaware = d.revocations(s.Snapshot)
+	s.Scrub = d.scrubber.latest.Load()
+	if healths := d.healths.Load(); healths != nil {
+		s.Healths = *healths
+	}
+	if d.Cluster.API != nil {
+		s.CertificateEnds, _ = d.Cluster.API.CertificateExpiry()
+	}
 	if warnings := d.fileWarnings.Load(); warnings != nil {
-		s.Faults = append(s.Faults, *warnings...)
+		s.Hazards = *warnings
 	}
 	s.Recovery, s.Sealed = d.Recovery, d.sealed.Load()
 	if damaged := d.damaged.Load(); damaged != nil {
@@ -70,6 +80,32 @@ func (d *daemon) onSnapshot(ctx context.Context, now *gate.Snapshot) ledger.Summ
 		d.loops.announce.Wake()
 	}
 	return snapshot.Summary(headline)
+}
+
+// tellHealth tells the other members of this one's conditions.
+// It asks etcd only when they have changed, or etcd's copy is not what was written.
+func (d *daemon) tellHealth(ctx context.Context) time.Duration {
+	s := d.snapshot()
+	if s.Ledger == nil || s.Ledger.Members[s.Member].Run != s.Own.Run {
+		return loop.Idle // it is not a member yet
+	}
+	own, told := assess.Health(s), s.Healths[s.Member]
+	own.Version = told.Version
+	if !reflect.DeepEqual(own, told) {
+		_ = d.store.PutHealth(ctx, s.Member, own) // the next pass wakes it again
+	}
+	return loop.Idle
+}
+
+// hearHealths reads every member's conditions.
+func (d *daemon) hearHealths(ctx context.Context) time.Duration {
+	healths, err := d.store.Healths(ctx)
+	if err != nil {
+		return recheckRetry
+	}
+	d.healths.Store(&healths)
+	d.loops.tell.Wake()
+	return loop.Idle
 }
 
 // newAnnouncer returns nil for a daemon that has no API server.

@@ -60,6 +60,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 	d.auditor = auditor{clock: d.clock, interval: d.ScanInterval, snapshot: d.gate.Snapshot, scan: d.scanAll, onDue: d.rewriter.doubt}
 	d.upkeeper.look = d.lookOverInstallation
 	d.wireLoops()
+	d.auditor.onAudit = d.loops.scrub.Wake
 	d.registerMetrics()
 	d.reloader, err = reloader.New(reloader.Config{
 		Path: d.Source, Gate: d.gate, GateKnowsWhatIsStored: true,

@@ -52,6 +52,9 @@ func (w Window) String() string { return w.spec }
 // Type names the value in help.
 func (Window) Type() string { return "cron" }
 
+// IsOpen reports whether the window is open at t.
+func (w Window) IsOpen(t time.Time) bool { return !w.opening(t).After(t) }
+
 // opening returns t if the window is open then, and otherwise when it next opens.
 func (w Window) opening(t time.Time) time.Time {
 	if w.minutes == nil {

@@ -16,17 +16,20 @@ type ConditionType string
 
 // The conditions.
 const (
-	Readable    ConditionType = "Readable"    // no stored object is unreadable
-	Verified    ConditionType = "Verified"    // every premise that can be checked holds
-	KMSHealthy  ConditionType = "KMSHealthy"  // each KMS provider of the published file works
-	Encrypted   ConditionType = "Encrypted"   // no object of a listed resource is in plaintext
-	Rewritten   ConditionType = "Rewritten"   // none is stale
-	Recoverable ConditionType = "Recoverable" // a backup of etcd can be read without the machines
-	Fresh       ConditionType = "Fresh"       // no scheduled rotation is overdue
+	Readable     ConditionType = "Readable"     // no stored object is unreadable
+	Verified     ConditionType = "Verified"     // every premise that can be checked holds
+	KMSHealthy   ConditionType = "KMSHealthy"   // each KMS provider of the published file works
+	Encrypted    ConditionType = "Encrypted"    // no object of a listed resource is in plaintext
+	Rewritten    ConditionType = "Rewritten"    // none is stale
+	Recoverable  ConditionType = "Recoverable"  // a backup of etcd can be read without the machines
+	Unblocked    ConditionType = "Unblocked"    // no change and no rotation is waiting for a person
+	Maintained   ConditionType = "Maintained"   // the installation will get through the next rotation and upgrade
+	PeersHealthy ConditionType = "PeersHealthy" // every other member is there, and has every condition true
+	Fresh        ConditionType = "Fresh"        // no scheduled rotation is overdue
 )
 
 // ConditionTypes lists the conditions, the gravest first.
-var ConditionTypes = []ConditionType{Readable, Verified, KMSHealthy, Recoverable, Encrypted, Rewritten, Fresh}
+var ConditionTypes = []ConditionType{Readable, Verified, KMSHealthy, Recoverable, Encrypted, Rewritten, Maintained, Unblocked, Fresh, PeersHealthy}
 
 // Premise is something about keyturn's surroundings that its steps rest on.
 type Premise struct {

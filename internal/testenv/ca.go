@@ -17,6 +17,8 @@ import (
 type CA struct {
 	// CertFile and KeyFile are the authority's own, in PEM.
 	CertFile, KeyFile string
+	// Expired makes the certificates that are issued from now on end a minute ago.
+	Expired bool
 
 	t    T
 	cert *x509.Certificate
@@ -54,6 +56,9 @@ func (ca *CA) Issue(name string, groups ...string) (certFile, keyFile string) {
 
 func (ca *CA) sign(cert *x509.Certificate, key *ecdsa.PrivateKey) string {
 	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	if ca.Expired {
+		cert.NotAfter = time.Now().Add(-time.Minute)
+	}
 	der, err := x509.CreateCertificate(rand.Reader, cert, ca.cert, key.Public(), ca.key)
 	must(ca.t, err)
 	return WriteFile(ca.t, "tls.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))

@@ -58,12 +58,14 @@ func TestMinimumVersionIsRaisedEarly(t *testing.T) {
 	m.AwaitCondition(status.Readable, status.True)
 }
 
-func TestAutoRewriteRescuesFromAPluginThatIsPinnedToAnotherVersion(t *testing.T) {
+func TestByDefaultTheDaemonRescuesFromAPluginThatIsPinnedToAnotherVersion(t *testing.T) {
 	t.Parallel()
 	cfg := &kmstest.Config{Key: []byte("key"), PinnedVersion: true}
 	plugin := plug(t, cfg)
 	// No probe falls within the test: the restart alone has to set it off.
-	m := running(t, testenv.APIServerOptions{}, fx.File(vault(plugin)), "--auto-rewrite", "--kms-probe-interval=1h")
+	m := rig.NewMachine(t, "cp1")
+	m.Unasked, m.Flags = true, []string{"--kms-probe-interval=1h"}
+	started(t, m.WithAPIServer(testenv.APIServerOptions{}), fx.File(vault(plugin)))
 	stopProbes := probeReadiness(t, m)
 
 	plugin.Stop()

@@ -45,7 +45,12 @@ func running(t *testing.T, opts testenv.APIServerOptions, source string, flags .
 	t.Helper()
 	m := rig.NewMachine(t, "cp1")
 	m.Flags = flags
-	m.WithAPIServer(opts).Deliver(source)
+	return started(t, m.WithAPIServer(opts), source)
+}
+
+func started(t *testing.T, m *rig.Machine, source string) *rig.Machine {
+	t.Helper()
+	m.Deliver(source)
 	m.StartDaemon()
 	testenv.Eventually(t, func() error { _, err := os.Stat(m.Published); return err })
 	m.API.Start()

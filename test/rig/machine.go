@@ -30,6 +30,8 @@ type Machine struct {
 	Binary string
 	// Blind leaves out --single-server, which a daemon of this release gets otherwise.
 	Blind bool
+	// Unasked leaves --auto-rewrite and --auto-scrub on. Otherwise a test sees each state hold still.
+	Unasked bool
 	// NoRecoveryKey leaves out --recovery-key. Otherwise a daemon of this release seals to
 	// RecoveryKey if it has an etcd, and gets "none" if not, unless Flags say otherwise.
 	NoRecoveryKey bool
@@ -123,11 +125,18 @@ func (m *Machine) PublishedKeys(resource string) string {
 func (m *Machine) RunArgs() []string {
 	args := slices.Concat([]string{
 		"run", "--config", m.Source, "--publish", m.Published, "--state-dir", m.StateDir, "--listen", m.Addr, "--member-name", m.Name,
-	}, m.Flags)
+	}, m.holdStill(), m.Flags)
 	if m.Binary == "" && !m.Blind {
 		args = append(args, "--single-server")
 	}
 	return append(args, m.recoveryFlags()...)
+}
+
+func (m *Machine) holdStill() []string {
+	if m.Binary != "" || m.Unasked {
+		return nil
+	}
+	return []string{"--auto-rewrite=false", "--auto-scrub=false"}
 }
 
 func (m *Machine) binary() string {

@@ -74,6 +74,7 @@ func Run(ctx context.Context, opts Options) *Result {
 		c.trySamples(ctx)
 	}
 	c.admit()
+	c.requireComparison()
 	c.describe()
 	return c.Result
 }
@@ -121,6 +122,23 @@ func (c *checker) takeSurvey(ctx context.Context) {
 	if published, ok := s.Self.Published(); ok && c.Current != nil && published.Hash != c.Current.Hash() {
 		c.warn("member %q has published %s, which is not the current config given here; the file was checked against both",
 			s.Self.Name, text.ShortHash(published.Hash))
+	}
+}
+
+// requireComparison withholds a yes that would rest on too little.
+func (c *checker) requireComparison() {
+	_, isMember := c.in.Self.Published()
+	switch {
+	case c.Verdict != status.True || c.Offline || c.Current != nil || isMember || len(c.in.Peers) > 0:
+	case c.readable == nil:
+		c.find(Finding{status.Unknown, status.NoEvidence, "the file is valid, but it was compared with neither a current config nor etcd",
+			"run this beside the daemon, or pass --current and the cluster flags; --offline asks only whether the file is valid"})
+	case len(c.survey.Strangers) > 0:
+		c.find(Finding{status.Unknown, status.NoEvidence, "the cluster has several API servers, and nothing shows what they read and write",
+			"pass --current with the config that they all run"})
+	}
+	if c.file.Shape().WritesAESGCM() && (c.Current == nil || !c.Current.Shape().WritesAESGCM()) {
+		c.warn("%s", config.AESGCMLimit)
 	}
 }
 

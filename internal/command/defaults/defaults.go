@@ -14,6 +14,8 @@ const (
 	Patches         = "/etc/kubernetes/patches"
 	CertDir         = "/etc/kubernetes/pki"
 	AdminKubeconfig = "/etc/kubernetes/admin.conf"
+	// KubeadmEtcdCopies matches the copies of etcd's data that an upgrade leaves behind.
+	KubeadmEtcdCopies = "/etc/kubernetes/tmp/kubeadm-backup-etcd-*"
 )
 
 // keyturn's own.

@@ -65,6 +65,7 @@ func cannotTell(err error) status.Finding { return status.Unknown.Finds("", "%w"
 // judge gives the findings. A note appears only if there is something to note.
 func (f *facts) judge(ctx context.Context, r *Report) (findings []Finding) {
 	f.checked.Found = map[string]status.Finding{"SecretsEncrypted": f.secretsEncrypted(r), "LiveConfig": f.liveConfig(r), "KeyAge": f.keyAge(r), "Recoverable": f.recoverable(ctx)}
+	f.readRecords(ctx)
 	for _, result := range f.checked.Results(func(c checks.Check) bool { return c.In&(checks.InReport|checks.NoteInReport) != 0 }) {
 		if result.In&checks.NoteInReport != 0 {
 			if result.Verdict != status.False {
@@ -127,9 +128,10 @@ func (f *facts) liveConfig(r *Report) status.Finding {
 		return status.Unknown.Finds("", "%s runs other keys than those of %s, with which the objects were read", plan.Abridge(different), f.ConfigPath).
 			WithHint(`if a change is under way, run "keyturn wait --for=live" first`)
 	case len(unseen) > 0:
-		return status.Note.Finds("", "which config is live was not seen for %s", plan.Abridge(unseen))
+		return status.Unknown.Finds("", "which config is live was not seen for %s", plan.Abridge(unseen)).
+			WithHint("run keyturn beside each API server; without it, only the one that --kubeconfig leads to can be asked, and only from 1.34")
 	case len(r.Servers) == 0:
-		return status.Note.Finds("", "no API server was seen").WithHint("pass --kubeconfig")
+		return status.Unknown.Finds("", "no API server was seen").WithHint("pass --kubeconfig")
 	case f.file == nil:
 		return status.True.Finds("", "the live config of each API server is known (%d)", len(r.Servers))
 	}
@@ -183,7 +185,8 @@ func (f *facts) keyAge(r *Report) status.Finding {
 	case len(by) == 0:
 		return status.Unknown.Finds("", "no key in use was found")
 	case len(by[ByAdoption]) > 0:
-		return status.Note.Finds("", "no key is known to be older than %s, but %s may have been in use before this machine's history starts", limit, plan.Abridge(by[ByAdoption]))
+		return status.Unknown.Finds("", "no key is known to be older than %s, but %s may have been in use before this machine's history starts", limit, plan.Abridge(by[ByAdoption])).
+			WithHint(`"keyturn rotate" makes a key whose age is known`)
 	}
 	return status.True.Finds("", "no key in use is older than %s: %s", limit, plan.Abridge(by[ByHistory]))
 }

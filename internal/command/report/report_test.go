@@ -33,14 +33,21 @@ func daysAgo(n int) time.Time { return now.Add(-time.Duration(n) * day) }
 
 func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names...)) }
 
+// results lists the findings that do not pass, and then whether the report does. With
+// no server to be seen, it says whether it would pass but for that.
 func results(r *Report) string {
 	var parts []string
+	passes := true
 	for _, f := range r.Findings {
 		if f.Result != status.True && (f.Name != "LiveConfig" || len(r.Servers) > 0) {
 			parts = append(parts, f.Name+"="+f.Word())
+			passes = passes && f.Result == status.Note
 		}
 	}
-	return strings.Join(append(parts, fmt.Sprint(r.Passed)), " ")
+	if len(r.Servers) > 0 {
+		passes = r.Passed
+	}
+	return strings.Join(append(parts, fmt.Sprint(passes)), " ")
 }
 
 func TestReport(t *testing.T) {
@@ -84,13 +91,14 @@ func TestReport(t *testing.T) {
 		good := aescbc("a")
 		storeUnder(good, 0, 2)
 		fx.Equal(t, "all well", results(gather(t, good)), "true")
+		fx.Equal(t, "passed, with no server seen", gather(t, good).Passed, false)
 		fx.Equal(t, "no config", results(gather(t, "")), "SecretsEncrypted=unknown Readable=unknown false")
 		fx.Equal(t, "another key", results(gather(t, aescbc("b"))), "Readable=fail StaleObjects=note false")
 		fx.Equal(t, "identity first", results(gather(t, fx.File(fx.Identity, fx.Static("aescbc", "a")))), "SecretsEncrypted=fail StaleObjects=note false")
 		fx.Equal(t, "Pods are listed", results(gather(t, good+fx.Block("pods", fx.Static("secretbox", "p"), fx.Identity))), "NoPlaintext=fail IdentityReader=note StaleObjects=note false")
 		e.Put("/registry/gadgets/1", []byte("k8s:enc:aescbc:v1:x:y"))
 		notes := fx.File(fx.Static("aesgcm", "g"), fx.Static("aescbc", "a"), fx.Identity) + fx.Block("widget.shop.example", fx.Static("aescbc", "w"))
-		fx.Equal(t, "notes", results(gather(t, notes)), "IdentityReader=note AESGCM=note StaleObjects=note UnmatchedResources=note UnknownPaths=note true")
+		fx.Equal(t, "notes", results(gather(t, notes)), "IdentityReader=note AESGCM=note StaleObjects=note UnmatchedResources=fail UnknownPaths=unknown false")
 		e.DeletePrefix("/registry/gadgets/")
 		e.Put("/registry/secrets/a/cut", []byte("\x01\x02"))
 		fx.Equal(t, "corrupt, with no config", results(gather(t, "")), "SecretsEncrypted=unknown Readable=fail false")
@@ -108,12 +116,13 @@ func TestReport(t *testing.T) {
 			shape := parse(t, file)
 			l.Register(name, ledger.Member{Server: plan.Server{Running: []config.Shape{shape}}, LiveHash: shape.Hash, LastSeen: lastSeen}, nil)
 			fx.Must(t, store.Swap(t.Context(), l))
+			fx.Must(t, store.PutHealth(t.Context(), name, ledger.Health{}))
 		}
 		register("cp1", good, now)
 		register("cp2", "# the same keys\n"+good, now)
 		fx.Equal(t, "alike", results(gather(t, good)), "true")
 		register("cp2", good, daysAgo(1))
-		fx.Equal(t, "one is silent", results(gather(t, good)), "LiveConfig=note true")
+		fx.Equal(t, "one is silent", results(gather(t, good)), "LiveConfig=unknown Daemons=fail false")
 		register("cp2", aescbc("b", "a"), now)
 		fx.Equal(t, "one differs", results(gather(t, good)), "LiveConfig=unknown false")
 		register("cp2", fx.File(fx.Identity), now)
@@ -128,7 +137,7 @@ func TestReport(t *testing.T) {
 		fx.Equal(t, "a file older than the limit", age(20, aescbc("a")), "KeyAge=fail false")
 		fx.Equal(t, "a younger file", age(40, aescbc("a")), "KeyAge=unknown false")
 		publish(t, statedir.Adopted, 100, aescbc("a"), 0)
-		fx.Equal(t, "adopted", age(101, aescbc("a")), "KeyAge=note true")
+		fx.Equal(t, "adopted", age(101, aescbc("a")), "KeyAge=unknown false")
 		publish(t, statedir.Published, 10, aescbc("b", "a"), 0)
 		fx.Equal(t, "an old key that protects nothing", age(90, aescbc("b", "a")), "true")
 		storeUnder(aescbc("a"), 0, 1)
@@ -140,10 +149,10 @@ func TestReport(t *testing.T) {
 
 		opts.StateDir = t.TempDir()
 		publish(t, statedir.Published, 1, aescbc("b"), 0)
-		fx.Equal(t, "on a machine that has just joined", age(90, aescbc("b")), "KeyAge=note true")
+		fx.Equal(t, "on a machine that has just joined", age(90, aescbc("b")), "KeyAge=unknown false")
 		made := &ledger.Rotation{Keys: parse(t, aescbc("b")).Keys("secrets"), Started: daysAgo(700)}
 		fx.Must(t, store.SwapRotations(t.Context(), &ledger.Rotations{Last: made}))
-		fx.Equal(t, "there, with the rotation on record", age(90, aescbc("b")), "KeyAge=fail false")
+		fx.Equal(t, "there, with the rotation on record", age(90, aescbc("b")), "Recoverable=fail KeyAge=fail false")
 		e.DeletePrefix("/keyturn/")
 
 		plugin := fx.Plugin(t)

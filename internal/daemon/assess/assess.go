@@ -11,6 +11,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/kms"
 )
@@ -40,6 +41,17 @@ type Snapshot struct {
 	Damaged []string
 	// Upkeep has the findings about the installation, by name.
 	Upkeep map[string]status.Finding
+	// CertificateEnds is when the daemon's client certificate does, if it has one.
+	CertificateEnds time.Time
+	// Hazards are those of the published file.
+	Hazards []string
+	// Revoked and Unaware are as in checks.Facts.
+	Revoked map[string]string
+	Unaware []string
+	// Scrub is nil until etcd's record has been read.
+	Scrub *Scrub
+	// Healths are the members' own accounts of themselves.
+	Healths map[string]ledger.Health
 	// PostSwap is how the last of those hooks failed, if it did.
 	PostSwap *string
 	// Faults are further warnings, in words already.
@@ -70,6 +82,7 @@ func Status(s Snapshot) status.Status {
 		return status.Status{Cause: *cause, Member: s.Member}
 	}
 	facts := s.facts()
+	s.addUpkeep(facts.Found, cause)
 	conditions := facts.Conditions()
 	out := status.Status{
 		Cause: *cause, SourceHash: s.SourceHash, LiveHash: s.Tracker.Hash(), LiveEvidence: s.Tracker.Evidence, Member: s.Member,

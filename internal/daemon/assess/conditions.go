@@ -16,6 +16,13 @@ import (
 // facts gives the checks all that the daemon knows.
 func (s Snapshot) facts() *checks.Facts {
 	f := &checks.Facts{File: s.Published, Scan: s.currentScan(), Lost: s.Lost, KeyIDs: map[string]string{}, Found: maps.Collect(maps.All(s.Upkeep))}
+	f.Revoked, f.Unaware = s.Revoked, s.Unaware
+	f.Residue = s.Scrub.finding()
+	if s.Survey != nil {
+		for _, peer := range s.Survey.Peers {
+			f.Peers = append(f.Peers, peer.Running...)
+		}
+	}
 	for _, id := range s.KeyIDs {
 		f.KeyIDs[id.Provider] = id.ID
 	}

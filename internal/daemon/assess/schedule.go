@@ -20,7 +20,8 @@ func (s *Schedule) status() *status.Schedule {
 	}
 	out := &status.Schedule{Every: model.Duration(s.Policy.Every).String(), Window: s.Policy.Window.String()}
 	if d := s.Decision; d != nil {
-		out.Last, out.Due, out.Next = d.Rotated, d.Due, d.Next.UTC().Truncate(time.Second)
+		out.Last, out.Due = d.Rotated, d.Due
+		out.Next = d.Next.UTC().Truncate(time.Second)
 		if obstacle := cmp.Or(s.Failure, d.Waiting, d.Broken); obstacle != nil {
 			out.HeldBy, out.Hint = fault.Split(obstacle)
 		}
@@ -39,17 +40,15 @@ func (s *Schedule) fresh() status.Finding {
 			c.Message, c.Hint = c.Message+": "+shown.HeldBy, shown.Hint
 		}
 		return c
+	case d.Broken != nil:
+		return status.False.Finds("ScheduleBroken", "the schedule cannot work: %w", d.Broken)
 	}
 	return status.True.Finds("OnSchedule", "no rotation is overdue")
 }
 
-// warnings leaves out what a false Fresh says.
 func (s *Schedule) warnings() (warnings []string) {
-	if s == nil || s.Decision == nil {
+	if s == nil {
 		return nil
-	}
-	if broken := s.Decision.Broken; broken != nil && (s.fresh().Verdict != status.False || s.status().HeldBy != fault.Message(broken)) {
-		warnings = append(warnings, "the schedule cannot work: "+broken.Error())
 	}
 	if s.SaveErr != nil {
 		warnings = append(warnings, "cannot write the keys' ages: "+fault.Message(s.SaveErr))

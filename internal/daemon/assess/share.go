@@ -3,10 +3,8 @@ package assess
 import (
 	"errors"
 	"io/fs"
-	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // awaitsSource reports whether this is a new machine, to which sharing is to bring a source.
@@ -24,18 +22,17 @@ func (s Snapshot) sharesWith(names []string) bool {
 	return true
 }
 
-func (s Snapshot) shareWarnings(headline *status.Cause) (warnings []string) {
+// shareFaults are what keeps this member from following the others. While etcd is away, that says enough.
+func (s Snapshot) shareFaults() (faults []error) {
 	if s.Share == nil {
 		return nil
 	}
-	// A refusal comes first, and would hide that this member no longer follows the others.
-	if hold := s.Share.Hold(s.SourceHash); hold != nil && hold.Reason == status.SourceConflict && headline.Reason != hold.Reason {
-		warnings = append(warnings, hold.Error())
+	// A refusal comes first in the headline, and would hide a conflict.
+	if hold := s.Share.Hold(s.SourceHash); hold != nil && hold.Reason == status.SourceConflict {
+		faults = append(faults, hold)
 	}
-	for _, err := range s.Share.Faults() {
-		if !s.cutOff() && !strings.Contains(headline.Message, fault.Message(err)) {
-			warnings = append(warnings, err.Error())
-		}
+	if s.cutOff() {
+		return faults
 	}
-	return warnings
+	return append(faults, s.Share.Faults()...)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
@@ -40,29 +41,32 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 	if s.Tampering != "" && s.At.Sub(s.TamperedAt) < tamperingShown {
 		warnings = append(warnings, fmt.Sprintf("at %s %s", s.TamperedAt.UTC().Format(time.RFC3339), s.Tampering))
 	}
-	if s.SaveErr != nil {
-		warnings = append(warnings, "cannot write the state: "+fault.Message(s.SaveErr))
-	}
 	if s.Rewrite.Wanted {
 		add(s.Rewriter.Failure)
 		add(s.Rewriter.Leftovers)
 	}
 	for _, c := range conditions {
 		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words
+		said = said || c.Type == status.Maintained || (c.Type == status.Unblocked && c.Message == headline.Message)
 		if c.Status == status.False && !said {
 			warnings = append(warnings, c.Message)
 		}
-	}
-	if r := s.Rotation; r != nil && !r.Delivered {
-		warnings = append(warnings, fmt.Sprintf("the rotation that %s started is waiting for its source to be delivered here", r.Member))
 	}
 	for _, h := range s.KMS {
 		if h.Err != nil && len(s.Lost.Of(h.Provider)) == 0 { // which Readable has said
 			warnings = append(warnings, text.Safe(h.Provider)+" is unhealthy: "+fault.Message(h.Err))
 		}
 	}
+	for i, err := range s.shareFaults() {
+		if i > 0 { // Maintained has the first
+			warnings = append(warnings, err.Error())
+		}
+	}
+	if s.Schedule == nil && s.Published != nil && s.Published.Shape().WritesAESGCM() {
+		warnings = append(warnings, config.AESGCMLimit)
+	}
 	if s.PostSwap != nil {
 		warnings = append(warnings, *s.PostSwap)
 	}
-	return slices.Concat(warnings, s.divergedPlugins(), s.shareWarnings(headline), s.Schedule.warnings(), s.archiveWarnings(), s.Faults)
+	return slices.Concat(warnings, s.divergedPlugins(), s.Schedule.warnings(), s.archiveWarnings(), s.Faults)
 }

@@ -72,6 +72,8 @@ type Report struct {
 	Cluster    connect.Options `json:"cluster"`
 	// KeyLost means that a KMS has lost a key in use, so nothing is being published.
 	KeyLost bool `json:"keyLost,omitempty"`
+	// Unfit, if set, says which member could not finish a rotation.
+	Unfit string `json:"unfit,omitempty"`
 	// MayMakeKeys means that the daemon has a recovery key, or has been told to do without.
 	MayMakeKeys bool `json:"mayMakeKeys"`
 	HasEtcd     bool `json:"hasEtcd"`

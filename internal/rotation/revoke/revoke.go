@@ -98,6 +98,18 @@ func Open(cfg Config) (*List, error) {
 	return l, err
 }
 
+// Names returns the name that each revoked key had, by fingerprint.
+func Names(revoked map[string]Revocation) map[string]string {
+	names := map[string]string{}
+	for fingerprint, r := range revoked {
+		names[fingerprint] = r.Key
+	}
+	return names
+}
+
+// Keys returns the revoked keys by fingerprint. The caller must not change the map.
+func (l *List) Keys() map[string]Revocation { return l.known() }
+
 // Find returns a key's revocation, under whatever name that was made.
 func (l *List) Find(key config.Key) (Revocation, bool) {
 	revocation, ok := l.known()[key.Fingerprint]

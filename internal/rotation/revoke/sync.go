@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -71,6 +72,20 @@ func (l *List) publish(ctx context.Context, own record.Stored) error {
 	}
 	_, err = l.Store.Put(ctx, Records+l.Member, data, own.Revision)
 	return err
+}
+
+// Read returns the keys that any member has revoked, by fingerprint. It changes nothing.
+func Read(ctx context.Context, store record.ListKV) (map[string]Revocation, error) {
+	records, err := store.List(ctx, Records)
+	all := keySet{}
+	for _, stored := range records {
+		list, decodeErr := etcdFormat.Decode(stored.Data)
+		if errors.Is(decodeErr, record.ErrNewer) {
+			return nil, fmt.Errorf("a list of revoked keys %w", decodeErr)
+		}
+		all = all.with(list.Keys)
+	}
+	return all, err
 }
 
 // Lacking returns those of members that had not taken the whole list when etcd was

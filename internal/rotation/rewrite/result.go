@@ -29,6 +29,8 @@ type Result struct {
 	Leftovers []Leftover `json:"leftovers"`
 	// Stored has the scanned resources that have any object, stale or not.
 	Stored map[string]bool `json:"-"`
+	// FromPlaintext means that some of the stale objects were in plaintext.
+	FromPlaintext bool `json:"-"`
 }
 
 // Counts are numbers of objects. Stale is the sum of the next three.
@@ -70,7 +72,7 @@ type Failure struct {
 // and the server's word is taken for those.
 func (r *run) result(last *inventory, final bool) *Result {
 	res := &Result{
-		Revision: last.revision, DryRun: r.DryRun,
+		Revision: last.revision, DryRun: r.DryRun, FromPlaintext: r.fromPlaintext,
 		Resources: []Resource{}, Failures: []Failure{}, Changes: append([]Failure{}, r.changes...), Leftovers: []Leftover{}, Stored: r.stored,
 	}
 	for _, resource := range slices.Sorted(maps.Keys(last.batches)) {

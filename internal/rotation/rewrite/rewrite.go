@@ -31,8 +31,6 @@ import (
 )
 
 const (
-	// DefaultConcurrency leaves most of a control plane to its other clients.
-	DefaultConcurrency = 4
 	// MaxConcurrency is the most that may be asked for.
 	MaxConcurrency = 256
 	// DefaultKeyIDWait covers the minute that an API server may take to notice
@@ -86,7 +84,8 @@ type Options struct {
 // run is one call of Run.
 type run struct {
 	Options
-	client *client
+	fromPlaintext bool
+	client        *client
 	// landed is set once a write has been seen under the key that it should have.
 	landed bool
 	// keyIDDeadlines has the end of each wait for a key ID, which resources share.
@@ -142,6 +141,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.fromPlaintext = found.hasStalePlaintext()
 	if opts.DryRun {
 		r.foreseeLeftovers(ctx, found)
 		return r.result(found, true), nil

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/klog/v2"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	cluster "github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
@@ -12,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/scrub"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -57,7 +60,9 @@ func RunInTurn(ctx context.Context, opts Options, machine cluster.Request, serve
 		case s.MembersUnknown != nil:
 			return nil, fault.Unknown(s.MembersUnknown)
 		}
-		return Run(ctx, opts)
+		result, err := Run(ctx, opts)
+		noteOldValues(ctx, store, result)
+		return result, err
 	case len(s.Peers)+len(s.Strangers) == 0:
 		s.Self.Server = plan.Server{} // the first write tells what the one server writes
 	}
@@ -81,6 +86,7 @@ func RunExclusively(ctx context.Context, store *ledger.Store, opts Options) (res
 		result, err = Run(ctx, opts)
 		return err
 	})
+	noteOldValues(ctx, store, result)
 	if result != nil && result.Rewritten > 0 {
 		store.NoteRewrite(ctx)
 	}
@@ -88,6 +94,20 @@ func RunExclusively(ctx context.Context, store *ledger.Store, opts Options) (res
 		err = fault.Unknown(err)
 	}
 	return result, err
+}
+
+// noteOldValues records that the objects' old values call for a scrub. It does so after
+// an interruption too, as the next run may find nothing left. result may be nil.
+func noteOldValues(ctx context.Context, store *ledger.Store, result *Result) {
+	if result == nil || result.Rewritten == 0 {
+		return
+	}
+	_, err := scrub.AmendDebt(context.WithoutCancel(ctx), store, func(d scrub.Debt) scrub.Debt {
+		return d.AfterRewrite(result.Revision, result.FromPlaintext, result.Settled)
+	})
+	if err != nil {
+		klog.FromContext(ctx).Error(err, `Cannot record that old values remain in etcd; "keyturn scrub" removes them`)
+	}
 }
 
 func checkServer(ctx context.Context, opts Options, published *config.File) error {

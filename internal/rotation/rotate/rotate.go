@@ -125,6 +125,9 @@ func Prepare(ctx context.Context, daemon control.Daemon, opts Options) (*Rotatio
 		return nil, fault.Errorf("the members do not agree yet, so no key was made: %w", err).
 			WithHint(`"keyturn status" shows them; if a rotation was started on another machine, copy its source here`)
 	}
+	if r.Daemon.Unfit != "" && !opts.Revoke { // after a leak, a new key is better than none
+		return nil, fmt.Errorf("a rotation could not finish, so no key was made: %s", r.Daemon.Unfit)
+	}
 	if err := r.mint(keys); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,13 @@ type Facts struct {
 	Lost scan.LostKeys
 	// KeyIDs has the one that each KMS v2 provider writes with, as far as is known.
 	KeyIDs map[string]string
+	// Revoked has the names that the revoked keys had, by fingerprint. Unaware are the members that do not know of them all.
+	Revoked map[string]string
+	Unaware []string
+	// Peers are the configs that the other API servers may be running.
+	Peers []config.Shape
+	// Residue, unless it is the zero Finding, says whether old values may be left in etcd's file.
+	Residue status.Finding
 	// Found has, by name, the findings that were made elsewhere.
 	Found map[string]status.Finding
 }
@@ -69,16 +76,29 @@ func (f *Facts) ShouldEncrypt(resource string) bool {
 	return slices.ContainsFunc(f.Scan.Usage, func(u scan.Usage) bool { return u.Resource == resource && u.Key != config.Plaintext })
 }
 
-func (f *Facts) noPlaintext() status.Finding {
-	exposed := f.rows(func(u scan.Usage) int64 {
+func (f *Facts) inPlaintext() []plan.Usage {
+	return f.rows(func(u scan.Usage) int64 {
 		if !f.ShouldEncrypt(u.Resource) {
 			return 0
 		}
 		return u.Plaintext()
 	})
-	if len(exposed) > 0 {
+}
+
+// Exposed reports whether the scan found objects in plaintext that should not be, or under a revoked key.
+func (f *Facts) Exposed() bool { return len(f.inPlaintext())+len(f.underRevokedKeys()) > 0 }
+
+// OldValues is the finding while a scrub is owed.
+var OldValues = status.False.Finds("OldValuesRemain", "objects have left plaintext or a revoked key, but their old values are still in etcd's file, and so in every new snapshot").
+	WithHint(`run "keyturn scrub", and then with --apply`)
+
+func (f *Facts) noPlaintext() status.Finding {
+	if exposed := f.inPlaintext(); len(exposed) > 0 {
 		return status.False.Finds("PlaintextStored", "stored in plaintext: %s", plan.Losses(exposed)[0].What()).
 			WithHint(`once a key is the write key, "keyturn rewrite" encrypts them`)
+	}
+	if f.Doubt == nil && f.Residue.Fails() && !f.Exposed() {
+		return f.Residue
 	}
 	return f.scanned("no Secret, and no object of another encrypted resource, is stored in plaintext")
 }
@@ -178,13 +198,13 @@ func (f *Facts) unmatchedResources() status.Finding {
 		return skipped
 	}
 	return status.False.Finds("UnmatchedResources", "the published file lists %s, which matches no resource", strings.Join(quoted, ", ")).
-		WithHint("if it is misspelt, what you meant is not encrypted")
+		WithHint("if it is misspelt, what you meant is not encrypted: mend it in the source, or take it out until the resource exists")
 }
 
 func (f *Facts) unknownPaths() status.Finding {
 	if f.Scan == nil || f.Scan.Totals().Unverified == 0 {
 		return skipped
 	}
-	return status.False.Finds("UnknownPaths", "not decrypted, being of no known resource: %s", text.Count(f.Scan.Totals().Unverified, "encrypted value")).
+	return status.Unknown.Finds("UnknownPaths", "not decrypted, being of no known resource: %s", text.Count(f.Scan.Totals().Unverified, "encrypted value")).
 		WithHint(`"keyturn scan" names them`)
 }

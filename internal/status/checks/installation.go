@@ -22,9 +22,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// certificateNotice is how long before its end a certificate is warned of. The installer
-// renews one in its last six months, so a cluster that is kept up never sees this.
-const certificateNotice = 60 * 24 * time.Hour
+// certificateNotice is how long before its end a certificate is a fault. The daemon renews
+// its own long before, so this is for one that an external CA has signed.
+const certificateNotice = 30 * 24 * time.Hour
 
 // Installation is what a daemon has been given. Its checks find what it has outgrown,
 // before a rotation or an upgrade of Kubernetes trips over it.
@@ -40,7 +40,7 @@ type Installation struct {
 func (i Installation) Probe(ctx context.Context, cluster *connect.Cluster) map[string]status.Finding {
 	s := &subject{Installation: i, Cluster: *cluster}
 	s.Manifest, _ = staticpod.Read(cluster.Options.Manifest) // as it is now; there may be none, or it may be moved away
-	return s.probe(ctx, inWarnings)
+	return s.probe(ctx, inUpkeep)
 }
 
 func (s *subject) remedy() string {

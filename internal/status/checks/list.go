@@ -13,6 +13,7 @@ package checks
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/status"
 )
@@ -26,8 +27,8 @@ const (
 	// InReport fails the report, and NoteInReport only makes a note of what it finds.
 	InReport
 	NoteInReport
-	// inWarnings makes a warning in the daemon's status.
-	inWarnings
+	// inUpkeep has the probes that the daemon repeats by itself.
+	inUpkeep
 )
 
 // Check is one question. Its Name is a promise to scripts.
@@ -59,26 +60,34 @@ var list = []Check{
 	{Name: "CanarySecret", In: inPreflight, probe: (*subject).checkCanarySecret},
 	{Name: "CanaryJob", In: inPreflight, probe: (*subject).checkCanaryJob},
 
-	{Name: "ClientCertificate", In: inWarnings, probe: (*subject).checkCertificate},
-	{Name: "KMSMounts", In: inWarnings, probe: (*subject).checkMounts},
-	{Name: "RBAC", In: inWarnings, probe: (*subject).checkRBAC},
-	{Name: "ClusterConfiguration", In: inWarnings, probe: (*subject).checkClusterConfiguration},
+	{Name: "ClientCertificate", In: inUpkeep, Condition: status.Maintained, probe: (*subject).checkCertificate},
+	{Name: "KMSMounts", In: inUpkeep, Condition: status.Maintained, probe: (*subject).checkMounts},
+	{Name: "RBAC", In: inUpkeep, Condition: status.Maintained, probe: (*subject).checkRBAC},
+	{Name: "ClusterConfiguration", In: inUpkeep, Condition: status.Maintained, probe: (*subject).checkClusterConfiguration},
 
-	{Name: "SecretsEncrypted", In: InReport},
+	{Name: "SecretsEncrypted", In: InReport, Condition: status.Encrypted, judge: (*Facts).secretsEncrypted},
 	{Name: "LiveConfig", In: InReport},
 	{Name: "NoPlaintext", In: InReport, Condition: status.Encrypted, judge: (*Facts).noPlaintext},
+	{Name: "RevokedKeys", In: InReport, Condition: status.Encrypted, judge: (*Facts).revokedKeys},
+	{Name: "WeakKeys", In: InReport, Condition: status.Encrypted, judge: (*Facts).weakKeys},
 	{Name: "Readable", In: InReport, Condition: status.Readable, judge: (*Facts).readable},
 	{Name: "Recoverable", In: InReport, Condition: status.Recoverable},
 	{Name: "KeyAge", In: InReport},
 	{Name: "IdentityReader", In: NoteInReport, judge: (*Facts).identityReader},
 	{Name: "AESGCM", In: NoteInReport, judge: (*Facts).aesgcm},
 	{Name: "StaleObjects", In: NoteInReport, Condition: status.Rewritten, judge: (*Facts).staleObjects},
-	{Name: "UnmatchedResources", In: NoteInReport | inWarnings, judge: (*Facts).unmatchedResources},
-	{Name: "UnknownPaths", In: NoteInReport, judge: (*Facts).unknownPaths},
+	{Name: "UnmatchedResources", In: InReport, Condition: status.Encrypted, judge: (*Facts).unmatchedResources},
+	{Name: "UnknownPaths", In: InReport, judge: (*Facts).unknownPaths},
+	{Name: "Daemons", In: InReport},
 
 	{Name: "Verified", Condition: status.Verified},
 	{Name: "KMSHealthy", Condition: status.KMSHealthy},
+	{Name: "StateDirectory", Condition: status.Maintained},
+	{Name: "Sharing", Condition: status.Maintained},
+	{Name: "ConfigHazards", Condition: status.Maintained},
+	{Name: "Unblocked", Condition: status.Unblocked},
 	{Name: "Fresh", Condition: status.Fresh},
+	{Name: "PeersHealthy", Condition: status.PeersHealthy},
 }
 
 // Result is a check with its finding.
@@ -118,12 +127,18 @@ func (f *Facts) Conditions() (conditions []status.Condition) {
 	return conditions
 }
 
-// Warnings has a line for each failed check that is a warning, with what to do about it.
+// Warnings has a line, with its hint, for each failed check of the installation, and for
+// each other that its condition has no room for.
 func (f *Facts) Warnings() (warnings []string) {
-	for _, r := range f.Results(func(c Check) bool { return c.In&inWarnings != 0 }) {
-		if r.Verdict == status.False {
-			warnings = append(warnings, r.Message+"; "+r.Hint)
+	shown := map[status.ConditionType]bool{}
+	for _, r := range f.Results(func(c Check) bool { return c.Condition != "" }) {
+		if r.Verdict != status.False {
+			continue
 		}
+		if shown[r.Condition] || r.Condition == status.Maintained {
+			warnings = append(warnings, strings.TrimSuffix(r.Message+"; "+r.Hint, "; "))
+		}
+		shown[r.Condition] = true
 	}
 	return warnings
 }

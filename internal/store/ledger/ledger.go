@@ -81,7 +81,7 @@ const Heartbeat = 20 * time.Second
 
 // TroubleAt returns what is wrong on the member's machine, its silence included.
 func (m Member) TroubleAt(now time.Time) string {
-	if !m.LastSeen.IsZero() && now.Sub(m.LastSeen) > 3*Heartbeat {
+	if m.Silent(now) {
 		return "its keyturn has not been seen since " + m.LastSeen.Format(time.RFC3339)
 	}
 	return m.Trouble

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -30,6 +31,9 @@ type Options struct {
 	// second copy of its database, which etcd does not show. Without it, Apply
 	// refuses to start unless every member SurvivesFullDisk.
 	DiskHasRoom bool
+	// Before, if set, has for each etcd the revision before which to discard the history.
+	// Otherwise that is its latest.
+	Before []int64
 	// Timeout bounds each look at a cluster's health.
 	Timeout time.Duration
 	// Scrubbed, if set, is told of each member as soon as it is done.
@@ -77,10 +81,13 @@ type Member struct {
 // also returns what was done.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	result := &Result{Applied: opts.Apply}
-	for _, client := range opts.Etcd.All() {
+	for i, client := range opts.Etcd.All() {
 		cluster, err := inspect(ctx, client, opts.Timeout)
 		if err != nil {
 			return nil, err
+		}
+		if opts.Before != nil {
+			cluster.Revision = opts.Before[i]
 		}
 		result.Clusters = append(result.Clusters, cluster)
 	}
@@ -98,6 +105,19 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 		if err := cluster.scrub(ctx, opts); err != nil {
 			return result, err
 		}
+	}
+	store, err := ledger.NewStore(opts.Etcd)
+	if err != nil {
+		return result, nil //nolint:nilerr // such a prefix leaves no room for records
+	}
+	_, err = AmendDebt(ctx, store, func(d Debt) Debt {
+		if !d.Owed() {
+			return d
+		}
+		return d.AfterScrub(result)
+	})
+	if err != nil && !slices.ContainsFunc(result.Clusters, func(c *Cluster) bool { return c.NoSpace }) {
+		return result, fault.Unknown(fmt.Errorf("etcd is scrubbed, but that could not be recorded for the daemons and the report: %w", err))
 	}
 	return result, nil
 }
