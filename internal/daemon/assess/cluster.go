@@ -16,7 +16,7 @@ func (s Snapshot) Conceal(cause *status.Cause) *status.Cause {
 }
 
 func (s Snapshot) hookFailed() *status.Cause {
-	return status.Waiting.Because(status.HookFailed, `a hook has failed; "keyturn status" on %s says how`, s.Member)
+	return status.Waiting.Because(status.HookFailed, `a hook has failed; "keyturn status" on %s says how`, s.Member).WithHint("it will be tried again")
 }
 
 // ForCluster is Status with every hook's output concealed.
