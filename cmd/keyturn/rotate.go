@@ -52,7 +52,9 @@ one to the others. The cluster has one rotation at a time.`,
 	var result rotation
 	formats := newFormatFlag(formatText, formatJSON)
 	output := formats.addTo(cmd, "format")
-	stateDir, preflight, flags := addStateDirFlag(cmd), addPreflightFlags(cmd), cmd.Flags()
+	stateDir := addStateDirFlag(cmd)
+	preflight := addPreflightFlags(cmd)
+	flags := cmd.Flags()
 	flags.StringVar((*string)(&opts.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
 	flags.IntVar(&opts.Keep, "keep", 1, "how many previous keys stay readable")
 	flags.BoolVar(&opts.Revoke, "revoke", false, "after a leak: --keep 0, and no earlier key can ever write again, on any member")
@@ -93,7 +95,8 @@ one to the others. The cluster has one rotation at a time.`,
 		}
 		opts.By = cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
 		turn := func() (err error) {
-			if result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts); err != nil || result.NotDue != "" {
+			result.Rotation, err = rotate.Prepare(cmd.Context(), daemon, opts)
+			if err != nil || result.NotDue != "" {
 				return err
 			}
 			if !result.Resumed {
@@ -197,7 +200,8 @@ func runRotation(cmd *cobra.Command, r *rotate.Rotation, timeout time.Duration) 
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	if err = r.Follow(ctx, newChecklist(cmd.ErrOrStderr()).show); err != nil && ctx.Err() != nil {
+	err = r.Follow(ctx, newChecklist(cmd.ErrOrStderr()).show)
+	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("%w\n  The daemon carries on. To follow it, run \"keyturn rotate\" again, or \"keyturn status\"", err)
 	}
 	return err == nil, err

@@ -56,7 +56,8 @@ func (c *liveChecklist) show(s status.Status, pending error) {
 			fmt.Fprintln(c.w, line)
 		}
 	}
-	if c.shown = lines; s.Rewrite != nil && time.Since(c.progressAt) > 5*time.Second {
+	c.shown = lines
+	if s.Rewrite != nil && time.Since(c.progressAt) > 5*time.Second {
 		c.progressAt = time.Now()
 		fmt.Fprintf(c.w, "    rewritten %s of %s\n", text.Number(s.Rewrite.Done), text.Number(s.Rewrite.Total))
 	}

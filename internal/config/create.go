@@ -26,7 +26,8 @@ func CreateFile(path string, data []byte) error {
 		return err
 	}
 	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err == nil {
 		// Unlike a rename, a link fails if someone else has got there first.
 		err = os.Link(temp.Name(), path)
 	}

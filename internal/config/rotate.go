@@ -108,7 +108,9 @@ var counted = regexp.MustCompile(fmt.Sprintf(`^([A-Za-z_-]{0,32})(?:(\d{1,3})|(\
 
 // nextInSeries continues a static key's series ("key7", "prod-08"), or else that of "key1".
 func nextInSeries(old Key, inFile map[string]bool) string {
-	stem, width, last := "key", 1, 0
+	stem := "key"
+	width := 1
+	last := 0
 	if m := counted.FindStringSubmatch(old.Name); m != nil && old.Provider.IsStatic() {
 		stem, width = m[1], len(m[2]+m[3])
 	}

@@ -11,7 +11,9 @@ func closest(word string, candidates []string, limit int) (string, bool) {
 			continue
 		}
 		if d := slips(word, strings.ToLower(c)); d <= limit {
-			best, found, limit = c, true, d-1
+			best = c
+			found = true
+			limit = d - 1
 		}
 	}
 	return best, found

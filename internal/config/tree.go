@@ -58,7 +58,8 @@ func (p pair) name() string { return resolve(p.key).Value }
 
 // pairsOf returns the fields of a mapping, those merged in by "<<" included.
 func pairsOf(n *yaml.Node) []pair {
-	if n = resolve(n); n == nil || n.Kind != yaml.MappingNode {
+	n = resolve(n)
+	if n == nil || n.Kind != yaml.MappingNode {
 		return nil
 	}
 	var pairs []pair

@@ -29,7 +29,8 @@ func (d *disk) ReadPublished() (statedir.Content, error) {
 		d.file.Read(ctx, d.known)
 	}
 	content, err := d.Dir.ReadPublished()
-	if d.known = (watch.Snapshot{}); len(content.Data) > 0 {
+	d.known = watch.Snapshot{}
+	if len(content.Data) > 0 {
 		d.known = watch.Snapshot{Data: content.Data, Hash: config.Hash(content.Data)}
 	}
 	return content, err

@@ -79,7 +79,8 @@ func (c *connLimit) track(conn net.Conn, state http.ConnState) {
 	if state == http.StateClosed || state == http.StateHijacked {
 		return
 	}
-	if c.index[conn] = c.order.PushBack(conn); len(c.index) > maxConns {
+	c.index[conn] = c.order.PushBack(conn)
+	if len(c.index) > maxConns {
 		oldest := c.order.Front().Value.(net.Conn)
 		c.forget(oldest)
 		_ = oldest.Close()

@@ -22,7 +22,8 @@ const swapAttempts = 8
 
 func retryOnConflict(change func() error) (err error) {
 	for range swapAttempts {
-		if err = change(); !errors.Is(err, ledger.ErrConflict) {
+		err = change()
+		if !errors.Is(err, ledger.ErrConflict) {
 			break
 		}
 	}

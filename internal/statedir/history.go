@@ -104,7 +104,8 @@ func (a *Archive) Export(hash, path string) error {
 		}
 		return err
 	}
-	if err = config.CreateFile(path, data); errors.Is(err, fs.ErrExist) {
+	err = config.CreateFile(path, data)
+	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists, and may hold keys; it was not overwritten", path)
 	}
 	return err

@@ -213,7 +213,8 @@ func (m *Machine) Await(what string, ok func(status.Status) bool) (s status.Stat
 		if m.Daemon.Exited() {
 			m.t.Fatalf("%s: the daemon has exited:\n%s", m.Name, m.Daemon.Output())
 		}
-		if s, err = m.Status(); err == nil && (s.SourceHash != m.SourceHash() || !ok(s)) {
+		s, err = m.Status()
+		if err == nil && (s.SourceHash != m.SourceHash() || !ok(s)) {
 			err = fmt.Errorf("%s: waiting for %s, with status %s (%s): %s", m.Name, what, s.Phase, s.Reason, s.Message)
 		}
 		return err

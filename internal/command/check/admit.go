@@ -31,7 +31,8 @@ func (c *checker) ask(in plan.Input) {
 	if cause != nil && cause.Reason == status.ApprovalNeeded {
 		// It may be for want of proof, or for real harm.
 		unproved := cause
-		if cause = causeOf(in.Supposing(plan.Scan | plan.EndpointTrial)); cause == nil {
+		cause = causeOf(in.Supposing(plan.Scan | plan.EndpointTrial))
+		if cause == nil {
 			c.lacksProof(unproved)
 		}
 	}

@@ -101,7 +101,9 @@ func (c *checker) takeSurvey(ctx context.Context) {
 		Etcd: c.Etcd, API: c.API, Flags: c.Flags, Source: c.file, Published: c.Current, StateDir: c.StateDir, Member: c.Member, Hostname: c.Hostname,
 	}.Take(ctx)
 	c.survey, c.in = s, s.Input
-	c.in.Offline, c.in.Approved, c.in.FailedPremise = true, nil, nil
+	c.in.Offline = true
+	c.in.Approved = nil
+	c.in.FailedPremise = nil
 	if c.in.Trials == nil {
 		c.in.Trials = map[plan.Trial]bool{}
 	}
@@ -155,7 +157,8 @@ func (c *checker) describe() {
 	case c.Verdict != status.True:
 		if c.Current != nil && !c.wrongKey {
 			steps, obstacle := plan.Route(c.in)
-			if c.Steps = append(c.Steps, steps...); obstacle != nil && obstacle.Reason == status.NoSafeStep {
+			c.Steps = append(c.Steps, steps...)
+			if obstacle != nil && obstacle.Reason == status.NoSafeStep {
 				c.find(Finding{c.Verdict, obstacle.Reason, `"keyturn run" could not get there by steps: ` + obstacle.Message, obstacle.Hint})
 			}
 		}

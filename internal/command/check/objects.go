@@ -49,7 +49,9 @@ func (c *checker) readObjects(ctx context.Context) {
 // and gives the planner the rest. Those that are lost already still hold up
 // their key's retirement.
 func (c *checker) account(rows []plan.Usage, corrupt map[string]int64) {
-	c.in.Offline, c.in.Stored, c.readable = false, &plan.Stored{}, &plan.Stored{}
+	c.in.Offline = false
+	c.in.Stored = &plan.Stored{}
+	c.readable = &plan.Stored{}
 	var undecrypted, missing, lost []plan.Usage
 	for _, u := range rows {
 		add := func(to *[]plan.Usage, objects, unreadable int64) {

@@ -21,7 +21,8 @@ func AsSource(ctx context.Context, name string, data []byte, published *config.F
 	refuse func(plan.Input) *status.Cause) *Result {
 	c := &checker{Options: Options{Path: name, Current: published}, Result: newResult()}
 	var err error
-	if c.file, err = config.Parse(data); err == nil {
+	c.file, err = config.Parse(data)
+	if err == nil {
 		err = c.vet()
 	}
 	if err != nil {

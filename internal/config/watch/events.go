@@ -33,7 +33,8 @@ func (f *File) Watch(ctx context.Context, notify func()) {
 		f.Poke()
 		notify()
 	}}
-	if w.mounted = isMountedFile(w.target()); w.mounted {
+	w.mounted = isMountedFile(w.target())
+	if w.mounted {
 		logger.Info("Warning: the file is a single-file bind mount, so a new version that is renamed into place will never be seen",
 			"path", f.path, "hint", "mount the directory that holds the file instead; in a Pod, use no subPath and no hostPath of type File")
 	}
@@ -146,7 +147,8 @@ func (w *watcher) rewatch() {
 	for range attempts {
 		w.setWatches()
 		before := w.entries
-		if w.entries = resolve(w.file.path); slices.Equal(before, w.entries) {
+		w.entries = resolve(w.file.path)
+		if slices.Equal(before, w.entries) {
 			return
 		}
 	}

@@ -83,7 +83,8 @@ func (f *File) Read(ctx context.Context, known Snapshot) (Snapshot, bool) {
 		}
 		before, _ := os.Stat(f.path) // nil stands for missing; ReadFile words the error
 		var snapshot Snapshot
-		if snapshot.Data, snapshot.Err = config.ReadFile(f.path); snapshot.Err == nil {
+		snapshot.Data, snapshot.Err = config.ReadFile(f.path)
+		if snapshot.Err == nil {
 			snapshot.Hash = config.Hash(snapshot.Data)
 		}
 		if snapshot.Same(known) {
@@ -112,7 +113,9 @@ func (f *File) unsettled(snapshot Snapshot, info fs.FileInfo) time.Duration {
 		return 0
 	}
 	if f.seen.since.IsZero() || !snapshot.Same(f.seen.snapshot) || !unchanged(f.seen.info, info) {
-		f.seen.snapshot, f.seen.info, f.seen.since = Snapshot{Hash: snapshot.Hash, Err: snapshot.Err}, info, time.Now()
+		f.seen.snapshot = Snapshot{Hash: snapshot.Hash, Err: snapshot.Err}
+		f.seen.info = info
+		f.seen.since = time.Now()
 	}
 	quiet := time.Since(f.seen.since)
 	old := info != nil && time.Since(info.ModTime()) > longAgo

@@ -16,7 +16,9 @@ const maxLinks = 40
 // first entry that is missing.
 func resolve(path string) []string {
 	entries := []string{"/"}
-	dir, rest, links := "/", strings.Split(path, "/"), 0
+	dir := "/"
+	rest := strings.Split(path, "/")
+	links := 0
 	for len(rest) > 0 && links <= maxLinks {
 		name := rest[0]
 		rest = rest[1:]

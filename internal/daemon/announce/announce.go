@@ -150,7 +150,8 @@ func (a *Announcer) sendEvents(ctx context.Context) error {
 	for _, event := range events {
 		if refusal == nil {
 			event.InvolvedObject.UID = a.uid
-			if refusal = a.unlessStarting(ctx, create(ctx, a.API, event)); refusal != nil && !isRefusal(refusal) {
+			refusal = a.unlessStarting(ctx, create(ctx, a.API, event))
+			if refusal != nil && !isRefusal(refusal) {
 				return refusal
 			}
 		}

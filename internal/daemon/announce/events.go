@@ -54,7 +54,8 @@ func (a *Announcer) ofHistory(e statedir.Event) *corev1.Event {
 }
 
 func (a *Announcer) event(at time.Time, kind, reason, message string) *corev1.Event {
-	if message = text.Safe(message); len(message) > maxMessage {
+	message = text.Safe(message)
+	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage-3], "") + "..."
 	}
 	return &corev1.Event{

@@ -33,11 +33,16 @@ func (s Snapshot) Members(headline *status.Cause) []status.Member {
 			row.Trouble = s.ownTrouble(headline)
 		}
 		if slices.Contains(l.Awaited, name) {
-			row.Phase, row.Reason, row.LiveHash, row.WaitingFor = status.Waiting, status.LedgerRestored, "", nil
+			row.Phase = status.Waiting
+			row.Reason = status.LedgerRestored
+			row.LiveHash = ""
+			row.WaitingFor = nil
 			row.Trouble = "its keyturn has not registered since the ledger went backwards, so this record is out of date"
 		}
 		if shape, ok := m.Published(); ok {
-			row.PublishedHash, row.WriteKeys, row.SameKeys = shape.Hash, writeKeys(shape), s.sameKeys(m)
+			row.PublishedHash = shape.Hash
+			row.WriteKeys = writeKeys(shape)
+			row.SameKeys = s.sameKeys(m)
 		}
 		rows = append(rows, row)
 	}

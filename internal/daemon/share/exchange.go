@@ -107,7 +107,8 @@ func (m *Member) say(ctx context.Context, found *records, writable bool) (said b
 	}
 	a.Time = now
 	m.announced = Announcement{} // after an error, either may be stored
-	if said, err = put(ctx, m.cfg.Store, m.cfg.Signer, memberKind, m.cfg.Name, a, found); said {
+	said, err = put(ctx, m.cfg.Store, m.cfg.Signer, memberKind, m.cfg.Name, a, found)
+	if said {
 		m.announced = a
 	}
 	return said, err

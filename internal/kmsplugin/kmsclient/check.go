@@ -75,7 +75,8 @@ func (c *Client) Open(ctx context.Context, sealed Sealed) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if plain, err = c.Decrypt(ctx, sealed); isFinal(err) {
+	plain, err = c.Decrypt(ctx, sealed)
+	if isFinal(err) {
 		err = &RefusedError{KeyID: keyID, answer: err}
 	}
 	return plain, err

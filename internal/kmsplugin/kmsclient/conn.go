@@ -48,7 +48,8 @@ func (c *Client) call(ctx context.Context, method string, rpc func(context.Conte
 	}
 	callCtx, cancel := context.WithTimeout(ctx, timeout+overtime)
 	defer cancel()
-	if err = rpc(callCtx, cc.ClientConn); err == nil {
+	err = rpc(callCtx, cc.ClientConn)
+	if err == nil {
 		if overtime == 0 || time.Since(start) <= timeout {
 			return nil
 		}

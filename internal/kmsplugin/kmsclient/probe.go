@@ -26,7 +26,8 @@ func Probe(ctx context.Context, entries ...config.Entry) []Result {
 			result := &results[i]
 			result.Key = entry.Key
 			var client *Client
-			if client, result.Err = Dial(entry); result.Err == nil {
+			client, result.Err = Dial(entry)
+			if result.Err == nil {
 				defer client.Close()
 				result.KeyID, result.Err = client.Check(ctx)
 			}

@@ -157,7 +157,10 @@ func (r *Rotation) leadTo(next *config.File) {
 		}
 		return slices.Compact(slices.Sorted(slices.Values(keys)))
 	}
-	r.next, r.SourceHash, r.KMS, r.LeftAlone = next, next.Hash(), writers(config.KMSv2), writers(config.KMSv1)
+	r.next = next
+	r.SourceHash = next.Hash()
+	r.KMS = writers(config.KMSv2)
+	r.LeftAlone = writers(config.KMSv1)
 }
 
 func (r *Rotation) readSource() (*config.File, error) {
@@ -177,7 +180,9 @@ func (r *Rotation) resume(ctx context.Context, keys control.Keys) error {
 	output, err := r.readOutput()
 	switch {
 	case current != nil && current.Member == member && current.WrittenBy(r.old):
-		r.Resumed, r.own, r.Steps = true, current, r.Daemon.Status.Steps
+		r.Resumed = true
+		r.own = current
+		r.Steps = r.Daemon.Status.Steps
 		r.turnKMS(current.From, keys)
 	case current == nil && r.Daemon.RewriteFor == r.SourceHash && (r.Record.Last == nil || r.Record.Last.Member == member):
 		r.Resumed, r.Steps = true, r.Daemon.Status.Steps // only a retirement is left, or there is no record
@@ -213,7 +218,8 @@ func (r *Rotation) readOutput() (*config.File, error) {
 }
 
 func (r *Rotation) preview(ctx context.Context) (err error) {
-	if r.Steps, err = r.daemon.Route(ctx, r.next.Bytes()); r.Daemon.HasEtcd {
+	r.Steps, err = r.daemon.Route(ctx, r.next.Bytes())
+	if r.Daemon.HasEtcd {
 		r.Steps = plan.WithRewrite(r.Steps)
 	}
 	return err
