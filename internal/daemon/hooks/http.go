@@ -11,12 +11,19 @@ import (
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/net/http/httpguts"
 	"k8s.io/klog/v2"
+
+	"github.com/keyturn-project/keyturn/internal/config"
 )
 
-type httpGetAction struct {
-	url         url.URL
-	header      http.Header
+type httpAction struct {
+	method string
+	url    url.URL
+	header http.Header
+	// files has, by header, the path of a value that is read for each request.
+	files       map[string]string
+	readFile    func(path string) ([]byte, error)
 	client      *http.Client
 	mayFallBack bool
 	fallbacks   prometheus.Counter
@@ -24,19 +31,22 @@ type httpGetAction struct {
 
 const maxRedirects = 5
 
-// credentialHeaders go only to the scheme, host and port that the file names.
+// credentialHeaders, and those from files, go only to the scheme, host and port that the file names.
 var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "Cookie"}
 
-func dropCredentials(header http.Header) {
+func (a *httpAction) dropCredentials(header http.Header) {
+	for name := range a.files {
+		header.Del(name)
+	}
 	for _, name := range credentialHeaders {
 		header.Del(name)
 	}
 }
 
 // newClient returns a client that uses no proxy and leaves no connection open.
-func newClient(config *tls.Config) *http.Client {
+func (a *httpAction) newClient(tlsConfig *tls.Config) *http.Client {
 	return &http.Client{
-		Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10},
+		Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10},
 		// A redirect that is refused is a failure: a login page is no consent.
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			first, last := via[0].URL, via[len(via)-1].URL
@@ -45,10 +55,12 @@ func newClient(config *tls.Config) *http.Client {
 				return errors.New("redirected to another host, which keyturn does not follow")
 			case last.Scheme == "https" && next.URL.Scheme != "https":
 				return errors.New("redirected from HTTPS to HTTP, which keyturn does not follow")
+			case next.Method != a.method:
+				return errors.New("redirected to a GET, which would not do what the POST asks")
 			case len(via) > maxRedirects:
 				return fmt.Errorf("redirected more than %d times", maxRedirects)
 			case next.URL.Port() != first.Port() || next.URL.Scheme != first.Scheme:
-				dropCredentials(next.Header)
+				a.dropCredentials(next.Header)
 			}
 			next.Header.Del("Referer") // which would pass the query on
 			return nil
@@ -56,40 +68,61 @@ func newClient(config *tls.Config) *http.Client {
 	}
 }
 
-func (a *httpGetAction) run(ctx context.Context, facts []fact) error {
-	target, header := a.url, a.header.Clone()
+func (a *httpAction) run(ctx context.Context, facts []fact) error {
+	target := a.url
+	header, err := a.currentHeader()
+	if err != nil {
+		return err
+	}
+	credentials := credentialsIn(header, target.Query())
 	for _, f := range facts {
 		header.Set(f.name, f.value)
 	}
 	if header.Get("User-Agent") == "" {
 		header.Set("User-Agent", "keyturn")
 	}
-	status, body, err := a.get(ctx, target, header)
+	status, body, err := a.send(ctx, target, header)
 	if a.mayFallBack && errors.Is(err, http.ErrSchemeMismatch) {
 		a.fallbacks.Inc()
 		klog.FromContext(ctx).Info("A hook's server does not speak HTTPS; sending the request over HTTP, without credentials", "host", target.Host)
 		target.Scheme = "http"
-		dropCredentials(header)
-		status, body, err = a.get(ctx, target, header)
+		a.dropCredentials(header)
+		status, body, err = a.send(ctx, target, header)
 	}
 	// A path or a query can be a credential, so messages leave both out.
-	request := "GET " + target.Scheme + "://" + target.Host
+	request := a.method + " " + target.Scheme + "://" + target.Host
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return hinted(request+": the server does not speak HTTPS", `write "scheme: HTTP", or "allowHTTPFallback: true"`)
 	case unverified:
-		return hinted(request+a.excerpt(err), "name the server's CA in caFile, and check the host")
+		return hinted(request+errorExcerpt(err, credentials), "name the server's CA in caFile, and check the host")
 	case err != nil:
-		return errors.New(request + a.excerpt(err))
+		return errors.New(request + errorExcerpt(err, credentials))
 	case status < 200 || status > 299:
-		return fmt.Errorf("%s: %d %s%s", request, status, http.StatusText(status), body.excerpt(a.credentials()...))
+		return fmt.Errorf("%s: %d %s%s", request, status, http.StatusText(status), body.excerpt(credentials...))
 	}
 	return nil
 }
 
-func (a *httpGetAction) get(ctx context.Context, target url.URL, header http.Header) (status int, body output, err error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+func (a *httpAction) currentHeader() (http.Header, error) {
+	header := a.header.Clone()
+	for name, path := range a.files {
+		data, err := a.readFile(path)
+		if err != nil {
+			return nil, hinted("valueFile: "+redact(err.Error(), nil), "name a file that keyturn can read; in a Pod, keep it beside the hooks file")
+		}
+		value := strings.TrimSpace(config.Text(data))
+		if value == "" || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, hinted("valueFile: "+path+" is empty, or has more than one line", "put only the header's value in it")
+		}
+		header.Set(name, value)
+	}
+	return header, nil
+}
+
+func (a *httpAction) send(ctx context.Context, target url.URL, header http.Header) (status int, body output, err error) {
+	req, err := http.NewRequestWithContext(ctx, a.method, target.String(), nil)
 	if err != nil {
 		return 0, body, err
 	}
@@ -106,20 +139,20 @@ func (a *httpGetAction) get(ctx context.Context, target url.URL, header http.Hea
 	return resp.StatusCode, body, err
 }
 
-// excerpt treats an error as output, because it can quote the server's reply.
-func (a *httpGetAction) excerpt(err error) string {
+// errorExcerpt treats an error as output, because it can quote the server's reply.
+func errorExcerpt(err error, credentials []string) string {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
 	var out output
 	_, _ = io.WriteString(&out, err.Error())
-	return out.excerpt(a.credentials()...)
+	return out.excerpt(credentials...)
 }
 
-// credentials returns what the request holds that a server might echo.
-func (a *httpGetAction) credentials() []string {
+// credentialsIn returns what a request holds that a server might echo.
+func credentialsIn(header http.Header, query url.Values) []string {
 	var all []string
-	for _, values := range []map[string][]string{a.header, a.url.Query()} {
+	for _, values := range []map[string][]string{header, query} {
 		for _, list := range values {
 			for word := range strings.FieldsSeq(strings.Join(list, " ")) {
 				if len(word) >= 6 {

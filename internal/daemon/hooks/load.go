@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"regexp"
 	"strings"
 	"time"
@@ -32,11 +33,12 @@ type file struct {
 
 // handler is a Pod's lifecycle handler, with a name and a timeout.
 type handler struct {
-	Name    string         `yaml:"name"`
-	Timeout *time.Duration `yaml:"timeout"`
-	Exec    *execSpec      `yaml:"exec"`
-	HTTPGet *httpGetSpec   `yaml:"httpGet"`
-	Sleep   *sleepAction   `yaml:"sleep"`
+	Name     string         `yaml:"name"`
+	Timeout  *time.Duration `yaml:"timeout"`
+	Exec     *execSpec      `yaml:"exec"`
+	HTTPGet  *httpSpec      `yaml:"httpGet"`
+	HTTPPost *httpSpec      `yaml:"httpPost"`
+	Sleep    *sleepAction   `yaml:"sleep"`
 }
 
 // handlers is a list, or as in a Pod just one. Its items are pointers because
@@ -120,8 +122,8 @@ func parse(data []byte, env environment) (*Hooks, error) {
 var hookName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_. -]{0,62}$`)
 
 func (s *handler) build(index int, env environment, h *Hooks) (hook, error) {
-	if s == nil || countTrue(s.Exec != nil, s.HTTPGet != nil, s.Sleep != nil) != 1 {
-		return hook{}, hinted("a hook needs exactly one of exec, httpGet and sleep", `start each hook with its own "- "`)
+	if s == nil || countTrue(s.Exec != nil, s.HTTPGet != nil, s.HTTPPost != nil, s.Sleep != nil) != 1 {
+		return hook{}, hinted("a hook needs exactly one of exec, httpGet, httpPost and sleep", `start each hook with its own "- "`)
 	}
 	built := hook{label: fmt.Sprintf("%q", s.Name), timeout: defaultTimeout}
 	switch {
@@ -142,8 +144,14 @@ func (s *handler) build(index int, env environment, h *Hooks) (hook, error) {
 		built.action, err = s.Exec.build()
 	case s.Sleep != nil:
 		built.action, err = s.Sleep, s.Sleep.validate(built.timeout)
+	case s.HTTPGet != nil:
+		if built.action, err = s.HTTPGet.build(http.MethodGet, env, h.fallbacks); err != nil {
+			err = fmt.Errorf("httpGet.%w", err)
+		}
 	default:
-		built.action, err = s.HTTPGet.build(env, h.fallbacks)
+		if built.action, err = s.HTTPPost.build(http.MethodPost, env, h.fallbacks); err != nil {
+			err = fmt.Errorf("httpPost.%w", err)
+		}
 	}
 	if err == nil && built.timeout <= 0 {
 		err = hinted("timeout: the timeout must be above zero", "write a duration such as 30s or 5m")
@@ -166,11 +174,11 @@ var (
 	plainField   = regexp.MustCompile(`^[a-z]{1,12}([A-Z][a-z]{2,8}){0,2}$`)
 	fieldsOf     = map[string]string{
 		"file":        "version, preRetire, preSwap, postSwap, turnKey",
-		"handler":     "name, timeout, exec, httpGet, sleep",
+		"handler":     "name, timeout, exec, httpGet, httpPost, sleep",
 		"execSpec":    "command",
 		"sleepAction": "seconds",
-		"httpGetSpec": "scheme, host, port, path, httpHeaders, caFile, insecureSkipTLSVerify, allowHTTPFallback",
-		"headerSpec":  "name, value",
+		"httpSpec":    "scheme, host, port, path, httpHeaders, caFile, insecureSkipTLSVerify, allowHTTPFallback",
+		"headerSpec":  "name, value, valueFile",
 	}
 )
 

@@ -49,7 +49,7 @@ var refusedFiles = map[string]string{
 	v1:             "preSwap[0]: a hook needs exactly one",
 	v1 + "{exec: {command: [a]}, sleep: {seconds: 1}}": "exactly one",
 	v1 + "sleep: {}\n  sleep: {}":                      "line 4: a field is set twice",
-	v1 + "tcpSocket: {port: 1}":                        "the fields here are: name, timeout, exec, httpGet, sleep",
+	v1 + "tcpSocket: {port: 1}":                        "the fields here are: name, timeout, exec, httpGet, httpPost, sleep",
 	v1 + "{name: \"a\\nb\", sleep: {}}":                "name: the name is not valid",
 	v1 + "{timeout: 5, sleep: {}}":                     "give it a unit",
 	v1 + "{timeout: 0s, exec: {command: [a]}}":         "above zero",
