@@ -19,7 +19,7 @@ type State struct {
 	// the archive's. Err says why there are any. With no recipients, all three are empty.
 	Sealed, Unsealed []config.Key
 	Err              error
-	// Made are the keys that a rotation made and handed to nobody.
+	// Made are the keys that keyturn made and handed to nobody.
 	Made     []config.Key
 	Holdings Holdings
 }
@@ -38,10 +38,13 @@ func (s *State) SealAll(ctx context.Context, sealer Sealer, keys []Key) {
 	}
 }
 
-// MadeIn returns the keys that the rotations in a history made, but for those that
+// MadeIn returns the keys that the installer and the rotations in a history made, but for those that
 // were written to a file for the operator to deliver.
 func MadeIn(history []statedir.Event) (keys []config.Key) {
 	for _, e := range history {
+		if e.Kind == statedir.KeyMade && e.Key != nil {
+			keys = append(keys, *e.Key)
+		}
 		if e.Kind == statedir.RotationStarted && e.Rotation != nil && !e.Rotation.Output {
 			keys = append(keys, e.Rotation.Keys...)
 		}

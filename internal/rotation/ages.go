@@ -15,6 +15,8 @@ type Age struct {
 	Seen time.Time `json:"seen"`
 	// Rotated is the end of the last rotation that made it or, in a KMS, turned it.
 	Rotated time.Time `json:"rotated,omitzero"`
+	// Made is when the installer made it, if that did.
+	Made time.Time `json:"made,omitzero"`
 }
 
 // Ages has the Age of each write key. Every member keeps them on its disk and in
@@ -49,16 +51,18 @@ func (a Ages) Oldest() (since time.Time) {
 	return since
 }
 
-// WasRotated reports whether a key's age starts with a rotation. Any other key may
-// have been in use before keyturn saw it.
-func (a Ages) WasRotated(key config.Key) bool { return !a[idOf(key)].Rotated.IsZero() }
+// IsExact reports whether keyturn made or turned a key. Any other may have been in use before keyturn saw it.
+func (a Ages) IsExact(key config.Key) bool {
+	age := a[idOf(key)]
+	return !age.Rotated.IsZero() || !age.Made.IsZero()
+}
 
 func (a Age) merge(other Age) Age {
-	return Age{earlier(a.Seen, other.Seen), later(a.Rotated, other.Rotated)}
+	return Age{earlier(a.Seen, other.Seen), later(a.Rotated, other.Rotated), later(a.Made, other.Made)}
 }
 
 func (a Ages) equal(other Ages) bool {
-	return maps.EqualFunc(a, other, func(x, y Age) bool { return x.Seen.Equal(y.Seen) && x.Rotated.Equal(y.Rotated) })
+	return maps.EqualFunc(a, other, func(x, y Age) bool { return x.Seen.Equal(y.Seen) && x.Rotated.Equal(y.Rotated) && x.Made.Equal(y.Made) })
 }
 
 // keptAges bounds the ages in etcd.
@@ -94,7 +98,7 @@ func Learn(in Input) Ages {
 	now := in.Now.UTC().Truncate(time.Second)
 	learnt := Ages{}
 	for _, key := range in.WriteKeys {
-		age := Age{Seen: now}
+		age := Age{Seen: now, Made: in.Made[key].UTC()}
 		if seen := in.FirstSeen[key]; !seen.IsZero() {
 			age.Seen = earlier(now, seen.UTC().Truncate(time.Second))
 		}

@@ -39,6 +39,15 @@ func FirstSeen(keys []config.Key, lives []statedir.Life, record ledger.Rotations
 	return seen
 }
 
+// Made returns when the installer made keys on this machine.
+func Made(lives []statedir.Life) map[config.Key]time.Time {
+	made := map[config.Key]time.Time{}
+	for _, life := range lives {
+		made[life.Key] = life.Made
+	}
+	return made
+}
+
 // Turned finds the KMS keys that were turned with no rotation, and that the objects
 // have followed. For each it returns when the oldest key ID in use was first seen.
 // usage is of a whole scan, and keyIDs are oldest first.

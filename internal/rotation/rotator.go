@@ -256,6 +256,7 @@ func (r *Rotator) Input() (Input, bool) {
 	if slices.ContainsFunc(in.WriteKeys, func(key config.Key) bool { return key.Provider.IsStatic() && in.Ages.Since(key).IsZero() }) {
 		lives = r.cfg.Dir.Lives()
 	}
+	in.Made = Made(lives)
 	in.FirstSeen, in.Turned = FirstSeen(in.WriteKeys, lives, records.Rotations), Turned(cluster.Usage, records.KeyIDs)
 	in.Ages = Learn(in)
 	return in, true

@@ -31,7 +31,8 @@ type Input struct {
 	// Shared are the ages in etcd, and FirstSeen is when keys first wrote on this machine.
 	Shared    Ages
 	FirstSeen map[config.Key]time.Time
-	// Turned is what the function of that name returns.
+	// Made and Turned are what the functions of those names return.
+	Made   map[config.Key]time.Time
 	Turned map[string]time.Time
 	Last   Rotation
 	// Revision is that of the record which Last is from. A rotation may start only on that.

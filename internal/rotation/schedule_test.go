@@ -120,7 +120,7 @@ func TestLearn(t *testing.T) {
 		"a key from the history":    {func(in *Input) { in.FirstSeen = map[config.Key]time.Time{static: old} }, old},
 		"a new machine":             {func(in *Input) { in.Members[1].Ages = Ages{idOf(static): {Seen: old}} }, old},
 		"a peer with a wrong clock": {func(in *Input) { in.Members[1].Ages, in.Members[1].Heard = Ages{idOf(static): {Seen: old}}, old }, saturday},
-		"a clock that was set back": {func(in *Input) { in.Ages = Ages{idOf(static): {old, saturday.Add(day)}} }, saturday},
+		"a clock that was set back": {func(in *Input) { in.Ages = Ages{idOf(static): {Seen: old, Rotated: saturday.Add(day)}} }, saturday},
 		"the rotation of other keys": {func(in *Input) {
 			in.Ages, in.Last = Ages{idOf(static): {Seen: old}}, Rotation{old, saturday, []config.Key{vault}}
 		}, old},
@@ -128,7 +128,7 @@ func TestLearn(t *testing.T) {
 			in.Ages, in.Last = Ages{idOf(static): {Seen: old}}, Rotation{old, saturday.Add(day), in.WriteKeys}
 		}, old},
 		"a restored record": {func(in *Input) {
-			in.Ages, in.Last = Ages{idOf(static): {old.Add(-day), old}}, Rotation{old.Add(-day), old.Add(-day), in.WriteKeys}
+			in.Ages, in.Last = Ages{idOf(static): {Seen: old.Add(-day), Rotated: old}}, Rotation{old.Add(-day), old.Add(-day), in.WriteKeys}
 		}, old},
 	} {
 		in := due()

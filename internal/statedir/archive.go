@@ -166,7 +166,7 @@ func (a *Archive) Log(e Event) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(filepath.Join(a.dir, historyFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(filepath.Join(a.dir, HistoryFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -197,7 +197,7 @@ func (a *Archive) History() []Event {
 // HistoryFrom returns the events after an offset in the history, and the offset
 // after them. A line that is still being written is left for the next call.
 func (a *Archive) HistoryFrom(offset int64) (events []Event, next int64) {
-	f, err := os.Open(filepath.Join(a.dir, historyFile))
+	f, err := os.Open(filepath.Join(a.dir, HistoryFile))
 	if err != nil {
 		return nil, 0 // none yet, or lost
 	}

@@ -21,6 +21,7 @@ const (
 	Rewritten         EventKind = "rewritten"
 	NewKeyID          EventKind = "new-key-id"
 	Revoked           EventKind = "revoked"
+	KeyMade           EventKind = "key-made" // by the installer
 )
 
 // Unrecorded returns, oldest first, the events that the cluster's record tells of

@@ -19,7 +19,7 @@ func TestTombstonesAndRotationsOfFormat1OpenWhole(t *testing.T) {
 	for _, event := range history {
 		fx.Must(t, json.NewEncoder(&again).Encode(event))
 	}
-	fx.Same(t, "history", again.String(), contentOf(t, filepath.Join(dir, historyFile)))
+	fx.Same(t, "history", again.String(), contentOf(t, filepath.Join(dir, HistoryFile)))
 	fx.Same(t, "names in use", archive.Shapes()[0].WriteKey("secrets").Name, "key1")
 	record := ledger.Rotations{Last: history[4].Rotation, KeyIDs: KeyIDs(history)}
 	fx.Same(t, "events that the history lacks", len(Unrecorded(history, record)), 0)
@@ -34,7 +34,7 @@ func TestHistoryFromWaitsForAWholeLine(t *testing.T) {
 		content string
 		events  int
 	}{{line + line[:9], 1}, {line + line, 1}, {line + line, 0}} {
-		fx.Must(t, os.WriteFile(filepath.Join(dir, historyFile), []byte(step.content), 0o600))
+		fx.Must(t, os.WriteFile(filepath.Join(dir, HistoryFile), []byte(step.content), 0o600))
 		var events []Event
 		events, offset = OpenArchive(dir).HistoryFrom(offset)
 		fx.Same(t, "new events", len(events), step.events)

@@ -19,12 +19,13 @@ import (
 
 // The state directory's files.
 const (
-	memberFile  = "member.json"
-	recordFile  = "state.json"
-	historyFile = "history.jsonl"
-	archiveDir  = "archive"
-	sourcesDir  = "sources"
-	accessFile  = "published-access.json"
+	memberFile = "member.json"
+	recordFile = "state.json"
+	archiveDir = "archive"
+	sourcesDir = "sources"
+	accessFile = "published-access.json"
+	// HistoryFile has one Event on each line.
+	HistoryFile = "history.jsonl"
 	// ManifestCopy is the API server's manifest as it last was, for a start while that is moved away.
 	ManifestCopy = "apiserver-manifest.yaml"
 	lockFile     = "lock"

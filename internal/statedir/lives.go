@@ -18,6 +18,8 @@ type Life struct {
 	// Original is set if that was this machine's first, and Adopted if the file was
 	// there before keyturn was. The cluster may have had such a key for longer.
 	Original, Adopted bool
+	// Made is when the installer made the key here, which was therefore in no use before.
+	Made time.Time
 	// Promoted is when it first wrote.
 	Promoted time.Time
 	// Demoted is when it ceased to write, and Retired when it left the published
@@ -97,7 +99,11 @@ func (a *Archive) Lives() []Life {
 	index := map[config.Key]int{}
 	// before has the keys of the previous published file, and whether each wrote.
 	var before map[config.Key]bool
+	made := map[config.Key]time.Time{}
 	for _, event := range a.History() {
+		if event.Kind == KeyMade && event.Key != nil {
+			made[*event.Key] = event.Time
+		}
 		if !slices.Contains([]EventKind{Published, Adopted, Foreign, Restored}, event.Kind) {
 			continue
 		}
@@ -109,7 +115,7 @@ func (a *Archive) Lives() []Life {
 		for _, key := range keys {
 			if _, known := index[key]; !known {
 				index[key] = len(lives)
-				lives = append(lives, Life{Key: key, Original: before == nil, Adopted: event.Kind == Adopted})
+				lives = append(lives, Life{Key: key, Made: made[key], Original: before == nil, Adopted: event.Kind == Adopted})
 			}
 			wrote, had := before[key]
 			if !had {

@@ -83,6 +83,7 @@ type Event struct {
 	Objects  int64            `json:"objects,omitempty"`
 	Rotation *ledger.Rotation `json:"rotation,omitempty"`
 	KeyID    *status.KeyID    `json:"keyID,omitempty"`
+	Key      *config.Key      `json:"key,omitempty"`
 }
 
 // EventKind says what happened to a config.

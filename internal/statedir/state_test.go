@@ -116,7 +116,7 @@ func TestTheArchiveKnowsAndMendsDamage(t *testing.T) {
 	fx.Must(t, d.Export(hash, out))
 	fx.Same(t, "exported file", contentOf(t, out), string(data))
 
-	fx.Must(t, os.WriteFile(filepath.Join(d.path, historyFile), []byte(`{"kind":"publi`), 0o600))
+	fx.Must(t, os.WriteFile(filepath.Join(d.path, HistoryFile), []byte(`{"kind":"publi`), 0o600))
 	fx.Must(t, d.Log(Event{Kind: Approved, Hash: hash}))
 	fx.Same(t, "history after a torn line", d.History(), []Event{{Kind: Approved, Hash: hash}})
 }

@@ -75,7 +75,7 @@ func TestAClusterGetsARecoveryKey(t *testing.T) {
 	fx.Contains(t, m.Expect(1, "rotate"), "no key was made", "keyturn recovery-key", "--recovery-key=none")
 	fx.Equal(t, "source", m.SourceText(), first)
 	second := rotate("--recovery-key=none")
-	fx.Contains(t, m.AwaitCondition(status.Recoverable, status.False).Message, "a rotation made "+second)
+	fx.Contains(t, m.AwaitCondition(status.Recoverable, status.False).Message, "keyturn made "+second)
 	m.Expect(1, "status", "--check")
 	fx.Contains(t, m.Expect(1, "report"), "fail     Recoverable")
 

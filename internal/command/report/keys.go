@@ -147,6 +147,7 @@ func (f *facts) date(k *Key) {
 	// Of a key that nothing dates, Learn takes the present for the start.
 	soon := f.Now.Add(time.Second).Truncate(time.Second)
 	in := rotation.Input{Now: soon, WriteKeys: keys, Shared: f.records.Ages, FirstSeen: rotation.FirstSeen(keys, f.lives, record), Last: rotation.Latest(record, keys)}
+	in.Made = rotation.Made(f.lives)
 	if f.scan != nil {
 		in.Turned = rotation.Turned(f.scan.Usage, record.KeyIDs)
 	}
@@ -155,7 +156,7 @@ func (f *facts) date(k *Key) {
 	cameInHere := k.key.Provider.IsStatic() && i >= 0 && !f.lives[i].Original && !f.lives[i].Adopted
 
 	switch since := ages.Since(k.key); {
-	case ages.WasRotated(k.key), cameInHere, slices.Contains(in.Last.Keys, k.key):
+	case ages.IsExact(k.key), cameInHere, slices.Contains(in.Last.Keys, k.key):
 		k.Since, k.AgeBasis = since, ByHistory
 	case since.Before(soon):
 		k.Since, k.AgeBasis = since, ByAdoption

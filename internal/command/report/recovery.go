@@ -30,7 +30,7 @@ func (f *facts) recoverable(ctx context.Context) status.Finding {
 		case err != nil:
 			return cannotTell(err)
 		case len(sealedTo) == 0 && slices.Contains(made, key.Key):
-			return status.False.Finds("", "a rotation made %s, and it is sealed to no recovery key", key.Key).WithHint(recovery.GiveOne)
+			return status.False.Finds("", "keyturn made %s, and it is sealed to no recovery key", key.Key).WithHint(recovery.GiveOne)
 		}
 		allSealed = allSealed && len(sealedTo) > 0
 		recipients = append(recipients, sealedTo...)

@@ -34,10 +34,10 @@ func (s Snapshot) recoverable(f *checks.Facts) status.Finding {
 	default:
 		made := slices.DeleteFunc(static, func(key recovery.Key) bool { return !slices.Contains(s.Sealed.Made, key.Key) })
 		if len(made) > 0 {
-			return status.False.Finds("NoRecoveryKey", "a rotation made %s, and there is no recovery key: if the machines are lost, no backup since then can be read", text.Safe(made[0].Key.String())).
+			return status.False.Finds("NoRecoveryKey", "keyturn made %s, and there is no recovery key: if the machines are lost, no backup since then can be read", text.Safe(made[0].Key.String())).
 				WithHint(recovery.GiveOne)
 		}
-		finding = status.True.Finds("KeptByOperator", "no rotation made any of the keys, so your backup of the source has them")
+		finding = status.True.Finds("KeptByOperator", "keyturn made none of the keys, so your backup of the source has them")
 	}
 	if finding.Verdict == status.True && len(s.Published.KMSEntries()) > 0 {
 		finding.Message += "; a KMS's keys are the KMS's to keep"
