@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/command/install"
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -40,20 +44,37 @@ type installFlags struct {
 func addInstallFlags(cmd *cobra.Command, o *install.Common) *installFlags {
 	f := &installFlags{output: addOutputFlag(cmd), recoveryKeys: addRecoveryKeyFlag(cmd)}
 	cmd.Flags().StringVar(&o.Root, "root", "", "work on the machine whose file system is mounted here; other paths are as that machine sees them")
-	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, instead of only showing them")
+	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, and print a summary in place of the diff, unless -v=1")
 	cmd.Flags().StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
 	cmd.Flags().StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
-	cmd.Flags().BoolVar(&f.share, "share", false, "give the cluster one source, which the members share; the secret is the service-account key")
-	cmd.Flags().BoolVar(&o.Join, "join", false, "prepare a new machine before its API server starts; implies --share, unless --share=false")
+	cmd.Flags().BoolVar(&f.share, "share", true, "give the cluster one source, which the members share by the service-account key; a sidecar does not, and an existing installation keeps its choice")
+	cmd.Flags().BoolVar(&o.Join, "join", false, "prepare a new machine before its API server starts")
 	return f
 }
 
-// sharing returns the value of --share, or nil if it was not given.
-func (f *installFlags) sharing(cmd *cobra.Command) *bool {
-	if !cmd.Flags().Changed("share") {
+// complete fills in what every way of installing takes from the command line. It leaves
+// a flag that was not given empty, so that the installer can keep an earlier choice.
+func (f *installFlags) complete(cmd *cobra.Command, o *install.Common) (share *bool, err error) {
+	o.Now = time.Now()
+	if !cmd.Flags().Changed("provider") {
+		o.Provider = ""
+	}
+	if !cmd.Flags().Changed("resources") {
+		o.Resources = nil
+	}
+	if cmd.Flags().Changed("share") {
+		share = &f.share
+	}
+	o.Recovery, err = f.recoveryKeys()
+	return share, err
+}
+
+// afterDash returns nil if there is no "--".
+func afterDash(cmd *cobra.Command, args []string) []string {
+	if cmd.ArgsLenAtDash() != 0 {
 		return nil
 	}
-	return &f.share
+	return append([]string{}, args...)
 }
 
 // runFlagsAfterDash accepts, after "--", flags for "keyturn run" other than
@@ -67,23 +88,47 @@ func runFlagsAfterDash(taken ...string) cobra.PositionalArgs {
 		if cmd.ArgsLenAtDash() != 0 {
 			return fault.Errorf("unexpected argument %q", args[0]).WithHint(`flags for "keyturn run" go after --`)
 		}
-		run, _, err := newRootCommand().Find([]string{"run"})
+		if args[0] == "--" {
+			args = args[1:]
+		}
+		run, err := parseRunFlags(args)
 		if err != nil {
 			return err
 		}
-		if err := run.ParseFlags(args); err != nil {
-			return fmt.Errorf("in the flags for \"keyturn run\": %w", err)
-		}
-		if rest := run.Flags().Args(); len(rest) > 0 {
-			return fmt.Errorf("%q is not a flag of \"keyturn run\"", rest[0])
-		}
 		for _, name := range taken {
 			if run.Flags().Changed(name) {
-				return fmt.Errorf("--%s cannot go after --, because the installer sets it: give it before the --", name)
+				return fmt.Errorf("--%s cannot go after --, because the installer sets it; see its own flags", name)
 			}
 		}
 		return nil
 	}
+}
+
+func parseRunFlags(args []string) (*cobra.Command, error) {
+	run, _, err := newRootCommand().Find([]string{"run"})
+	if err != nil {
+		return nil, err
+	}
+	if err := run.ParseFlags(args); err != nil {
+		return nil, fmt.Errorf("in the flags for \"keyturn run\": %w", err)
+	}
+	if rest := run.Flags().Args(); len(rest) > 0 {
+		return nil, fmt.Errorf("%q is not a flag of \"keyturn run\"", rest[0])
+	}
+	return run, nil
+}
+
+// checkRunFlags judges the daemon's flags once they are merged with the earlier ones.
+// installers are those of the installer's own that the others may need.
+func checkRunFlags(plan *install.Plan, installers ...string) error {
+	run, err := parseRunFlags(slices.Concat([]string{"--publish=FILE"}, installers, plan.RunFlags))
+	if err == nil {
+		err = refuseIdleFlags(run)
+	}
+	if err != nil {
+		return usage(fault.Wrap(err).WithHint(install.StartAfresh))
+	}
+	return nil
 }
 
 // planError gives the installer's complaints about options the usage status.
@@ -119,35 +164,42 @@ type installReport struct {
 	Components []readiness.Result `json:"components,omitempty"`
 }
 
+// brief reports whether to print a summary, and no diff.
+func (f *installFlags) brief() bool { return f.apply && !klog.V(1).Enabled() }
+
 // showChanges prints a plan before any of it is applied.
 func (f *installFlags) showChanges(cmd *cobra.Command, plan *install.Plan) {
 	if *f.output == formatText {
 		w := cmd.OutOrStdout()
 		for _, c := range plan.Changes {
-			fmt.Fprintf(w, "%s %s: %s\n", c.Action, text.Safe(c.Path), continued(c.Summary))
-			if c.Diff != "" {
+			if !c.Minor || !f.brief() {
+				fmt.Fprintf(w, "%s %s: %s\n", c.Action, text.Safe(c.Path), continued(c.Summary))
+			}
+			if c.Diff != "" && !f.brief() {
 				fmt.Fprintln(w, text.SafeLines(c.Diff))
 			}
 		}
 	}
-	for _, warning := range plan.Warnings {
-		cmd.PrintErrln("warning:", continued(warning))
-	}
+	printWarnings(cmd.ErrOrStderr(), plan.Warnings)
 }
 
 func (f *installFlags) showOutcome(cmd *cobra.Command, report installReport) error {
 	return printResult(cmd, *f.output, report, func(w io.Writer, r installReport) {
+		if len(r.RunFlags) > 0 {
+			fmt.Fprintf(w, "Your flags for \"keyturn run\": %s\n", text.Safe(strings.Join(r.RunFlags, " ")))
+		}
 		switch {
 		case len(r.Changes) == 0:
 			fmt.Fprintln(w, "Nothing to change.")
-			return
 		case !r.Applied:
 			fmt.Fprintln(w, "Nothing was changed. Run this again with --apply.")
-			return
-		}
-		fmt.Fprintf(w, "Made %s.\n", text.Count(len(r.Changes), "change"))
-		for _, step := range r.Next {
-			fmt.Fprintln(w, "-", continued(step))
+		case len(r.Next) == 0:
+			fmt.Fprintln(w, `Done. "keyturn status" shows where the cluster stands.`)
+		default:
+			fmt.Fprintln(w, "Done. Next:")
+			for _, step := range r.Next {
+				fmt.Fprintln(w, "-", continued(step))
+			}
 		}
 	})
 }

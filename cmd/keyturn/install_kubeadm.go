@@ -38,24 +38,25 @@ func newInstallKubeadmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeadm [flags] [-- FLAGS FOR RUN]",
 		Short: "Run keyturn beside kubeadm's kube-apiserver",
-		Long: `Run keyturn beside this machine's kube-apiserver: in a static Pod of its own with
---layout=pod, which is recommended, or as a sidecar. The API server's encryption
-config is adopted unchanged; if it has none, one is made. Once every machine is
+		Long: `Run keyturn beside this machine's kube-apiserver, in a static Pod of its own. The API
+server's encryption config is adopted unchanged. If it has none, the first machine
+makes one, which takes --recovery-key, and the others fetch it. Once every machine is
 installed, the server's flags are recorded in kubeadm's ClusterConfiguration, so that
 upgrades keep them. It shows a diff, and writes only with --apply, which restarts the
 API server the first time: do one machine at a time.
 
-Run it again to upgrade keyturn, to change the layout, to renew the certificate, or after
-adding a resource or a KMS to the source. It keeps the choices of the earlier run.`,
-		Example: `  keyturn install kubeadm --layout=pod
-  keyturn install kubeadm --share --recovery-key id_ed25519.pub --image-file keyturn_*_image.tar --apply --wait -- --auto-rewrite --rotate-every=90d
+Run it again to upgrade keyturn, to change a choice, or after adding a resource or a
+KMS to the source. It keeps the choices of the earlier run, and merges the flags after
+-- with the earlier ones. A bare --, or a second one before the flags, starts afresh.`,
+		Example: `  keyturn install kubeadm --recovery-key id_ed25519.pub --image-file keyturn_*_image.tar --apply --wait
+  keyturn install kubeadm --apply --wait -- --rotate-every=90d
   keyturn install kubeadm --join --recovery-key id_ed25519.pub --apply    # before "kubeadm join"`,
-		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig", "recovery-key"),
+		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig", "recovery-key", "client-ca-file"),
 	}
 	i := &installKubeadm{node: addNodeFlags(cmd)}
 	flags, o := cmd.Flags(), &i.options
 	i.installFlags = addInstallFlags(cmd, &o.Common)
-	flags.StringVar((*string)(&o.Layout), "layout", "", "where keyturn runs: pod or sidecar (default sidecar)")
+	flags.StringVar((*string)(&o.Layout), "layout", "", "where keyturn runs: pod or sidecar (default: pod, or as it is installed)")
 	flags.StringVar(&o.Manifest, "apiserver-manifest", defaults.Manifest, "kube-apiserver's static Pod")
 	flags.StringVar(&o.Patches, "patches", defaults.Patches, "kubeadm's directory of patches")
 	flags.StringVar(&o.Dir, "dir", "", "where to keep the published file, credentials and backups (default "+defaults.Dir+")")
@@ -82,15 +83,11 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	}
 	o := i.options
 	var err error
-	if o.Recovery, err = i.recoveryKeys(); err != nil {
+	if o.Share, err = i.complete(cmd, &o.Common); err != nil {
 		return err
 	}
-	o.Version, o.Now = currentVersion(), time.Now()
+	o.Version, o.Args = currentVersion(), afterDash(cmd, args)
 	o.Offline = !i.apply || i.kubeconfig == ""
-	o.Share = i.sharing(cmd)
-	if cmd.ArgsLenAtDash() == 0 { // a bare "--" clears the earlier flags
-		o.Args = append([]string{}, args...)
-	}
 	ctx := cmd.Context()
 	if i.timeout > 0 {
 		var cancel context.CancelFunc
@@ -106,6 +103,9 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return planError(err)
 		}
+		if err := i.refuseIdle(plan); err != nil {
+			return err
+		}
 		if stages, err = i.carryOut(ctx, cmd, plan); err != nil {
 			return err
 		}
@@ -114,16 +114,42 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 			break
 		}
 	}
-	for _, checks := range stages {
-		results, ok := waitForChecks(ctx, cmd, *i.output, checks)
-		report.Components = append(report.Components, results...)
-		if !ok {
-			err = fault.Errorf("the changes were made, but the control plane has not come back").
-				WithHint(`"keyturn install kubeadm --remove --apply" takes keyturn out and keeps the keys`)
-			break
-		}
+	if report.Components, err = i.await(ctx, cmd, stages); err != nil && *i.output == formatText {
+		return err
 	}
 	return errors.Join(i.showOutcome(cmd, report), err)
+}
+
+// refuseIdle fails for a flag that only the machine's state shows to have no effect.
+func (i *installKubeadm) refuseIdle(plan *install.KubeadmPlan) error {
+	switch {
+	case i.options.Remove:
+		return nil
+	case plan.Joining && i.wait:
+		return usage(errors.New(`--wait has no effect before "kubeadm join": there is no control plane here yet`))
+	}
+	return checkRunFlags(plan.Plan, "--apiserver-manifest="+i.options.Manifest)
+}
+
+// await waits for each stage in turn. A summary names only the checks that fail.
+func (i *installKubeadm) await(ctx context.Context, cmd *cobra.Command, stages [][]readiness.Check) (results []readiness.Result, err error) {
+	if len(stages) == 0 {
+		return nil, nil
+	}
+	out := progressOutput(cmd, *i.output)
+	fmt.Fprintln(out, "Waiting until the control plane and keyturn are healthy.")
+	for _, checks := range stages {
+		results = append(results, readiness.Wait(ctx, checks, func(r readiness.Result) {
+			if !r.OK || !i.brief() {
+				printComponent(out, r)
+			}
+		})...)
+		if !allPass(results) {
+			return results, fault.Errorf("the changes were made, but the control plane has not come back").
+				WithHint(`"keyturn install kubeadm --remove --apply" takes keyturn out and keeps the keys`)
+		}
+	}
+	return results, nil
 }
 
 // settle completes and checks the flags that reach past the machine's files. With
@@ -138,6 +164,8 @@ func (i *installKubeadm) settle(cmd *cobra.Command) error {
 	switch {
 	case i.wait && (!i.apply || i.kubeconfig == ""):
 		return errors.New("--wait needs --apply and --kubeconfig")
+	case i.options.Remove && cmd.ArgsLenAtDash() == 0:
+		return errors.New("the flags after -- have no effect with --remove")
 	case i.imageFile == "":
 		return nil
 	case i.options.Image != "":
@@ -226,7 +254,11 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 	case i.admin == nil:
 		plan.Unrecorded("there is no --kubeconfig")
 	default:
-		if err := plan.Record(ctx, i.admin, i.node.mirrorPod(nil, "").Node); err != nil {
+		node := i.node.mirrorPod(nil, "").Node
+		if err := plan.RequireFirstKey(ctx, i.admin, node); err != nil {
+			return err
+		}
+		if err := plan.Record(ctx, i.admin, node); err != nil {
 			return fault.Unknown(fault.Errorf("cannot read kubeadm's ClusterConfiguration: %w", err).
 				WithHint(`to install while the API server is down, pass --kubeconfig=""`))
 		}

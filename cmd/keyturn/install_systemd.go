@@ -1,7 +1,7 @@
 package main
 
 import (
-	"time"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -26,8 +26,9 @@ Pointed at the API server's unit or manifest, it also takes the etcd flags from 
 adopts the encryption config or makes one, and makes keyturn's kubeconfig and RBAC.
 It shows a diff, and writes only with --apply. It starts nothing.
 
-Run it again, with the same flags, to renew the certificate, after adding a resource
-to the source, or after changing the API server's etcd flags.`,
+Run it again after adding a resource to the source, or after changing the API server's
+etcd flags. It keeps the choices of the earlier run, and merges the flags after -- with
+the earlier ones. A bare --, or a second one before the flags, starts afresh.`,
 		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --recovery-key id_ed25519.pub --apply`,
 		Args:    runFlagsAfterDash("config", "publish", "state-dir", "recovery-key"),
 	}
@@ -48,18 +49,25 @@ to the source, or after changing the API server's etcd flags.`,
 
 func (i *installSystemd) run(cmd *cobra.Command, args []string) (err error) {
 	o := i.options
-	if o.Recovery, err = i.recoveryKeys(); err != nil {
+	if o.Share, err = i.complete(cmd, &o.Common); err != nil {
 		return err
 	}
-	o.Args, o.Now = args, time.Now()
-	o.Offline = !i.apply
-	o.Share = i.sharing(cmd)
+	o.Args, o.Offline = afterDash(cmd, args), !i.apply
+	for name, path := range map[string]*string{"binary": &o.Binary, "dir": &o.Dir, "state-dir": &o.StateDir} {
+		if !cmd.Flags().Changed(name) {
+			*path = "" // an earlier run's choice comes before the default
+		}
+	}
 	plan, err := o.Plan(cmd.Context())
 	if err != nil {
 		return planError(err)
 	}
-	if i.kubeconfig != "" && plan.Server == nil {
-		plan.Warnings = append(plan.Warnings, "--kubeconfig is not used: the RBAC is for credentials that the installer makes, which takes --apiserver-unit or --apiserver-manifest.")
+	if isTyped(cmd.Flags(), "kubeconfig") && !plan.MakesCredentials {
+		return usage(errors.New("--kubeconfig has no effect: it grants rights to the credentials that the installer makes, " +
+			"which takes --apiserver-unit or --apiserver-manifest, and no --kubeconfig after --"))
+	}
+	if err := checkRunFlags(plan.Plan, plan.ServerFlags...); err != nil {
+		return err
 	}
 	i.showChanges(cmd, plan.Plan)
 	if i.apply {

@@ -28,13 +28,16 @@ can read every stored object, or says what it is waiting for.
 
 Every flag can also be set as KEYTURN_<FLAG>, such as KEYTURN_STATE_DIR.
 Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
-		Example: `  keyturn install kubeadm --share --apply --wait -- --auto-rewrite --rotate-every=90d
+		Example: `  keyturn install kubeadm --recovery-key id_ed25519.pub --apply --wait -- --rotate-every=90d
   keyturn status
   keyturn rotate`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			if err := readEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
+			if err := refuseIdleFlags(cmd); err != nil {
 				return err
 			}
 			if err := setFeatureGates(gates); err != nil {
@@ -73,6 +76,7 @@ func readEnvironment(flags *pflag.FlagSet) error {
 	flags.VisitAll(func(f *pflag.Flag) {
 		name := "KEYTURN_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 		if value := os.Getenv(name); value != "" && !f.Changed {
+			_ = flags.SetAnnotation(f.Name, fromEnvironment, []string{name}) // the flag exists
 			if err := flags.Set(f.Name, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", name, err))
 			}

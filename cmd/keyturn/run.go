@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -54,15 +53,13 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 	flags.Var(&cfg.Schedule.Window, "rotate-window", `the minutes in which a scheduled rotation may start, in UTC, as in "* 2-4 * * SAT" (default: any)`)
 	flags.IntVar(&cfg.Schedule.Keep, "rotate-keep", 1, "how many previous keys stay readable after a scheduled rotation")
 	recoveryKeys := addRecoveryKeyFlag(cmd)
+	flags.StringVar(&cfg.ClientCA, "client-ca-file", "", "renew the kubeconfig's certificate, as the user keyturn, with this CA and the key beside it; the installer sets this")
 	hooksFile := flags.String("hooks", "", "file of commands and requests to run around each step")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		reload := make(chan os.Signal, 1)
 		signal.Notify(reload, syscall.SIGHUP)
 		cfg.Reload, cfg.StateDir = reload, stateDir()
-		if cfg.Schedule.Every == 0 && (flags.Changed("rotate-window") || flags.Changed("rotate-keep")) {
-			return usage(errors.New("--rotate-window and --rotate-keep do nothing without --rotate-every"))
-		}
 		for _, path := range *secretFiles {
 			secret, err := share.ReadSecret(path)
 			if err != nil {

@@ -138,15 +138,22 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 	return []readiness.Check{pod.Restarted(previous)}, nil
 }
 
-// waitForChecks prints a line for each check as it ends. With JSON output
-// those lines are progress.
+// waitForChecks prints a line for each check as it ends.
 func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []readiness.Check) (results []readiness.Result, ok bool) {
-	out := cmd.OutOrStdout()
+	results = readiness.Wait(ctx, checks, func(r readiness.Result) { printComponent(progressOutput(cmd, output), r) })
+	return results, allPass(results)
+}
+
+// progressOutput keeps lines of progress out of JSON.
+func progressOutput(cmd *cobra.Command, output format) io.Writer {
 	if output == formatJSON {
-		out = cmd.ErrOrStderr()
+		return cmd.ErrOrStderr()
 	}
-	results = readiness.Wait(ctx, checks, func(r readiness.Result) { printComponent(out, r) })
-	return results, !slices.ContainsFunc(results, func(r readiness.Result) bool { return !r.OK })
+	return cmd.OutOrStdout()
+}
+
+func allPass(results []readiness.Result) bool {
+	return !slices.ContainsFunc(results, func(r readiness.Result) bool { return !r.OK })
 }
 
 func printComponent(w io.Writer, r readiness.Result) {

@@ -47,4 +47,4 @@ spec:
         exit 1
       fi
     postKubeadmCommands:
-    - keyturn install kubeadm --share --recovery-key=/etc/keyturn-recovery.pub --apply -- --rotate-every=90d
+    - keyturn install kubeadm --recovery-key=/etc/keyturn-recovery.pub --apply -- --rotate-every=90d

@@ -17,7 +17,9 @@ spec:
     - --listen=127.0.0.1:9470
     - --apiserver-manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
     - --kubeconfig=/etc/kubernetes/keyturn/credentials/keyturn.conf
+    - --share-secret=/etc/kubernetes/pki/sa.key
     - --recovery-key=/etc/kubernetes/keyturn/recovery/1c305b3b115d.pub
+    - --client-ca-file=/etc/kubernetes/pki/ca.crt
     image: localhost/keyturn:dev
     imagePullPolicy: Never
     livenessProbe:
@@ -58,10 +60,8 @@ spec:
       name: keyturn-state
     - mountPath: /etc/kubernetes/keyturn/source
       name: keyturn-source
-      readOnly: true
     - mountPath: /etc/kubernetes/keyturn/credentials
       name: keyturn-credentials
-      readOnly: true
     - mountPath: /etc/kubernetes/manifests
       name: keyturn-manifests
       readOnly: true

@@ -38,6 +38,8 @@ type Config struct {
 	ShareSecrets []share.Secret
 	Schedule     rotation.Policy
 	Recovery     recovery.Choice
+	// ClientCA, if set, is the CA with which the daemon renews its client certificate.
+	ClientCA string
 	// Cluster is not nil, but any of its parts may be.
 	Cluster *connect.Cluster
 	Hooks   *hooks.Hooks
@@ -107,6 +109,8 @@ func (c Config) validateCluster() error {
 		return errors.New("--recovery-key needs the etcd flags and --kubeconfig: the keys are sealed inside etcd")
 	case c.Schedule.Every > 0 && etcd == nil:
 		return errors.New("--rotate-every needs the etcd flags and --kubeconfig")
+	case c.ClientCA != "" && (api == nil || api.CertificateFile() == ""):
+		return errors.New("--client-ca-file needs a --kubeconfig that names one file for both its certificate and its key, as the installer's does")
 	case api == nil:
 		return nil
 	case c.Publish == "":

@@ -23,7 +23,7 @@ type loops struct {
 	rotate, rewrite, moves, revocations, share *loop.Loop
 	audit, kms, plugins, upkeep                *loop.Loop
 	seal, archive, scrub, tell, hear           *loop.Loop
-	notify, announce, systemd                  *loop.Loop
+	notify, announce, systemd, credentials     *loop.Loop
 }
 
 // wireLoops says what each loop does, and which change in the gate's snapshot wakes it.
@@ -43,6 +43,7 @@ func (d *daemon) wireLoops() {
 		scrub:       loop.New(d.thenTell(d.syncScrub)),
 		tell:        loop.New(d.tellHealth),
 		hear:        loop.New(d.hearHealths),
+		credentials: loop.New(d.syncCredentials),
 		notify:      loop.New(d.notifier.sync),
 		announce:    loop.New(d.announcer.Sync),
 		systemd:     loop.New(d.syncSystemd()),
@@ -94,6 +95,9 @@ func (d *daemon) background() []func(context.Context) {
 	}
 	if d.Cluster.API != nil {
 		run = append(run, l.upkeep.Run, l.announce.Run)
+	}
+	if d.ClientCA != "" {
+		run = append(run, l.credentials.Run)
 	}
 	if d.store == nil {
 		return run

@@ -20,6 +20,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
+	"github.com/keyturn-project/keyturn/internal/kube/clientcert"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -45,11 +46,14 @@ func TestKubeadmMachine(t *testing.T) {
 		c.waitsForPods,
 		c.printsSettingsThatCanBePasted,
 		c.needsTheImage,
+		c.refusesASecondKeyBesideAnotherServersConfig,
 		c.installsAndWaits,
 		c.recordsOnceEveryMachineIsInstalled,
 		c.acceptsWhatKubeadmRenders,
 		c.encryptsWithItsOwnRightsAlone,
+		c.datesItsOwnKey,
 		c.warnsOfWhatItHasOutgrown,
+		c.renewsAnExpiredCertificate,
 		c.aSecondMachineFetchesTheSource,
 		c.explainsATimeout,
 	} {
@@ -70,9 +74,10 @@ func (c *cluster) keyturn(status int, args []string, want ...string) (stdout str
 }
 
 func (c *cluster) waitFor(what string, flags ...string) []string {
+	own := map[string][]string{"restart": {"--node-name=" + node}, "control-plane": {"--kubelet-healthz-port=" + c.kubeletPort}}
 	return append([]string{
-		"wait", "--for=" + what, "--apiserver-manifest=" + c.manifest, "--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort,
-	}, flags...)
+		"wait", "--for=" + what, "--apiserver-manifest=" + c.manifest,
+	}, append(own[what], flags...)...)
 }
 
 func (c *cluster) waitsForTheControlPlane() {
@@ -122,12 +127,22 @@ func (c *cluster) untilItExplains(args []string, want ...string) {
 	})
 }
 
+// install gives each run the flags that can take effect in it. Until a run asks for sharing, keyturn is a sidecar.
 func (c *cluster) install(flags ...string) []string {
+	var own []string
+	if !slices.Contains(flags, "--remove") {
+		own = append(own, "--listen="+c.listen, "--cri-socket="+c.runtime.socket, "--recovery-key="+c.recoveryKey+".pub")
+	}
+	if !slices.Contains(flags, "--remove") && !slices.Contains(flags, "--share") {
+		own = append(own, "--layout=sidecar")
+	}
+	if slices.Contains(flags, "--wait") {
+		own = append(own, "--kubelet-healthz-port="+c.kubeletPort)
+	}
 	return slices.Concat([]string{
 		"install", "kubeadm", "--apiserver-manifest=" + c.manifest, "--patches=" + c.dir + "/patches", "--dir=" + c.dir + "/keyturn",
-		"--state-dir=" + c.dir + "/state", "--listen=" + c.listen, "--kubeconfig=" + c.admin, "--cri-socket=" + c.runtime.socket,
-		"--node-name=" + node, "--kubelet-healthz-port=" + c.kubeletPort, "--recovery-key=" + c.recoveryKey + ".pub", patience,
-	}, flags)
+		"--state-dir=" + c.dir + "/state", "--kubeconfig=" + c.admin, "--node-name=" + node, patience,
+	}, own, flags)
 }
 
 // The settings go from standard error into a ConfigMap as "kubectl edit" shows one, and from there to kubeadm.
@@ -200,6 +215,37 @@ func (c *cluster) refusesARestartThatWouldLoseAKey() {
 	c.keyturn(1, c.install(manifest, "--apply"), "no longer decrypts 1 stored object", "do not restart the API server")
 }
 
+func (c *cluster) refusesASecondKeyBesideAnotherServersConfig() {
+	other := c.pod("kube-apiserver")
+	other.Spec.Containers[0].Args = []string{"--encryption-provider-config=/theirs.yaml"}
+	c.mustDo(http.MethodPost, pods, strings.ReplaceAll(c.mirror(other), node, "cp2"))
+	c.keyturn(1, c.install("--apply"), "no key was made, because the API server on cp2 has an encryption config")
+	c.mustDo(http.MethodDelete, pods+"/kube-apiserver-cp2?gracePeriodSeconds=0", "")
+}
+
+func (c *cluster) datesItsOwnKey() {
+	out, _, _ := testenv.Run(c.t, "report", "--state-dir="+c.dir+"/state", "--max-key-age=90d", "-o=json")
+	fx.Contains(c.t, out, `"ageBasis": "history"`)
+}
+
+// The daemon starts on a certificate that ran out while it was stopped, and then needs no restart.
+func (c *cluster) renewsAnExpiredCertificate() {
+	t := c.t
+	path := c.dir + "/keyturn/credentials/client.pem"
+	ca, err := clientcert.LoadCA(c.dir + "/pki/ca.crt")
+	fx.Must(t, err)
+	expired, err := clientcert.Issue(ca, time.Now().AddDate(-2, 0, 0))
+	fx.Must(t, err)
+	c.running["keyturn"].Kill()
+	fx.Must(t, os.WriteFile(path, expired, 0o600))
+	c.start(c.pod("kube-apiserver").Spec.Containers[1])
+	testenv.Eventually(t, func() error { return unless(clientcert.Lasts(path, ca.Leaf, time.Now()), "it is not renewed") })
+	testenv.Eventually(t, func() error {
+		out, _, _ := testenv.Run(t, "status", "--state-dir="+c.dir+"/state", "-o=json")
+		return unless(strings.Contains(out, "PremisesHold") && !strings.Contains(out, "expired"), out)
+	})
+}
+
 func (c *cluster) needsTheImage() {
 	c.keyturn(0, c.install("--timeout=0"), "is not on this machine", "Nothing was changed")
 	c.keyturn(1, c.install("--apply"), "is not on this machine", "skopeo copy")
@@ -225,16 +271,18 @@ func (c *cluster) installsAndWaits() {
 
 	restart := testenv.Start(t, testenv.Keyturn(t), c.waitFor("restart", "--kubeconfig="+c.admin, patience)...)
 	testenv.Eventually(t, func() error { return unless(strings.Contains(restart.Output(), "Waiting"), restart.Output()) })
-	install := testenv.Start(t, testenv.Keyturn(t), append(args, "--apply", "--wait", "--", "--auto-rewrite", "--drain=1s")...)
+	install := testenv.Start(t, testenv.Keyturn(t), c.install("--apply", "--wait", "--", "--drain=1s")...)
 	testenv.Eventually(t, func() error { return unless(!unchanged() || install.Exited(), "the manifest is unchanged") })
 	if install.Exited() || restart.Exited() {
 		t.Fatalf("a wait ended before the restart:\n%s%s", install.Output(), restart.Output())
 	}
 	c.syncAPIServer()
-	if install.Wait() != 0 || restart.Wait() != 0 || !strings.Contains(install.Output(), "ok     keyturn ") {
-		t.Fatalf("a wait failed:\n%s%s", install.Output(), restart.Output())
+	if install.Wait() != 0 || restart.Wait() != 0 || strings.Contains(install.Output(), "+    name: keyturn") {
+		t.Fatalf("a wait failed, or --apply printed the diff:\n%s%s", install.Output(), restart.Output())
 	}
-	c.keyturn(0, append(args, "--apply", "--wait"), "Nothing to change", "there is no such ConfigMap", "name: keyturn-live", "pinned_images")
+	fx.Contains(t, install.Output(), "Done. Next:", "keyturn wait --for=rewritten")
+	c.keyturn(0, c.install("--apply", "--wait", "-v=1"), "ok     keyturn ")
+	c.keyturn(0, c.install("--apply", "--wait"), "Nothing to change", "there is no such ConfigMap", "name: keyturn-live", "pinned_images")
 }
 
 func (c *cluster) recordsOnceEveryMachineIsInstalled() {
@@ -244,7 +292,7 @@ func (c *cluster) recordsOnceEveryMachineIsInstalled() {
 		c.mustDo(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "`+name+`", "labels": {"node-role.kubernetes.io/control-plane": ""}}}`)
 	}
 	c.mustDo(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "worker"}}`)
-	c.keyturn(0, c.install("--apply"), "run this command on cp2.", "Nothing to change")
+	c.keyturn(0, c.install("--apply"), "until keyturn is on cp2 too", "Nothing to change")
 	fx.Contains(c.t, c.warnings(time.Now()), "ClusterConfiguration lacks", `run "keyturn install kubeadm --apply"`)
 
 	c.mustDo(http.MethodPost, pods, strings.ReplaceAll(c.mirror(c.pod("kube-apiserver")), node, "cp2"))
@@ -377,8 +425,14 @@ func (c *cluster) aSecondMachineFetchesTheSource() {
 	manifest, pod := dir+"/manifests/kube-apiserver.yaml", dir+"/manifests/keyturn.yaml"
 	fx.Must(t, os.Mkdir(dir+"/manifests", 0o700))
 	fx.Must(t, os.WriteFile(manifest, []byte(c.pristine), 0o600))
-	install := testenv.Start(t, testenv.Keyturn(t), c.install("--apiserver-manifest="+manifest, "--patches="+dir+"/patches", "--dir="+dir+"/keyturn",
-		"--state-dir="+dir+"/state", "--listen="+testenv.Addr(t), "--kubeconfig=", "--share", "--apply", "--", "--member-name=cp2")...)
+	second := func(flags ...string) []string {
+		return c.install(slices.Concat([]string{
+			"--apiserver-manifest=" + manifest, "--patches=" + dir + "/patches", "--dir=" + dir + "/keyturn", "--state-dir=" + dir + "/state",
+			"--listen=" + testenv.Addr(t), "--kubeconfig=", "--apply",
+		}, flags, []string{"--", "--member-name=cp2"})...)
+	}
+	c.keyturn(1, second(), "no key was made, because keyturn runs on")
+	install := testenv.Start(t, testenv.Keyturn(t), second("--share")...)
 	var own *staticpod.Manifest
 	testenv.Eventually(t, func() (err error) { own, err = staticpod.Read(pod); return err })
 	fx.Equal(t, "whether the manifest is unchanged before the first publish", read(t, manifest) == c.pristine, true)

@@ -23,7 +23,7 @@ func TestAnsible(t *testing.T) {
 	version := m.must("cd /dist; name=$(echo keyturn_*_image.tar); name=${name#keyturn_}; printf %s ${name%_image.tar}")
 	playbook := func(rotateAfter string) string {
 		return fmt.Sprintf(`ansible-playbook --diff -i inventory /examples/ansible/keyturn.yml -e '{"keyturn_version": %q, "keyturn_dist": "/dist", `+
-			`"keyturn_recovery_key": "/root/`+recoveryPub+`", "keyturn_source": "/root/encryption.yaml", "keyturn_rotate_after": %q, "keyturn_run_flags": ["--auto-rewrite", "--drain=5s"]}'`, version, rotateAfter)
+			`"keyturn_recovery_key": "/root/`+recoveryPub+`", "keyturn_source": "/root/encryption.yaml", "keyturn_rotate_after": %q, "keyturn_run_flags": ["--drain=5s"]}'`, version, rotateAfter)
 	}
 	m.restartedBy(playbook("90d"))
 	m.must(playbook("90d"), "changed=0")

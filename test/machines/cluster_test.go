@@ -46,9 +46,10 @@ resources:
 
 // The apiServer of a ClusterConfiguration, without that config and with it. The
 // first flag spares each restart half a minute of waiting for watches to end.
+// A first encryption is scrubbed after the next compactions, which are usually five minutes apart.
 const (
 	briskStop  = `{name: shutdown-send-retry-after, value: "true"}`
-	plaintext  = `extraArgs: [` + briskStop + `]`
+	plaintext  = `extraArgs: [` + briskStop + `, {name: etcd-compaction-interval, value: 30s}]`
 	encrypting = `extraArgs: [` + briskStop + `, {name: encryption-provider-config, value: ` + operators + `}],
   extraVolumes: [{name: enc, hostPath: /etc/kubernetes/enc, mountPath: /etc/kubernetes/enc, readOnly: true}]`
 )

@@ -25,7 +25,7 @@ apply:
 	m.restartedBy("kubeadm upgrade apply --yes --config upgrade.yaml", "SUCCESS")
 }
 
-// TestSidecar installs the default layout on a cluster with no config, and puts
+// TestSidecar installs a sidecar on a cluster with no config, and puts
 // it through upgrades and both changes of layout.
 func TestSidecar(t *testing.T) {
 	_, m := newCluster(t, plaintext)
@@ -38,15 +38,15 @@ func TestSidecar(t *testing.T) {
 	fx.Equal(t, "the manifest after a refusal", m.read(manifest), before)
 
 	m.getKeyturn("/dist")
-	m.restartedBy(install+sealed+quick, "update kube-system/kubeadm-config")
+	m.restartedBy(install+sealed+" --layout=sidecar"+quick, "update kube-system/kubeadm-config")
 	m.must("ctr --namespace k8s.io images list | grep localhost/keyturn", "io.cri-containerd.pinned=pinned")
-	m.must("keyturn wait --for=live && keyturn rewrite")
+	m.must("keyturn wait --for=rewritten")
 	m.storedUnder("secretbox/key1")
 	m.rotate(source)
 
 	// A plain upgrade takes the sidecar, and leaves the data readable.
 	m.restartedBy(upgrade, "SUCCESS")
-	m.fails("keyturn status")
+	m.fails("keyturn status", "keyturn install kubeadm --apply")
 	m.upgradeWithConfig("/etc/kubernetes/patches")
 	m.eventually("keyturn wait --for=live")
 	m.must(install, "Nothing to change")
@@ -78,12 +78,16 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	}
 	first.must("keyturn wait --for=live")
 
-	first.getKeyturn("/dist")
-	first.restartedBy(install + sealed)
+	steps := runbook(t, "upgrading.md", "keyturn", 1)[0]
+	first.restartedBy(steps)
+	first.must("[ ! -e "+ownPod+" ]; pgrep --list-full --exact keyturn | grep --invert-match share-secret", "--drain=5s")
 	first.rotate(operators, second)
 
-	second.getKeyturn("/dist")
-	second.restartedBy(install + sealed + " --layout=pod")
+	second.restartedBy(steps)
+	for _, m := range []*machine{first, second} {
+		m.eventually("keyturn status --check")
+	}
+	second.restartedBy(install + " --layout=pod")
 	second.rotate(operators, first)
 	first.restartedBy(upgrade+" --patches /etc/kubernetes/patches", "SUCCESS")
 	second.restartedBy(upgradeNode)

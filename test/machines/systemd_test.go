@@ -31,7 +31,7 @@ Environment="MORE=--encryption-provider-config=`+published+` --encryption-provid
 `)
 	m.restartedBy("systemctl daemon-reload && systemctl restart kube-apiserver")
 	m.must("keyturn wait --for=live")
-	m.must("keyturn install systemd --apiserver-unit kube-apiserver", "Nothing to change")
+	m.must("keyturn install systemd", "Nothing to change")
 	m.eventually("systemctl show --property=StatusText keyturn | grep InSync")
 
 	m.must("systemctl reload keyturn")

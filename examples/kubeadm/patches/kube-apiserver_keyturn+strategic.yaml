@@ -25,6 +25,7 @@ spec:
     - --apiserver-manifest=/etc/kubernetes/manifests/kube-apiserver.yaml
     - --kubeconfig=/etc/kubernetes/keyturn/credentials/keyturn.conf
     - --recovery-key=/etc/kubernetes/keyturn/recovery/1c305b3b115d.pub
+    - --client-ca-file=/etc/kubernetes/pki/ca.crt
     image: localhost/keyturn:dev
     imagePullPolicy: Never
     livenessProbe:
@@ -68,7 +69,6 @@ spec:
       readOnly: true
     - mountPath: /etc/kubernetes/keyturn/credentials
       name: keyturn-credentials
-      readOnly: true
     - mountPath: /etc/kubernetes/manifests
       name: keyturn-manifests
       readOnly: true

@@ -1,14 +1,17 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -55,6 +58,9 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	if err := s.planSource(currentPath); err != nil {
 		return err
 	}
+	if s.writesWith(config.AESGCM) && !s.scheduled() {
+		s.warn("An aesgcm key is safe for only 200,000 writes, and nothing rotates it. Add a schedule, as in \"-- --rotate-every=7d\", or use secretbox.")
+	}
 	if existed {
 		return nil
 	}
@@ -67,10 +73,10 @@ func (s *setup) planConfigs(ctx context.Context) error {
 			return err
 		}
 		// This comes last: a recovery key would be no help to a machine that must not make a key.
-		if s.recoveryKey == "" && !s.host.exists(s.sourcePath) {
+		if s.makesKey && s.recoveryKey == "" {
 			return needsRecoveryKey("making a key")
 		}
-		summary = "writes plaintext until every API server can read the source's key"
+		summary = "plaintext until every API server has the key"
 		s.adviseRewrite()
 	}
 	s.config(s.publishedPath, "the published file: "+summary, s.published)
@@ -79,16 +85,20 @@ func (s *setup) planConfigs(ctx context.Context) error {
 
 // adviseRewrite says how the objects that are stored in plaintext come to be encrypted.
 func (s *setup) adviseRewrite() {
-	const begins = "Once every machine is installed, keyturn starts to encrypt"
-	stateDir := ""
-	if s.stateDir != defaults.StateDir {
-		stateDir = " --state-dir " + text.ShellWord(s.stateDir)
-	}
-	if slices.Contains(s.args, "--auto-rewrite") || flagValue(s.args, "auto-rewrite") == "true" {
-		s.next("%s, and rewrites what is already stored. To wait for that:\n  keyturn wait --for=rewritten%s", begins, stateDir)
+	const begins = "Once every machine is installed, keyturn"
+	if automatic, err := strconv.ParseBool(flagValue(s.args, "auto-rewrite")); automatic || err != nil {
+		s.next("%s encrypts all that is stored. To wait for that: keyturn wait --for=rewritten%s", begins, s.stateDirFlag())
 		return
 	}
-	s.next("%[1]s. Then encrypt what is already stored:\n  keyturn wait --for=live%[2]s\n  keyturn rewrite%[2]s", begins, stateDir)
+	s.next("%[1]s starts to encrypt. Then encrypt what is already stored:\n  keyturn wait --for=live%[2]s\n  keyturn rewrite%[2]s", begins, s.stateDirFlag())
+}
+
+// stateDirFlag returns what a command needs, after a space, to find the daemon.
+func (s *setup) stateDirFlag() string {
+	if s.stateDir == defaults.StateDir {
+		return ""
+	}
+	return " --state-dir " + text.ShellWord(s.stateDir)
 }
 
 // isNewMember reports whether other members already use the cluster's keys, and
@@ -99,7 +109,7 @@ func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, erro
 		return false, nil
 	case s.joining || currentPath == s.publishedPath:
 		return true, nil
-	case !s.sharing || currentPath != "" || s.host.exists(s.sourcePath):
+	case currentPath != "" || s.host.exists(s.sourcePath):
 		return false, nil
 	}
 	const unchecked = "Nothing has checked that no other machine has made a key already"
@@ -107,7 +117,7 @@ func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, erro
 		s.warn("%s, because --root is another machine.", unchecked)
 		return false, nil
 	}
-	peers, err := s.hasPeers(ctx)
+	peers, err := s.peers(ctx)
 	switch {
 	case err == nil:
 	case s.common.Offline:
@@ -116,7 +126,15 @@ func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, erro
 		return false, fault.Unknown(fault.Errorf("no key was made, because another machine may have made one already: %w", err).
 			WithHint("mend that; or put the cluster's source at %s first", s.sourcePath))
 	}
-	return peers, nil
+	if len(peers) > 0 && !s.sharing {
+		return false, errSecondKey("keyturn runs on "+text.Safe(strings.Join(peers, ", ")), s.sourcePath)
+	}
+	return len(peers) > 0, nil
+}
+
+func errSecondKey(evidence, source string) error {
+	return fault.Errorf("no key was made, because %s, and a second key would keep the cluster from encrypting", evidence).
+		WithHint("copy that machine's source to %s; or, if it shares its source and \"keyturn status\" answers there, run this again with --share", source)
 }
 
 // currentConfig returns the file that the API server reads now, or "".
@@ -153,19 +171,55 @@ func (s *setup) planSource(currentPath string) (err error) {
 		s.source = s.published
 		s.config(s.sourcePath, "the source: an exact copy of the API server's config", s.source)
 	default:
-		if s.source, err = config.Generate(s.common.Provider, s.common.Resources); err != nil {
-			return OptionError(err.Error())
-		}
-		s.config(s.sourcePath, "the source, with a new key", s.source)
-		s.adviseBackup()
-		if s.sharing {
-			s.next("The other control-plane machines fetch the key when you install there with --share, one at a time.")
-			return nil
-		}
-		s.warn("This makes a new key. If another control-plane machine already has a source, stop: copy that file to %s first.", s.sourcePath)
-		s.next("Copy %s to the same path on every other control-plane machine BEFORE installing there: each would otherwise make a key of its own.", s.sourcePath)
+		return s.planNewSource()
+	}
+	return s.requireAskedShape()
+}
+
+// planNewSource makes the cluster's first key. The history says so before the key
+// exists, so that no report has to guess its age.
+func (s *setup) planNewSource() (err error) {
+	resources := s.common.Resources
+	if len(resources) == 0 {
+		resources = []string{"secrets"}
+	}
+	if s.source, err = config.Generate(cmp.Or(s.common.Provider, config.DefaultProvider), resources); err != nil {
+		return OptionError(err.Error())
+	}
+	s.makesKey = true
+	key := s.source.Blocks()[0].Entries[0].Key
+	made := statedir.Event{Time: s.common.Now.UTC(), Kind: statedir.KeyMade, Key: &key, Detail: "the installer made " + key.String()}
+	history := filepath.Join(s.stateDir, statedir.HistoryFile)
+	s.add(Change{Action: s.writing(history), Path: history, Summary: "when the key was made", Minor: true}, func(path string) error {
+		return statedir.OpenArchive(filepath.Dir(path)).Log(made)
+	})
+	s.config(s.sourcePath, "the source, with a new key", s.source)
+	s.adviseBackup()
+	if !s.sharing {
+		s.next("Copy %s to the same path on every other control-plane machine before you install there.", s.sourcePath)
 	}
 	return nil
+}
+
+// requireAskedShape refuses a --provider or --resources that the existing source does
+// not have. Where it has them they pass, so that one command serves every machine and every run.
+func (s *setup) requireAskedShape() error {
+	shape := s.source.Shape()
+	for _, name := range s.common.Resources {
+		if _, listed := shape.Rules[name]; !listed && !shape.Encrypts(name) {
+			return fault.Wrap(OptionError(fmt.Sprintf("--resources only shapes a new source, and %s does not encrypt %q", s.sourcePath, name))).
+				WithHint("leave the flag out, and add the resource to that file")
+		}
+	}
+	if s.common.Provider != "" && !s.writesWith(s.common.Provider) {
+		return fault.Wrap(OptionError(fmt.Sprintf("--provider only shapes a new source, and %s does not write with %q", s.sourcePath, s.common.Provider))).
+			WithHint(`leave the flag out; "keyturn rotate --provider" changes the provider`)
+	}
+	return nil
+}
+
+func (s *setup) writesWith(provider config.Provider) bool {
+	return slices.ContainsFunc(s.source.Blocks(), func(b config.Block) bool { return b.Entries[0].Key.Provider == provider })
 }
 
 func (s *setup) openIfThere(path string) (*config.File, error) {
@@ -182,7 +236,7 @@ func (s *setup) config(path, summary string, f *config.File) {
 		for i, e := range b.Entries {
 			keys[i] = e.Key.String()
 		}
-		summary += "\n" + text.Safe(strings.Join(b.Resources, ", ")+": "+strings.Join(keys, ", "))
+		summary += text.Safe(" (" + strings.Join(b.Resources, ", ") + ": " + strings.Join(keys, ", ") + ")")
 	}
 	s.dir(filepath.Dir(path), "for a config")
 	s.secret(path, summary, f.Bytes())

@@ -35,7 +35,7 @@ func (k *installer) container(m *mounts) corev1.Container {
 			"--listen=" + k.Listen,
 			"--apiserver-manifest=" + k.Manifest,
 			"--kubeconfig=" + k.tree.kubeconfig(),
-		}, k.shareFlags(), k.recoveryFlags())...),
+		}, k.ownFlags())...),
 		Args:           escapeAll(k.Args...),
 		VolumeMounts:   m.keyturn,
 		LivenessProbe:  k.httpProbe("/livez", 10, 8),

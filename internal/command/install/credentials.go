@@ -1,43 +1,26 @@
 package install
 
 import (
-	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"fmt"
 	"path/filepath"
-	"strings"
-	"time"
 
 	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
-	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/kube/clientcert"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // User is who keyturn is to the API server.
-const User = "keyturn"
+const User = clientcert.User
 
-const (
-	// validity is that of kubeadm's own certificates.
-	validity = 365 * 24 * time.Hour
-	// backdate allows for a clock that is set back after the installation.
-	backdate = 5 * time.Minute
-)
-
-// planCredentials gives keyturn a client certificate, since neither a static
-// Pod nor a service has a service account. The certificate is a file beside the
+// planCredentials gives keyturn a client certificate. That is a file beside the
 // kubeconfig, which client-go reads again, so a renewal needs no restart.
 func (s *setup) planCredentials() error {
 	kubeconfigPath, certPath := s.tree.kubeconfig(), s.tree.certificate()
-	if s.host.exists(kubeconfigPath) && !s.host.exists(certPath) {
-		return nil // the operator's own
+	if s.hasOwnKubeconfig() {
+		return nil
 	}
 	ca, err := s.loadCA()
 	if err != nil {
@@ -45,14 +28,12 @@ func (s *setup) planCredentials() error {
 			WithHint("with an external CA, put a kubeconfig for the user %q at %s, with its certificates embedded", User, kubeconfigPath)
 	}
 	s.dir(filepath.Dir(certPath), "for keyturn's credentials")
-	if !s.certificateLasts(ca.Leaf) {
-		data, err := issue(ca, s.common.Now)
+	if !clientcert.Lasts(s.host.path(certPath), ca.Leaf, s.common.Now) {
+		data, err := clientcert.Issue(ca, s.common.Now)
 		if err != nil {
 			return fmt.Errorf("issuing keyturn's certificate: %w", err)
 		}
-		expiry := s.common.Now.Add(validity).UTC().Format(time.DateOnly)
-		s.secret(certPath, fmt.Sprintf("a client certificate and key for the user %q, valid until %s", User, expiry), data)
-		s.next("keyturn's certificate expires on %s. This command renews it in its last six months, and the daemon warns in its last two.", expiry)
+		s.secret(certPath, fmt.Sprintf("a client certificate for the user %q, which keyturn renews", User), data)
 	}
 	return s.planKubeconfig()
 }
@@ -83,52 +64,28 @@ func (s *setup) planKubeconfig() error {
 	return nil
 }
 
-// loadCA returns the CA that the API server trusts for clients. Its key lies
-// beside it, named as kubeadm or as cfssl names it.
-func (s *setup) loadCA() (tls.Certificate, error) {
-	certPath, err := s.server.File("client-ca-file")
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	if certPath == "" {
-		return tls.Certificate{}, fmt.Errorf("%s has no --client-ca-file", s.server.Path)
-	}
-	stem := strings.TrimSuffix(certPath, filepath.Ext(certPath))
-	keyPath := stem + ".key"
-	if s.host.exists(stem + "-key.pem") {
-		keyPath = stem + "-key.pem"
-	}
-	return tls.LoadX509KeyPair(s.host.path(certPath), s.host.path(keyPath))
+// hasOwnKubeconfig reports whether the credentials are the operator's, and not the installer's.
+func (s *setup) hasOwnKubeconfig() bool {
+	return s.host.exists(s.tree.kubeconfig()) && !s.host.exists(s.tree.certificate())
 }
 
-// certificateLasts reports whether the certificate in place is ca's, and has
-// half its life left.
-func (s *setup) certificateLasts(ca *x509.Certificate) bool {
-	path := s.host.path(s.tree.certificate())
-	pair, err := tls.LoadX509KeyPair(path, path)
-	return err == nil && pair.Leaf.CheckSignatureFrom(ca) == nil && pair.Leaf.NotAfter.After(s.common.Now.Add(validity/2))
+// loadCA returns the CA that the API server trusts for clients, and notes it for the daemon.
+func (s *setup) loadCA() (ca tls.Certificate, err error) {
+	if s.clientCA, err = s.server.File("client-ca-file"); err != nil {
+		return ca, err
+	}
+	if s.clientCA == "" {
+		return ca, fmt.Errorf("%s has no --client-ca-file", s.server.Path)
+	}
+	return clientcert.LoadCA(s.host.path(s.clientCA))
 }
 
-// issue returns a certificate and its key as one file, which can be replaced
-// atomically. It names no group, so it has only the rights bound to User.
-func issue(ca tls.Certificate, now time.Time) ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
+// renewalFlags returns what the installer adds to the daemon's flags.
+func (s *setup) renewalFlags() []string {
+	if s.clientCA == "" {
+		return nil
 	}
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:               pkix.Name{CommonName: User},
-		NotBefore:             now.Add(-backdate),
-		NotAfter:              now.Add(validity),
-		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-		BasicConstraintsValid: true,
-	}, ca.Leaf, key.Public(), ca.PrivateKey.(crypto.Signer))
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
-	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM...), err
+	return []string{"--client-ca-file=" + s.clientCA}
 }
 
 func (s *setup) kubeconfig(serverName string) ([]byte, error) {

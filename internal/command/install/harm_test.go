@@ -31,7 +31,7 @@ func TestConfigsThatEveryoneCanRead(t *testing.T) {
 
 	const unit = "/etc/systemd/system/kube-apiserver.service"
 	m.write(unit, "[Service]\nUser=kube\nExecStart=/bin/kube-apiserver --etcd-servers=http://127.0.0.1:1 --encryption-provider-config="+publishedPath+"\n")
-	_, err := Systemd{Common: Common{Root: m.root, Now: time.Now()}, ServerUnit: unit}.Plan(t.Context())
+	_, err := Systemd{Common: Common{Root: m.root, Now: time.Now()}, Share: new(false), ServerUnit: unit}.Plan(t.Context())
 	if err == nil {
 		t.Fatal("the mode of a file that another user's server reads was not refused")
 	}

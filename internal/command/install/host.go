@@ -156,24 +156,3 @@ func cleanPaths(paths ...*string) error {
 func within(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
-
-// flagValues returns each value that a command line gives a flag.
-func flagValues(args []string, name string) (values []string) {
-	for i, arg := range args {
-		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
-			values = append(values, value)
-		} else if arg == "--"+name && i+1 < len(args) {
-			values = append(values, args[i+1])
-		}
-	}
-	return values
-}
-
-// flagValue returns the value that counts, or "".
-func flagValue(args []string, name string) string {
-	values := flagValues(args, name)
-	if len(values) == 0 {
-		return ""
-	}
-	return values[len(values)-1]
-}

@@ -41,6 +41,9 @@ func (k *installer) expectServer() error {
 func (k *installer) planJoin(context.Context) error {
 	k.dir(k.StateDir, "for the archive and the control socket")
 	k.dir(filepath.Dir(k.tree.kubeconfig()), "for keyturn's credentials")
+	if !k.hasOwnKubeconfig() {
+		k.clientCA = k.CertDir + "/ca.crt"
+	}
 	if err := k.planFirstPublish(); err != nil {
 		return err
 	}

@@ -37,11 +37,11 @@ type Kubeadm struct {
 	Image, Listen         string
 	// Version is keyturn's own, and names the default image.
 	Version string
-	// Args are more flags for "keyturn run". Only nil keeps the earlier ones.
+	// Args are more flags for "keyturn run". They are merged as mergeFlags says.
 	Args []string
 	// Mounts are more directories for keyturn to read. Only nil keeps the earlier ones.
 	Mounts []string
-	// Share makes the members share one source.
+	// Share makes the members share one source. A new installation in its own Pod does.
 	Share *bool
 	// CertDir is where "kubeadm join" will put the certificates of a machine that joins.
 	CertDir string
@@ -70,6 +70,8 @@ type KubeadmPlan struct {
 
 	// settings are those that the API server will have.
 	settings kubeadm.Settings
+	// newSource is the path of a source that the plan makes with a new key, or "".
+	newSource string
 	// filesReady counts the changes after which the API server would start with them.
 	filesReady int
 }
@@ -81,8 +83,8 @@ type installer struct {
 	result *KubeadmPlan
 	// probe is where the kubelet reaches keyturn's listener.
 	probe netip.AddrPort
-	// mounted are the directories that an earlier installation mounted.
-	mounted []string
+	// mounted are the directories that an earlier installation mounted, and earlierArgs its Args.
+	mounted, earlierArgs []string
 }
 
 // Plan returns what installs, updates or removes keyturn.
@@ -107,6 +109,9 @@ func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
 	}
 	if err := plan(ctx); err != nil {
 		return nil, err
+	}
+	if k.makesKey {
+		k.result.newSource = k.sourcePath
 	}
 	k.result.filesReady = len(k.Changes)
 	if err := k.planPods(); err != nil {
@@ -144,12 +149,10 @@ func (k *installer) settle() error {
 	if err := k.recall(); err != nil {
 		return err
 	}
-	k.Layout, k.args = cmp.Or(k.Layout, Sidecar), k.Args
-	if err := k.settleSharing(*cmp.Or(k.Share, &k.Join)); err != nil {
+	k.Layout, k.Args = cmp.Or(k.Layout, OwnPod), mergeFlags(k.earlierArgs, k.Args)
+	k.args, k.RunFlags = k.Args, k.Args
+	if err := k.settleSharing(*cmp.Or(k.Share, new(k.runsAs(OwnPod))), asked); err != nil {
 		return err
-	}
-	if asked != nil && !*asked && k.sharing {
-		return OptionError(fmt.Sprintf("--share=false contradicts --%s among the flags for \"keyturn run\"", shareFlag))
 	}
 	if err := k.settlePaths(); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -45,7 +46,7 @@ func (m machine) checkPod() corev1.Container {
 			if !volumes[mount.Name] || mountedAt(c.VolumeMounts[:i], mount.MountPath) {
 				t.Errorf("%s: mount %+v has no volume, or is a duplicate", c.Name, mount)
 			}
-			mayWrite := c.Name == "keyturn" && (mount.Name == "keyturn-live" || mount.Name == "keyturn-state")
+			mayWrite := c.Name == "keyturn" && (slices.Contains([]string{"keyturn-live", "keyturn-state", "keyturn-credentials"}, mount.Name))
 			if isOurs(mount.Name) && mount.ReadOnly == mayWrite {
 				t.Errorf("%s: mount %s has readOnly: %v", c.Name, mount.Name, mount.ReadOnly)
 			}
@@ -65,7 +66,7 @@ func (m machine) sidecarSees(path string) string {
 func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 	m := newMachine(t, "")
 	original := m.read(defaults.Manifest)
-	plan := m.install(Kubeadm{Common: Common{Recovery: exampleRecoveryKey(t)}})
+	plan := m.install(Kubeadm{Layout: Sidecar, Common: Common{Recovery: exampleRecoveryKey(t)}})
 	if source, live := m.keys(ownSource), m.keys(publishedPath); source != "secretbox/key1 identity" || live != "identity secretbox/key1" {
 		t.Errorf("source has %q and the published file %q", source, live)
 	}
@@ -105,7 +106,7 @@ func TestFirstInstallOnlyAddsAReader(t *testing.T) {
 func TestPlanShowsNoKey(t *testing.T) {
 	m := newMachine(t, "")
 	m.write(ownSource, configWith(staticKey))
-	shown, err := json.Marshal(m.install(Kubeadm{}).Plan)
+	shown, err := json.Marshal(m.install(Kubeadm{Layout: Sidecar}).Plan)
 	fx.Must(t, err)
 	if s := string(shown); strings.Contains(s, secret[:12]) || strings.Contains(s, "PRIVATE KEY") || !strings.Contains(s, "aescbc/old") {
 		t.Errorf("the plan should name keys, and hold none:\n%s", s)
@@ -116,7 +117,7 @@ func TestSourceInPlaceIsUsed(t *testing.T) {
 	m := newMachine(t, "")
 	source := configWith("{kms: {apiVersion: v2, name: vault, endpoint: 'unix:///run/kms/vault.sock'}}, " + staticKey)
 	m.write(ownSource, source)
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	if m.read(ownSource) != source || m.keys(publishedPath) != "identity aescbc/old" {
 		t.Errorf("the source was changed, or the published file has %q", m.keys(publishedPath))
 	}
@@ -137,7 +138,7 @@ func TestAdoption(t *testing.T) {
 			apiServer, content := encrypting(c.flag, c.hostPath, c.mountPath), configWith(staticKey)
 			m := newMachine(t, apiServer)
 			m.write(c.file, content)
-			m.install(Kubeadm{})
+			m.install(Kubeadm{Layout: Sidecar})
 			if m.read(c.file) != content || m.read(c.source) != content || m.read(publishedPath) != content {
 				t.Error("the config was not adopted byte for byte")
 			}
@@ -164,7 +165,7 @@ func TestKMSMountAndGateSurviveAnUpgradeThatDropsThem(t *testing.T) {
   extraVolumes: [{name: kms, hostPath: /var/run/plugin, mountPath: /kms}]`)
 	m.write("/etc/kubernetes/pki/enc.yaml", configWith(
 		"{kms: {name: old, endpoint: 'unix:///kms/v1.sock'}}, {kms: {apiVersion: v2, name: abstract, endpoint: 'unix:///@kms'}}"))
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	m.upgrade("")
 	server, _ := m.pod().HostPath("/kms/v1.sock")
 	if sidecar := m.sidecarSees("/kms/v1.sock"); server != "/var/run/plugin/v1.sock" || sidecar != server {
@@ -180,7 +181,7 @@ func TestOtherPatchesAndUnknownFieldsAreKept(t *testing.T) {
 	m.write(defaults.Patches+"/kube-apiserver0.yaml", "spec: {containers: [{name: proxy, image: proxy}, {name: kube-apiserver, args: [--v=2]}]}")
 	m.upgrade("")
 	m.write(defaults.Manifest, strings.Replace(m.read(defaults.Manifest), "\nspec:\n", "\nspec:\n  futureField: 9007199254740993\n", 1))
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	if !strings.Contains(m.read(defaults.Manifest), "futureField: 9007199254740993") {
 		t.Error("an unknown field was lost")
 	}
@@ -193,7 +194,7 @@ func TestOtherPatchesAndUnknownFieldsAreKept(t *testing.T) {
 
 func TestRepairAfterAnUpgradeWithoutPatches(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Source: "/srv/keys/a.yaml", Image: "example.test/keyturn:1", Listen: ":9999", Args: []string{"--auto-rewrite"}})
+	m.install(Kubeadm{Layout: Sidecar, Source: "/srv/keys/a.yaml", Image: "example.test/keyturn:1", Listen: ":9999", Args: []string{"--auto-rewrite"}})
 	installed := m.read(defaults.Manifest)
 	m.write(publishedPath, configWith(staticKey)) // the daemon has moved on
 	m.write(defaults.Manifest, render(t, "", ""))
@@ -209,7 +210,7 @@ func TestRepairAfterAnUpgradeWithoutPatches(t *testing.T) {
 
 func TestRunningAgainUpgradesAndClears(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Version: "v1.0.0", Args: []string{"--auto-rewrite"}})
+	m.install(Kubeadm{Layout: Sidecar, Version: "v1.0.0", Args: []string{"--auto-rewrite"}})
 	m.install(Kubeadm{Version: "v1.1.0+dirty", Args: []string{}})
 	if c := m.checkPod(); c.Image != "localhost/keyturn:v1.1.0_dirty" || c.ImagePullPolicy != corev1.PullNever || len(c.Args) > 0 {
 		t.Errorf("sidecar = %+v", c)
@@ -218,7 +219,7 @@ func TestRunningAgainUpgradesAndClears(t *testing.T) {
 
 func TestRemoveKeepsTheAPIServerOnThePublishedFile(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	live := m.read(publishedPath)
 	m.install(Kubeadm{Remove: true})
 	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {
@@ -227,14 +228,14 @@ func TestRemoveKeepsTheAPIServerOnThePublishedFile(t *testing.T) {
 	if path, _ := m.pod().EncryptionConfig(); path != publishedPath || m.read(publishedPath) != live || len(m.pod().Pod.Spec.Containers) != 1 {
 		t.Errorf("the API server reads %q:\n%s", path, m.read(defaults.Manifest))
 	}
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	m.checkPod()
 }
 
 func TestOddTextStaysText(t *testing.T) {
 	m := newMachine(t, "")
 	source, arg := `/srv/$(HOME) "a" #b/$$c.yaml`, `--member-name=$(HOSTNAME): {x}`
-	m.install(Kubeadm{Source: source, Args: []string{arg}})
+	m.install(Kubeadm{Layout: Sidecar, Source: source, Args: []string{arg}})
 	m.upgrade("")
 	c := m.checkPod()
 	if c.Command[2] != `--config=/srv/$$(HOME) "a" #b/$$$$c.yaml` || c.Args[0] != `--member-name=$$(HOSTNAME): {x}` || m.sidecarSees(source) != source {
@@ -244,7 +245,7 @@ func TestOddTextStaysText(t *testing.T) {
 
 func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	path := m.root + tree(defaults.Dir).certificate()
 	later := time.Now().AddDate(0, 7, 0)
 	plan := m.install(Kubeadm{Common: Common{Now: later}})
@@ -263,7 +264,7 @@ func TestCertificateIsRenewedWithoutARestart(t *testing.T) {
 
 func TestHooksFileIsMounted(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Args: []string{"--hooks", "/srv/hooks/a.yaml"}})
+	m.install(Kubeadm{Layout: Sidecar, Args: []string{"--hooks", "/srv/hooks/a.yaml"}})
 	if got := m.sidecarSees("/srv/hooks/a.yaml"); got != "/srv/hooks/a.yaml" {
 		t.Errorf("the sidecar sees %q", got)
 	}
@@ -288,7 +289,7 @@ func TestExternalCA(t *testing.T) {
 		t.Fatalf("error = %v, want one that says where to put a kubeconfig", err)
 	}
 	m.write(kubeconfig, "the operator's")
-	m.install(Kubeadm{})
+	m.install(Kubeadm{Layout: Sidecar})
 	if m.read(kubeconfig) != "the operator's" {
 		t.Error("the kubeconfig was replaced")
 	}
@@ -298,7 +299,7 @@ func TestRBACFollowsTheResources(t *testing.T) {
 	m := newMachine(t, "")
 	m.write(ownSource, strings.Replace(configWith(staticKey), "[secrets]", `[secrets, configmaps, "*.apps", widgets.example.test]`, 1))
 	var got []string
-	for _, rule := range m.install(Kubeadm{}).RBAC.objects[0].Rules {
+	for _, rule := range m.install(Kubeadm{Layout: Sidecar}).RBAC.objects[0].Rules {
 		if slices.Contains(rule.Verbs, "update") {
 			got = append(got, rule.APIGroups[0]+":"+strings.Join(rule.Resources, ","))
 		}
@@ -326,24 +327,26 @@ func TestRefusals(t *testing.T) {
 		"inside the manifests":                       {options: Kubeadm{Dir: "/etc/kubernetes/manifests/keyturn"}},
 		"not the name of an image":                   {options: Kubeadm{Image: "a b"}},
 		"which the probes need":                      {options: Kubeadm{Listen: "127.0.0.1:0"}},
-		"directory of its own, and":                  {options: Kubeadm{Source: "/etc/a.yaml"}},
+		"directory of its own, and":                  {options: Kubeadm{Share: new(false), Source: "/etc/a.yaml"}},
 		"must be pod or sidecar":                     {options: Kubeadm{Layout: "beside"}},
 		"but not keyturn's":                          {arrange: put(ownPodPath, "{kind: Pod, spec: {containers: [{name: other}]}}")},
 		"need --layout=pod":                          {options: Kubeadm{Layout: Sidecar, Share: new(true)}},
 		"contradicts --share-secret":                 {options: Kubeadm{Share: new(false), Args: []string{"--share-secret=/srv/secret"}}},
 		"would have to write in /etc/kubernetes/pki": {options: Kubeadm{Share: new(true), Source: "/etc/kubernetes/pki/a.yaml"}},
-		"nor a source to publish it from": {arrange: func(m machine) {
+		"nor a source to publish it from": {options: Kubeadm{Share: new(false)}, arrange: func(m machine) {
 			m.write(defaults.Manifest, strings.ReplaceAll(strings.ReplaceAll(original, adopted, publishedPath), "/etc/kubernetes/enc", filepath.Dir(publishedPath)))
 		}},
-		"nothing to remove":    {options: Kubeadm{Remove: true}},
-		"no --etcd-servers":    {arrange: edit("--etcd-servers", "--other")},
-		"host's network":       {arrange: edit("hostNetwork: true", "hostNetwork: false")},
-		"does not run as root": {arrange: edit("    seccompProfile:", "    runAsUser: 998\n    seccompProfile:")},
-		"no hostPath volume":   {arrange: edit("config="+adopted, "config=/in/the/image.yaml")},
-		"cannot adopt":         {arrange: put(adopted, "secret: "+secret)},
-		"a different config":   {arrange: put(publishedPath, configWith("{identity: {}}"))},
-		"too much to mount":    {arrange: put(ownSource, configWith("{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/a.sock'}}, "+staticKey))},
-		"behind a link": {options: Kubeadm{Source: "/srv/a.yaml"}, arrange: func(m machine) {
+		"--provider only shapes":  {options: Kubeadm{Common: Common{Provider: config.Secretbox}}},
+		"--resources only shapes": {options: Kubeadm{Common: Common{Provider: config.AESCBC, Resources: []string{"secrets", "configmaps"}}}},
+		"nothing to remove":       {options: Kubeadm{Remove: true}},
+		"no --etcd-servers":       {arrange: edit("--etcd-servers", "--other")},
+		"host's network":          {arrange: edit("hostNetwork: true", "hostNetwork: false")},
+		"does not run as root":    {arrange: edit("    seccompProfile:", "    runAsUser: 998\n    seccompProfile:")},
+		"no hostPath volume":      {arrange: edit("config="+adopted, "config=/in/the/image.yaml")},
+		"cannot adopt":            {arrange: put(adopted, "secret: "+secret)},
+		"a different config":      {arrange: put(publishedPath, configWith("{identity: {}}"))},
+		"too much to mount":       {arrange: put(ownSource, configWith("{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/a.sock'}}, "+staticKey))},
+		"behind a link": {options: Kubeadm{Share: new(false), Source: "/srv/a.yaml"}, arrange: func(m machine) {
 			fx.Must(m.t, os.Mkdir(m.root+"/srv", 0o700))
 			fx.Must(m.t, os.Symlink(".."+adopted, m.root+"/srv/a.yaml"))
 		}},

@@ -120,7 +120,7 @@ func (m machine) files() map[string]string {
 // plan also checks that planning writes nothing.
 func (m machine) plan(o Kubeadm) (*KubeadmPlan, error) {
 	m.t.Helper()
-	o.Root, o.Provider, o.Resources = m.root, config.Secretbox, []string{"secrets"}
+	o.Root = m.root
 	if !o.Recovery.Made() && !m.noRecoveryKey && !host(m.root).exists(defaults.Patches+"/"+PatchName) {
 		o.Recovery.None = true
 	}

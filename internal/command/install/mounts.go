@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/clientcert"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
@@ -103,7 +104,7 @@ func (k *installer) mountFiles(m *mounts) error {
 	if err := k.mountSource(m); err != nil {
 		return err
 	}
-	m.show("credentials", filepath.Dir(k.tree.kubeconfig()), false)
+	m.show("credentials", filepath.Dir(k.tree.kubeconfig()), k.clientCA != "")
 	if err := k.mountChanging(m, "manifests", k.Manifest); err != nil {
 		return err
 	}
@@ -117,6 +118,10 @@ func (k *installer) mountFiles(m *mounts) error {
 		k.mountFile(m, "recovery", k.recoveryKey)
 	}
 	k.mountFile(m, "pki", k.servingCA)
+	if k.clientCA != "" {
+		k.mountFile(m, "pki", k.clientCA)
+		k.mountFile(m, "pki", filepath.Join(filepath.Dir(k.clientCA), filepath.Base(clientcert.KeyOf(k.host.path(k.clientCA)))))
+	}
 	for _, secret := range flagValues(slices.Concat(k.shareFlags(), k.Args), shareFlag) {
 		if err := cleanPaths(&secret); err != nil {
 			return err

@@ -27,6 +27,8 @@ type Plan struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Next is what is left for the operator to do afterwards.
 	Next []string `json:"next,omitempty"`
+	// RunFlags are the operator's flags for "keyturn run", those of earlier runs included.
+	RunFlags []string `json:"runFlags,omitempty"`
 
 	host host
 }
@@ -49,6 +51,8 @@ type Change struct {
 	Summary string `json:"summary"`
 	// Diff is empty for a file that holds a key.
 	Diff string `json:"diff,omitempty"`
+	// Minor changes are left out of a summary.
+	Minor bool `json:"-"`
 
 	apply func(context.Context) error
 }
@@ -76,6 +80,7 @@ func (p *Plan) Append(later *Plan) {
 	p.Changes = append(p.Changes, later.Changes...)
 	p.Warnings = append(p.Warnings, later.Warnings...)
 	p.Next = append(p.Next, later.Next...)
+	p.RunFlags = later.RunFlags
 }
 
 func (p *Plan) warn(format string, args ...any) {
@@ -110,7 +115,7 @@ func (p *Plan) dir(path, summary string) {
 	if p.host.exists(path) || slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Path == path }) {
 		return
 	}
-	p.add(Change{Action: Create, Path: path, Summary: summary}, func(path string) error { return os.MkdirAll(path, 0o700) })
+	p.add(Change{Action: Create, Path: path, Summary: summary, Minor: true}, func(path string) error { return os.MkdirAll(path, 0o700) })
 }
 
 // secret plans a private file whose content is never shown.

@@ -44,7 +44,7 @@ func warnings(plan *Plan) string { return strings.Join(plan.Warnings, "\n") }
 
 func TestOwnPod(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Layout: OwnPod, Common: Common{Recovery: exampleRecoveryKey(t)}})
+	m.install(Kubeadm{Common: Common{Recovery: exampleRecoveryKey(t)}})
 	checkExample(t, "kubeadm/keyturn.yaml", m.read(ownPodPath))
 	sees(t, m.ownPod(), ownSource, publishedPath, defaults.StateDir, defaults.Manifest, tree(defaults.Dir).kubeconfig(), "/etc/kubernetes/pki/etcd/ca.crt")
 	if diff := cmp.Diff(render(t, "", m.root+defaults.Patches), m.read(defaults.Manifest)); diff != "" {
@@ -80,7 +80,7 @@ func TestRecordedSettingsSurviveAPlainUpgrade(t *testing.T) {
 		t.Errorf("after the upgrade, the installer restarts something: %+v", again.Changes)
 	}
 	// The record and the patch together are a Pod that the kubelet takes.
-	m.install(Kubeadm{Layout: Sidecar})
+	m.install(Kubeadm{Layout: Sidecar, Share: new(false)})
 	m.upgrade(recorded(t, plan))
 	m.checkPod()
 }
@@ -90,7 +90,7 @@ func TestRecordedSettingsSurviveAPlainUpgrade(t *testing.T) {
 func TestChangeOfLayoutCanStopAnywhere(t *testing.T) {
 	for from, to := range map[Layout]Layout{Sidecar: OwnPod, OwnPod: Sidecar} {
 		m := newMachine(t, "")
-		m.install(Kubeadm{Layout: from, Listen: ":9999", Args: []string{"--auto-rewrite"}})
+		m.install(Kubeadm{Layout: from, Share: new(false), Listen: ":9999", Args: []string{"--auto-rewrite"}})
 		for {
 			plan, err := m.plan(Kubeadm{Layout: to})
 			fx.Must(t, err)
@@ -130,12 +130,12 @@ func TestOwnPodCannotReachAnotherPodsVolume(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "--layout=sidecar") {
 		t.Errorf("error = %v", err)
 	}
-	fx.Contains(t, warnings(m.install(Kubeadm{}).Plan), `cannot record the volume "socket"`)
+	fx.Contains(t, warnings(m.install(Kubeadm{Layout: Sidecar}).Plan), `cannot record the volume "socket"`)
 }
 
 func TestEarlierSourceInASharedDirectoryStays(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Source: "/srv/keys/enc.yaml"})
+	m.install(Kubeadm{Layout: Sidecar, Source: "/srv/keys/enc.yaml"})
 	m.write("/etc/kubernetes/enc.yaml", m.read("/srv/keys/enc.yaml"))
 	m.write(defaults.Manifest, strings.ReplaceAll(m.read(defaults.Manifest), "/srv/keys", "/etc/kubernetes"))
 	fx.Contains(t, warnings(m.install(Kubeadm{Layout: OwnPod}).Plan), "can read all of /etc/kubernetes")
@@ -181,7 +181,7 @@ func TestAnotherUsersEtcdKey(t *testing.T) {
 func TestKubeconfigTrustsTheServingCA(t *testing.T) {
 	const servingCA = "/etc/kubernetes/pki/server-ca.crt"
 	m, kubeconfig := newMachine(t, ""), tree(defaults.Dir).kubeconfig()
-	m.install(Kubeadm{}) // with no serving certificate, it trusts the clients' CA
+	m.install(Kubeadm{Layout: Sidecar}) // with no serving certificate, it trusts the clients' CA
 	ca := testenv.NewCA(t)
 	serving, _ := ca.Issue("kube-apiserver")
 	m.write("/etc/kubernetes/pki/apiserver.crt", readFile(t, serving))

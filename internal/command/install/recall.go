@@ -34,9 +34,7 @@ func (k *installer) recall() error {
 	if !isImported(earlier.Image) { // an imported image is named after this binary's version
 		k.Image = cmp.Or(k.Image, earlier.Image)
 	}
-	if k.Args == nil {
-		k.Args = unescapeAll(earlier.Args)
-	}
+	k.earlierArgs = unescapeAll(earlier.Args)
 	keepMounts := k.Mounts == nil
 	for _, mount := range earlier.VolumeMounts {
 		k.mounted = append(k.mounted, mount.MountPath)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // Record adds the change that puts the API server's flags and mounts in the
@@ -27,8 +29,8 @@ func (p *KubeadmPlan) Record(ctx context.Context, admin *apiserver.Client, node 
 		return err
 	}
 	if len(lacking) > 0 {
-		p.warn("Do not run \"kubeadm upgrade\" yet. The API server's flags go into kubeadm's ClusterConfiguration once every machine has them: "+
-			"run this command on %s. If you have, run it here again.", strings.Join(lacking, ", "))
+		p.warn("Do not run \"kubeadm upgrade\" until keyturn is on %s too. If it is, run this command here again.", strings.Join(lacking, ", "))
+		p.Next = slices.Insert(p.Next, 0, "Install on "+strings.Join(lacking, ", then on ")+".")
 		return nil
 	}
 	path := "kube-system/" + kubeadm.ConfigMap
@@ -37,7 +39,24 @@ func (p *KubeadmPlan) Record(ctx context.Context, admin *apiserver.Client, node 
 		Diff:  unified(path, []byte(edit.Before), path, []byte(edit.After)),
 		apply: func(ctx context.Context) error { return edit.Apply(ctx, admin) },
 	})
-	p.next("From now on, the API server of a machine that joins starts only once that machine has %s.", p.settings.Config)
+	p.next(`Before another control-plane machine joins, run "keyturn install kubeadm --join" there.`)
+	return nil
+}
+
+// RequireFirstKey fails if the plan makes a key although another API server has a config.
+// etcd shows neither a config that has written nothing yet, nor a keyturn that is still starting.
+func (p *KubeadmPlan) RequireFirstKey(ctx context.Context, admin *apiserver.Client, node string) error {
+	if p.newSource == "" {
+		return nil
+	}
+	others, err := kubeadm.Encrypting(ctx, admin, node, p.Manifest)
+	if err != nil {
+		return fault.Unknown(fault.Errorf("no key was made, because another API server may have one already: %w", err).
+			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+	}
+	if len(others) > 0 {
+		return errSecondKey("the API server on "+text.Safe(strings.Join(others, ", "))+" has an encryption config", p.newSource)
+	}
 	return nil
 }
 

@@ -38,6 +38,8 @@ func (s *setup) planRecovery() error {
 		}
 	case s.recoveryKey == "" && s.scheduled():
 		return needsRecoveryKey("--rotate-every")
+	case s.recoveryKey == "":
+		s.warn("With no --recovery-key, this machine seals no key into etcd's backups, and refuses to rotate.")
 	}
 	return nil
 }
@@ -60,7 +62,7 @@ func (s *setup) recoveryFlags() []string {
 // adviseBackup says what the operator has to keep, now that there is a new key.
 func (s *setup) adviseBackup() {
 	if s.sealsKeys() {
-		s.next("Keep the private half of the recovery key off the cluster. It opens every etcd backup from now on, so no other key needs saving.")
+		s.next("Keep the recovery key's private half off the cluster. It opens every etcd backup, so no other key needs saving.")
 		return
 	}
 	s.next("Back up %s now, and after every rotation. With --recovery-key=none, etcd's backups are unreadable without it.", s.sourcePath)

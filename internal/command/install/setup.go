@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +23,8 @@ type Common struct {
 	Root string
 	// Join is for a machine whose API server has yet to start. It shares unless told otherwise.
 	Join bool
-	// Provider and Resources shape the source, if one has to be made.
+	// Provider and Resources shape the source, if one has to be made, and must otherwise
+	// agree with it. Empty ones take their defaults, or agree with any.
 	Provider  config.Provider
 	Resources []string
 	// Recovery is what keys are sealed to. The zero value keeps the earlier choice.
@@ -62,6 +64,10 @@ type setup struct {
 	awaited bool
 	// servingCA is the file that the kubeconfig trusts, or "" if it embeds its CA.
 	servingCA string
+	// clientCA is what the daemon renews its certificate with, or "" if the credentials are the operator's.
+	clientCA string
+	// makesKey means that the source is to be new.
+	makesKey bool
 }
 
 // member returns the daemon's name.
@@ -72,6 +78,11 @@ func (s *setup) member() string { return cmp.Or(flagValue(s.args, "member-name")
 func (s *setup) writesSource() bool { return s.sharing || s.scheduled() }
 
 func (s *setup) scheduled() bool { return flagValue(s.args, "rotate-every") != "" }
+
+// ownFlags returns the daemon's flags that follow from the installer's, however it is run.
+func (s *setup) ownFlags() []string {
+	return slices.Concat(s.shareFlags(), s.recoveryFlags(), s.renewalFlags())
+}
 
 // loadManifest reads kube-apiserver's static Pod.
 func (h host) loadManifest(path string) (*staticpod.Manifest, error) {

@@ -3,6 +3,7 @@ package install
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,8 +21,12 @@ const shareFlag = "share-secret"
 // settleSharing decides whether the daemon shares its source, and by which
 // secret. The operator's own flags come first. Otherwise it is the key that signs
 // service-account tokens, which all of a cluster's API servers must hold alike.
-func (s *setup) settleSharing(share bool) (err error) {
+// asked is the value of --share, if that was given.
+func (s *setup) settleSharing(share bool, asked *bool) (err error) {
 	own := flagValues(s.args, shareFlag)
+	if asked != nil && !*asked && len(own) > 0 {
+		return fault.Wrap(OptionError(fmt.Sprintf("--share=false contradicts --%s among the flags for \"keyturn run\"", shareFlag))).WithHint(StartAfresh)
+	}
 	s.sharing = share || len(own) > 0
 	if !share || len(own) > 0 {
 		return nil
@@ -31,7 +36,7 @@ func (s *setup) settleSharing(share bool) (err error) {
 	}
 	if s.shareSecret == "" {
 		return fault.Errorf("%s has no --service-account-signing-key-file to share the source by", s.server.Path).
-			WithHint("name a secret file that every machine has, after --: --%s=FILE", shareFlag)
+			WithHint("name a secret file that every machine has, after --: --%s=FILE; or pass --share=false", shareFlag)
 	}
 	return nil
 }
@@ -44,23 +49,22 @@ func (s *setup) shareFlags() []string {
 	return []string{"--" + shareFlag + "=" + s.shareSecret}
 }
 
-// hasPeers reports whether etcd shows another machine with keyturn, whose source
-// this one must take.
-func (s *setup) hasPeers(ctx context.Context) (bool, error) {
+// peers returns the other machines with keyturn that etcd shows, whose source this one must take.
+func (s *setup) peers(ctx context.Context) ([]string, error) {
 	client, err := s.dialEtcd()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	defer func() { _ = client.Close() }()
 	store, err := ledger.NewStore(client)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	l, err := store.Load(ctx)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	return slices.ContainsFunc(l.Names(), func(name string) bool { return name != s.member() }), nil
+	return slices.DeleteFunc(l.Names(), func(name string) bool { return name == s.member() }), nil
 }
 
 // planFirstPublish leaves the published file to the daemon, which proves it
@@ -87,7 +91,7 @@ func (s *setup) awaitFirstPublish() {
 		apply: func(ctx context.Context) error {
 			published := func(context.Context) (bool, error) { return s.host.exists(s.publishedPath), nil }
 			if wait.PollUntilContextCancel(ctx, time.Second, true, published) != nil {
-				return errors.New(`keyturn has not published it. "keyturn status" says why; the other machines need --share too`)
+				return errors.New(`keyturn has not published it. "keyturn status" says why; if the other machines do not share their source, copy it here and pass --share=false`)
 			}
 			return nil
 		},

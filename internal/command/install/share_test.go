@@ -31,10 +31,10 @@ func TestShare(t *testing.T) {
 	const adopted = "/etc/kubernetes/pki/enc.yaml"
 	m := newMachine(t, encrypting(adopted, "/x", "/x"))
 	m.write(adopted, configWith(staticKey))
-	m.install(Kubeadm{Share: new(true)})
+	m.install(Kubeadm{})
 	pod := m.ownPod()
 	fx.Equal(t, "the secret", strings.Join(pod.List(shareFlag), " "), saKey)
-	fx.Equal(t, "what keyturn writes", writes(*pod.Container), "keyturn-live keyturn-state keyturn-source")
+	fx.Equal(t, "what keyturn writes", writes(*pod.Container), "keyturn-live keyturn-state keyturn-source keyturn-credentials")
 	fx.Equal(t, "the source, away from the certificates", m.read(ownSource), configWith(staticKey))
 	sees(t, pod, saKey, ownSource)
 
@@ -44,24 +44,24 @@ func TestShare(t *testing.T) {
 
 	m.install(Kubeadm{Share: new(false), Args: []string{}})
 	fx.Equal(t, "secrets with sharing off", len(m.ownPod().List(shareFlag)), 0)
-	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state")
+	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state keyturn-credentials")
 }
 
 func TestAScheduleMayWriteTheSource(t *testing.T) {
 	schedule := []string{"--rotate-every=90d", "--auto-rewrite"}
 	m := newMachine(t, "")
-	plan := m.install(Kubeadm{Layout: OwnPod, Args: schedule})
-	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state keyturn-source")
+	plan := m.install(Kubeadm{Share: new(false), Args: schedule})
+	fx.Equal(t, "what keyturn writes", writes(*m.ownPod().Container), "keyturn-live keyturn-state keyturn-source keyturn-credentials")
 	fx.Contains(t, strings.Join(plan.Next, "\n"), "keyturn wait --for=rewritten")
 
 	m = serviceMachine(t)
-	m.installService(Systemd{ServerUnit: "kube-apiserver", Args: schedule})
-	fx.Contains(t, m.read(UnitPath), "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source\n")
+	m.installService(Systemd{ServerUnit: "kube-apiserver", Share: new(false), Args: schedule})
+	fx.Contains(t, m.read(UnitPath), "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source "+defaults.Dir+"/credentials\n")
 }
 
 func TestJoinAfterAReset(t *testing.T) {
 	m := newMachine(t, "")
-	first := m.install(Kubeadm{Share: new(true)})
+	first := m.install(Kubeadm{})
 	const state, generations, archived = defaults.StateDir + "/state.json", defaults.StateDir + "/share.json", defaults.StateDir + "/archive/a.yaml"
 	for _, path := range []string{state, generations, archived} {
 		m.write(path, "what was in "+path)
@@ -106,7 +106,7 @@ func TestJoinAfterAReset(t *testing.T) {
 // is during a join.
 func TestAfterAJoinTheDaemonRemembersNoPublishedFile(t *testing.T) {
 	m := newMachine(t, "")
-	m.install(Kubeadm{Share: new(true)})
+	m.install(Kubeadm{})
 	open := func() *statedir.Dir {
 		dir, err := statedir.Open(m.root+defaults.StateDir, m.root+publishedPath)
 		fx.Must(t, err)
@@ -146,7 +146,7 @@ func TestJoinWithoutSharingNeedsASource(t *testing.T) {
 func TestServiceJoins(t *testing.T) {
 	m := serviceMachine(t)
 	m.installService(Systemd{Common: Common{Join: true}, ServerUnit: "kube-apiserver"})
-	fx.Contains(t, m.read(UnitPath), "--share-secret=/srv/pki/sa.key", "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source\n")
+	fx.Contains(t, m.read(UnitPath), "--share-secret=/srv/pki/sa.key", "ReadWritePaths="+defaults.Dir+"/live "+defaults.Dir+"/source "+defaults.Dir+"/credentials\n")
 	if host(m.root).exists(ownSource) || host(m.root).exists(publishedPath) || !host(m.root).exists(tree(defaults.Dir).kubeconfig()) {
 		t.Error("the installer should make the credentials, and leave the configs to the daemon")
 	}

@@ -23,7 +23,8 @@ const UnitPath = "/etc/systemd/system/keyturn.service"
 //go:embed keyturn.service.in
 var unitTemplate string
 
-// Systemd describes a keyturn service. Empty fields take their defaults.
+// Systemd describes a keyturn service. An empty field keeps what an earlier
+// installation chose, or else takes its default.
 type Systemd struct {
 	Common
 	Binary, Source, Published, StateDir string
@@ -33,9 +34,9 @@ type Systemd struct {
 	ServerUnit, ServerManifest string
 	// Dir holds the credentials and, by default, the configs.
 	Dir string
-	// Args are more flags for "keyturn run".
+	// Args are more flags for "keyturn run". They are merged as mergeFlags says.
 	Args []string
-	// Share makes the members share one source.
+	// Share makes the members share one source. A new installation that names the API server does.
 	Share *bool
 }
 
@@ -44,37 +45,50 @@ type SystemdPlan struct {
 	*Plan
 	// Server is the API server, if the options named it.
 	Server *staticpod.Manifest
-	// RBAC is nil unless the installer makes the credentials.
-	RBAC *RBAC
+	// ServerFlags are the daemon's flags that the installer has derived.
+	ServerFlags []string
+	// MakesCredentials is false if the operator provides them. Then RBAC is nil, as it is until there is a source.
+	MakesCredentials bool
+	RBAC             *RBAC
 }
 
 // Plan returns what installs the service. It changes nothing of the API server's.
 func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
+	asked := o.Share
+	earlier, err := o.recall(host(o.Root))
+	if err != nil {
+		return nil, err
+	}
 	if err := o.settle(); err != nil {
 		return nil, err
 	}
 	s := &setup{
 		Plan: newPlan(o.Root), tree: tree(o.Dir), sourcePath: o.Source, publishedPath: o.Published, stateDir: o.StateDir,
-		common: o.Common, args: o.Args, joining: o.Join, sharing: flagValue(o.Args, shareFlag) != "",
+		common: o.Common, args: o.Args, joining: o.Join, recoveryKey: flagValue(earlier, recoveryFlag),
 	}
+	s.RunFlags = o.Args
 	plan := &SystemdPlan{Plan: s.Plan}
 	s.dir(filepath.Dir(o.Source), "for the source")
 	s.dir(filepath.Dir(o.Published), "for the published file")
 	s.dir(o.StateDir, "for the archive and the control socket")
-	earlier, err := s.host.installedCommand()
-	if err != nil {
+	if o.namesServer() {
+		if err := o.loadServer(s); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.settleSharing(o.shares(), asked); err != nil {
 		return nil, err
 	}
-	s.recoveryKey = flagValue(earlier, recoveryFlag)
 	if err := s.planRecovery(); err != nil {
 		return nil, err
 	}
-	if o.ServerUnit != "" || o.ServerManifest != "" {
-		if err := o.planForServer(ctx, s, plan); err != nil {
-			return nil, err
-		}
-	} else if !s.host.exists(o.Source) {
-		s.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
+	if o.namesServer() {
+		err = o.planForServer(ctx, s, plan)
+	} else {
+		err = o.planWithoutServer(s)
+	}
+	if err != nil {
+		return nil, err
 	}
 	// A service is given the same flags each time, so --join does not show that the files are stale.
 	if o.Join && s.host.exists(o.Published) {
@@ -85,7 +99,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 		s.warn("%s does not exist. Install keyturn there, or pass --binary.", o.Binary)
 	}
 	installed, before := s.host.exists(UnitPath), len(s.Changes)
-	if err := s.file(UnitPath, "the service", o.unit(s), 0o644); err != nil {
+	if err := s.file(UnitPath, "the service", o.unit(s, plan.ServerFlags), 0o644); err != nil {
 		return nil, err
 	}
 	var steps []string
@@ -123,41 +137,45 @@ func (o *Systemd) settle() error {
 	if o.ServerUnit != "" && o.ServerManifest != "" {
 		return OptionError("give --apiserver-unit or --apiserver-manifest, not both")
 	}
-	if o.ServerUnit == "" && o.ServerManifest == "" && (o.Join || o.shares()) {
+	if !o.namesServer() && (o.Join || o.shares()) {
 		return OptionError("--share and --join need --apiserver-unit or --apiserver-manifest")
 	}
-	return checkText(o.Args...)
+	return checkText(append([]string{o.ServerUnit}, o.Args...)...)
 }
 
-func (o *Systemd) shares() bool { return *cmp.Or(o.Share, &o.Join) }
+func (o *Systemd) namesServer() bool { return o.ServerUnit != "" || o.ServerManifest != "" }
 
-// planForServer plans what follows from the API server's own flags, and puts
-// the cluster flags before the operator's.
+func (o *Systemd) shares() bool { return *cmp.Or(o.Share, new(o.namesServer())) }
+
+// planWithoutServer refuses what the daemon could not start with, or the installer cannot use.
+func (o *Systemd) planWithoutServer(s *setup) error {
+	hasEtcd := flagValue(o.Args, "etcd-servers") != "" || flagValue(o.Args, "apiserver-manifest") != ""
+	switch {
+	case o.Provider != "" || len(o.Resources) > 0:
+		return OptionError("--provider and --resources need --apiserver-unit or --apiserver-manifest, without which no source is made")
+	case s.sealsKeys() && !hasEtcd:
+		return OptionError("keys are sealed inside etcd, so --recovery-key needs --apiserver-unit, --apiserver-manifest, or the cluster flags after --")
+	case !s.host.exists(o.Source):
+		s.next("Put the source at %s: a copy of the config that the API server runs or, if it has none, \"keyturn init\".", o.Source)
+	}
+	return nil
+}
+
+// planForServer plans what follows from the API server's own flags.
 func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan) (err error) {
-	if err := o.loadServer(s); err != nil {
-		return err
-	}
 	plan.Server = s.server
-	if err := s.settleSharing(o.shares()); err != nil {
-		return err
-	}
-	flags := slices.Concat(s.clusterFlags, s.shareFlags())
+	flags := slices.Clone(s.clusterFlags)
 	if value, _ := s.server.Flag("request-timeout"); o.ServerUnit != "" {
 		if timeout, _ := time.ParseDuration(value); timeout > time.Minute {
 			flags = append(flags, "--drain="+value)
 		}
 	}
-	flags = slices.DeleteFunc(flags, func(flag string) bool {
-		name, _, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
-		return flagValue(o.Args, name) != ""
-	})
-	if err := checkText(flags...); err != nil {
-		return err
-	}
+	flags = slices.DeleteFunc(flags, func(flag string) bool { return flagValue(o.Args, flagName(flag)) != "" })
 	if err := s.planConfigs(ctx); err != nil {
 		return err
 	}
 	if flagValue(o.Args, "kubeconfig") == "" {
+		plan.MakesCredentials = true
 		flags = append(flags, "--kubeconfig="+s.tree.kubeconfig())
 		if err := s.planCredentials(); err != nil {
 			return err
@@ -166,8 +184,8 @@ func (o *Systemd) planForServer(ctx context.Context, s *setup, plan *SystemdPlan
 			return err
 		}
 	}
-	o.Args = append(flags, o.Args...)
-	return nil
+	plan.ServerFlags = flags
+	return checkText(slices.Concat(flags, s.ownFlags())...)
 }
 
 // loadServer reads the API server's settings. The daemon follows a manifest by
@@ -232,14 +250,23 @@ func (o Systemd) serverStep() string {
 	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
 }
 
-func (o Systemd) unit(s *setup) []byte {
+func (o Systemd) unit(s *setup, serverFlags []string) []byte {
 	var command []string
-	for _, arg := range slices.Concat([]string{"--config=" + o.Source, "--publish=" + o.Published, "--state-dir=" + o.StateDir}, s.recoveryFlags(), o.Args) {
+	// recall tells the operator's flags by their following --state-dir.
+	files := []string{"--config=" + o.Source, "--publish=" + o.Published}
+	for _, arg := range slices.Concat(files, serverFlags, s.ownFlags(), []string{"--state-dir=" + o.StateDir}, o.Args) {
 		command = append(command, unitWord(strings.ReplaceAll(arg, "$", "$$")))
 	}
 	writable := "ReadWritePaths=" + unitWord(filepath.Dir(o.Published))
 	if s.writesSource() {
 		writable += " " + unitWord(filepath.Dir(o.Source))
+	}
+	if s.clientCA != "" {
+		writable += " " + unitWord(filepath.Dir(s.tree.certificate()))
+	}
+	var server string
+	if o.ServerUnit != "" {
+		server = "\n" + serverUnitSetting + "=" + unitWord(o.ServerUnit)
 	}
 	if o.StateDir == defaults.StateDir {
 		writable += "\nStateDirectory=keyturn\nStateDirectoryMode=0700"
@@ -248,6 +275,7 @@ func (o Systemd) unit(s *setup) []byte {
 	}
 	return []byte(strings.NewReplacer(
 		"@COMMAND@", unitWord(o.Binary)+" run \\\n    "+strings.Join(command, " \\\n    "),
+		"@SERVER@", server,
 		"@WRITABLE@", writable,
 	).Replace(unitTemplate))
 }

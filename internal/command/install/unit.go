@@ -27,6 +27,8 @@ type service struct {
 	user             string
 	environment      map[string]string
 	files            []string
+	// serverUnit is only in keyturn's own unit.
+	serverUnit string
 }
 
 // loadUnit reads kube-apiserver's unit, given by its name or its path. It returns
@@ -124,6 +126,8 @@ func (s *service) add(data []byte) error {
 		switch setting := o.Section + "." + o.Name; {
 		case setting == "Service.ExecStart":
 			s.start = value
+		case setting == "Service."+serverUnitSetting:
+			s.serverUnit = strings.Join(words(value), " ")
 		case setting == "Service.User":
 			s.user = value
 		case setting == "Service.WorkingDirectory":
@@ -190,13 +194,4 @@ func words(line string) []string {
 		list[i] = escaped.ReplaceAllString(wordPart.ReplaceAllString(list[i], "$1$2"), "$1")
 	}
 	return list
-}
-
-// installedCommand returns the command line of keyturn's own unit, without the
-// operator's drop-ins. It is nil if there is no unit.
-func (h host) installedCommand() ([]string, error) {
-	data, err := h.readIfThere(UnitPath)
-	s := service{environment: map[string]string{}}
-	_ = s.add(data) // a damaged file recalls nothing, and is replaced
-	return s.commandLine(), err
 }

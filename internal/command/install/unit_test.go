@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -41,14 +40,16 @@ ExecStart=/usr/bin/kube-apiserver $ETCD \
 
 func (m machine) installService(o Systemd) *SystemdPlan {
 	m.t.Helper()
-	o.Root, o.Now, o.Provider, o.Resources = m.root, time.Now(), config.Secretbox, []string{"secrets"}
-	o.Recovery.None = !o.Recovery.Made() && !host(m.root).exists(UnitPath)
+	o.Root, o.Now = m.root, time.Now()
+	if !o.Recovery.Made() && !host(m.root).exists(UnitPath) {
+		o.Recovery.None = true
+	}
 	plan, err := o.Plan(m.t.Context())
 	fx.Must(m.t, err)
 	fx.Must(m.t, plan.Apply(m.t.Context()))
-	again, err := o.Plan(m.t.Context())
+	again, err := Systemd{Common: Common{Root: m.root, Now: o.Now, Join: o.Join}}.Plan(m.t.Context())
 	fx.Must(m.t, err)
-	fx.Equal(m.t, "changes in a second run", len(again.Changes), 0)
+	fx.Equal(m.t, "changes in a second run that repeats no option", len(again.Changes), 0)
 	return plan
 }
 
@@ -58,7 +59,8 @@ func TestServiceFromTheAPIServersUnit(t *testing.T) {
 	fx.Contains(t, strings.ReplaceAll(m.read(UnitPath), " \\\n    ", " "),
 		"--apiserver-url=https://127.0.0.1:7443 --etcd-servers=https://a:2379,https://b:2379 "+
 			`"--etcd-servers-overrides=/events#https://c:2379" "--etcd-prefix=/my prefix" "--etcd-cafile=/srv/100%% $$a.pem" `+
-			"--drain=3m --kubeconfig="+tree(defaults.Dir).kubeconfig()+" --auto-rewrite\n")
+			"--drain=3m --kubeconfig="+tree(defaults.Dir).kubeconfig()+" --share-secret=/srv/pki/sa.key --recovery-key=none "+
+			"--client-ca-file=/srv/pki/ca.pem --state-dir="+defaults.StateDir+" --auto-rewrite\n")
 	fx.Equal(t, "the published file", m.read(publishedPath), configWith(staticKey))
 	fx.Equal(t, "the source", m.read(ownSource), configWith(staticKey))
 	fx.Contains(t, m.read(tree(defaults.Dir).kubeconfig()), "certificate-authority: /srv/pki/ca.pem")

@@ -9,9 +9,12 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"reflect"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -88,7 +91,11 @@ func (c *client) send(ctx context.Context, name string, in, out any) error {
 }
 
 func (c *client) unreachable(err error) error {
-	hint := `start "keyturn run", or give this command the daemon's --state-dir`
+	hint := `start the daemon ("systemctl start keyturn", or "keyturn run"), or give this command its --state-dir`
+	if _, missing := os.Stat(filepath.Join(c.dir, statedir.ManifestCopy)); missing == nil {
+		hint = `"crictl ps -a --name keyturn", or for a service "systemctl status keyturn", shows why; ` +
+			`if keyturn is gone, as a sidecar is after "kubeadm upgrade", "keyturn install kubeadm --apply" puts it back`
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		hint = "run this as the daemon's user"
 	}

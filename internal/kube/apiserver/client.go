@@ -102,6 +102,10 @@ func (c *Client) do(ctx context.Context, client *http.Client, r Request) (*http.
 		return nil, c.transportError(err)
 	}
 	if resp.StatusCode/100 != 2 {
+		if resp.StatusCode == http.StatusUnauthorized {
+			// A connection keeps the certificate that it began with, which may have been renewed since.
+			defer c.transport.CloseIdleConnections()
+		}
 		defer func() { _ = resp.Body.Close() }()
 		return nil, newStatusError(req.Method, r.Path, resp)
 	}

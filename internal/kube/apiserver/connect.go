@@ -124,6 +124,14 @@ func (c *Client) CertificateExpiry() (time.Time, bool) {
 	return cert.Leaf.NotAfter, true
 }
 
+// CertificateFile returns the one file that holds the client's certificate and key, or "" if there is none such.
+func (c *Client) CertificateFile() string {
+	if c.rest.CertFile != c.rest.KeyFile {
+		return ""
+	}
+	return c.rest.CertFile
+}
+
 // acceptNames makes cfg verify the server's chain as usual, but for any one of
 // several names. kubeadm's certificate has the load balancer's name and the
 // advertised address, and neither "localhost" nor 127.0.0.1.

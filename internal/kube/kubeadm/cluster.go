@@ -21,6 +21,7 @@ const ConfigMap = "kubeadm-config"
 
 const (
 	configMapPath = "/api/v1/namespaces/kube-system/configmaps/" + ConfigMap
+	mirrorsPath   = "/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver"
 	documentKey   = "ClusterConfiguration"
 )
 
@@ -76,7 +77,7 @@ func (s Settings) Lacking(ctx context.Context, api *apiserver.Client, node strin
 		return nil, err
 	}
 	var pods corev1.PodList
-	if err := api.Get(ctx, "/api/v1/namespaces/kube-system/pods?labelSelector=component%3Dkube-apiserver", &pods); err != nil {
+	if err := api.Get(ctx, mirrorsPath, &pods); err != nil {
 		return nil, err
 	}
 	own := ownNode(pods.Items, node, server)
@@ -90,6 +91,21 @@ func (s Settings) Lacking(ctx context.Context, api *apiserver.Client, node strin
 		}
 	}
 	return lacking, nil
+}
+
+// Encrypting returns the other Nodes whose API servers, as their mirror Pods show, have an encryption config.
+func Encrypting(ctx context.Context, api *apiserver.Client, node string, server *staticpod.Manifest) (nodes []string, err error) {
+	var pods corev1.PodList
+	if err := api.Get(ctx, mirrorsPath, &pods); err != nil {
+		return nil, err
+	}
+	own := ownNode(pods.Items, node, server)
+	for _, pod := range pods.Items {
+		if path, _ := staticpod.FromPod(pod.Name, &pod).Flag(ConfigFlag); path != "" && pod.Spec.NodeName != own {
+			nodes = append(nodes, pod.Spec.NodeName)
+		}
+	}
+	return nodes, nil
 }
 
 // ownNode returns this machine's Node. Cloud providers often give it another

@@ -16,5 +16,5 @@ keyturn_source: "{{ playbook_dir }}/encryption.yaml"
 # Rotate once the write key is older than this, as in 90d. Empty never rotates.
 keyturn_rotate_after: ""
 
-# Flags for "keyturn run". With this one, a new key needs no "keyturn rewrite".
-keyturn_run_flags: [--auto-rewrite]
+# Flags for "keyturn run".
+keyturn_run_flags: []

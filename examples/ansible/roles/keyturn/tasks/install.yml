@@ -54,7 +54,8 @@
   ansible.builtin.command:
     argv: "{{ installer + keyturn_run_flags }}"
   vars:
-    installer: [keyturn, install, kubeadm, --layout=pod, --config=/etc/kubernetes/keyturn/source/encryption.yaml, --recovery-key=/var/cache/keyturn/recovery.pub, --apply, --wait, --output=json, --]
+    # Ansible delivers the source, so the machines share none. The second "--" forgets earlier flags.
+    installer: [keyturn, install, kubeadm, --layout=pod, --share=false, --config=/etc/kubernetes/keyturn/source/encryption.yaml, --recovery-key=/var/cache/keyturn/recovery.pub, --apply, --wait, --output=json, --, --]
   throttle: 1
   register: keyturn_installer
   changed_when: (keyturn_installer.stdout | from_json).changes | length > 0
