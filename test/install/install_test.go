@@ -311,23 +311,26 @@ func (c *cluster) recordsOnceEveryMachineIsInstalled() {
 	}
 }
 
-// warnings returns what the daemon would warn of, with its own rights.
+// warnings returns the faults that the daemon would find, with its own rights.
 func (c *cluster) warnings(now time.Time, configs ...*config.File) string {
 	cluster, err := connect.Options{Manifest: c.manifest, Kubeconfig: c.dir + "/keyturn/credentials/keyturn.conf"}.Open()
 	fx.Must(c.t, err)
 	defer cluster.Close()
-	facts := checks.Facts{Found: checks.Installation{Configs: configs, Now: now}.Probe(c.t.Context(), cluster)}
-	for name, finding := range facts.Found {
+	var faults []string
+	for name, finding := range (checks.Installation{Configs: configs, Now: now}).Probe(c.t.Context(), cluster) {
+		if finding.Verdict == status.False {
+			faults = append(faults, finding.Message+"; "+finding.Hint)
+		}
 		fx.Equal(c.t, name+" could not be checked: "+finding.Message, finding.Verdict == status.Unknown, false)
 	}
-	return strings.Join(facts.Warnings(), "\n")
+	return strings.Join(faults, "\n")
 }
 
 func (c *cluster) warnsOfWhatItHasOutgrown() {
 	source, err := config.Open(c.dir + "/keyturn/source/encryption.yaml")
 	fx.Must(c.t, err)
 	fx.Equal(c.t, "warnings after nine months", c.warnings(time.Now().AddDate(0, 9, 0), source), "")
-	fx.Contains(c.t, c.warnings(time.Now().AddDate(0, 11, 0), source), "certificate expires on", `run "keyturn install kubeadm --apply"`)
+	fx.Contains(c.t, c.warnings(time.Now().AddDate(0, 0, 340), source), "certificate expires on", `run "keyturn install kubeadm --apply"`)
 
 	grown, err := config.Parse([]byte(`apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
