@@ -62,7 +62,7 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 	group("Setup Commands", newRecoveryKeyCommand(), newInstallCommand(), newInitCommand(), newRunCommand())
 	group("Key Commands", newRotateCommand(), newRewriteCommand(), newCheckCommand(), newPreflightCommand(), newApproveCommand())
 	group("Cluster Commands", newStatusCommand(), newWaitCommand(), newMemberCommand(), newShareCommand())
-	group("Audit and Recovery Commands", newReportCommand(), newScanCommand(), newHistoryCommand(), newExtractCommand(), newScrubCommand())
+	group("Audit and Recovery Commands", newReportCommand(), newScanCommand(), newHistoryCommand(), newExtractCommand(), newRecoverCommand(), newScrubCommand())
 	root.AddCommand(newVersionCommand())
 	arrangeHelp(root)
 	hintAtUsage(root)

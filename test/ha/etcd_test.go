@@ -3,9 +3,7 @@
 package ha
 
 import (
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -104,18 +102,10 @@ func restoreLate(t *testing.T, c *cluster, backup string) {
 		})
 	}
 
-	hinted := regexp.MustCompile(`keyturn (history \S+ --write) FILE`).FindStringSubmatch(s.Hint)
-	if hinted == nil {
-		t.Fatalf("the hint does not say how to get the key: %s", s.Hint)
+	fx.Contains(t, s.Hint, `"keyturn recover --apply"`)
+	for _, m := range c.all {
+		c.says(m, 0, "recover --apply")
 	}
-	archived := filepath.Join(c.TempDir(), "archived.yaml")
-	c.says(c.cp1, 0, hinted[1]+" "+archived)
-	data, err := os.ReadFile(archived)
-	fx.Must(t, err)
-	if !strings.Contains(string(data), fx.Secret("old")) {
-		t.Fatal("the archived config lacks the old key")
-	}
-	c.deliver(aescbc("new", "old"))
 	c.publishes("aescbc/new aescbc/old", c.all...)
 	c.startServers()
 	c.converge(nil, c.all...)

@@ -40,20 +40,26 @@ func afterALeak(t *testing.T, machines ...*machine) {
 func clearTheLog(t *testing.T, machines ...*machine) {
 	first := machines[0]
 	steps := runbook(t, "leak.md", "Clearing the write-ahead log", 3)
+	const variables = "BACKUP=backup.db SOURCE=" + source + "; "
 	everywhere := func(script string) {
 		for _, m := range machines {
-			m.must(m.variables(machines) + script)
+			m.must(variables + script)
 		}
 	}
 	first.must("grep --recursive --quiet irreplaceable /var/lib/etcd")
 	restarting(func() {
 		everywhere(steps[0])
-		first.must(first.variables(machines) + runbook(t, "leak.md", "Checking a snapshot", 1)[0])
+		first.must(variables + runbook(t, "leak.md", "Checking a snapshot", 1)[0])
 		for _, m := range machines {
 			m.deliver(first, "/root/backup.db")
 		}
-		everywhere(steps[1])
-		everywhere(runbook(t, "backups.md", "Restoring etcd", 5)[3])
+		printed := map[*machine][]string{}
+		for _, m := range machines {
+			printed[m] = printedSteps(m.must(variables + steps[1]))
+		}
+		for _, m := range machines {
+			m.must(printed[m][0])
+		}
 	}, machines...)
 	everywhere(steps[2])
 }

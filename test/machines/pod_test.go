@@ -3,12 +3,9 @@
 package machines
 
 import (
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -40,6 +37,7 @@ func TestOwnPod(t *testing.T) {
 	first.rotate(source, second)
 	powerCycle(first, second)
 	restoreEtcd(t, first, second)
+	first.storedUnder(first.writeKey())
 	second.leave(first)
 
 	server = first.serverID()
@@ -68,65 +66,6 @@ func powerCycle(machines ...*machine) {
 func (m *machine) snapshot(other *machine) {
 	m.must(etcdctl + " snapshot save backup.db")
 	other.deliver(m, "/root/backup.db")
-}
-
-// variables sets those that the manual's steps for a restore use.
-func (m *machine) variables(cluster []*machine) string {
-	var members []string
-	for _, member := range cluster {
-		members = append(members, member.name+"=https://"+member.address+":2380")
-	}
-	return "BACKUP=backup.db SOURCE=" + source + " ADDRESS=" + m.address + " MEMBERS=" + strings.Join(members, ",") + "; "
-}
-
-// restoreEtcd restores a backup whose key has been retired since.
-func restoreEtcd(t *testing.T, machines ...*machine) {
-	steps := runbook(t, "backups.md", "Restoring etcd", 5)
-	step := func(m *machine, number int) string { return m.variables(machines) + steps[number-1] }
-	first := machines[0]
-	restarting(func() {
-		for _, m := range machines {
-			m.must(step(m, 1))
-		}
-		// The daemon has to start, as well as run, with the API server's manifest away.
-		first.must("pkill --exact keyturn")
-		out, err := first.run(step(first, 2))
-		hash := regexp.MustCompile(`keyturn history (\w+)`).FindStringSubmatch(out)
-		if err == nil || hash == nil {
-			t.Fatalf("the scan names no archived config: %v\n%s", err, out)
-		}
-		first.must("keyturn history " + hash[1] + " --write old.yaml")
-		first.addKeys(source, "/root/old.yaml")
-		first.must(step(first, 2))
-		for _, m := range machines {
-			m.deliver(first, source)
-			m.must(step(m, 3))
-		}
-		for _, m := range machines {
-			m.must(step(m, 4))
-		}
-	}, machines...)
-	first.must(step(first, 5))
-	first.storedUnder(first.writeKey())
-}
-
-// addKeys adds to a config, after its own keys, those that only another has.
-func (m *machine) addKeys(path, from string) {
-	current, err := config.Open(m.path(path))
-	fx.Must(m.t, err)
-	old, err := config.Open(m.path(from))
-	fx.Must(m.t, err)
-	block := current.Blocks()[0]
-	block.Entries = slices.Clone(block.Entries)
-	for _, entry := range old.Blocks()[0].Entries {
-		if _, has := current.Entry(entry.Key); !has && entry.Key != config.Plaintext {
-			block.Entries = append(block.Entries, entry)
-		}
-	}
-	edited, err := config.Render([]config.Block{block})
-	fx.Must(m.t, err)
-	m.write(path+".new", string(edited.Bytes()))
-	m.must("mv " + path + ".new " + path)
 }
 
 // addMachine returns the manual's commands for a machine that joins.

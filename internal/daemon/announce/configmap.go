@@ -30,9 +30,11 @@ const (
 	staleAfter = 3 * heartbeat
 
 	kubeSystem = "/api/v1/namespaces/kube-system"
-	namePrefix = "keyturn-status-"
 	statusKey  = "status.json"
 )
+
+// ConfigMapPrefix starts the name of every member's ConfigMap.
+const ConfigMapPrefix = "keyturn-status-"
 
 var labels = map[string]string{"app.kubernetes.io/name": "keyturn", "app.kubernetes.io/component": "status"}
 
@@ -51,7 +53,7 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // ConfigMapName returns the name of a member's ConfigMap in kube-system.
 func ConfigMapName(member string) string {
-	name := namePrefix + strings.ToLower(member)
+	name := ConfigMapPrefix + strings.ToLower(member)
 	if len(validation.IsDNS1123Subdomain(name)) == 0 {
 		return name
 	}

@@ -121,11 +121,11 @@ func (f *Facts) Unreadable() *status.Cause {
 	}
 	cause := status.Waiting.Because(status.KeyMissing, "the published config cannot read %s", text.Count(objects, "stored object"))
 	if len(f.Scan.Rescues) == 0 {
-		return cause.WithHint(`"keyturn scan" names them`)
+		return cause.WithHint(`"keyturn scan" names them; after a restore of etcd, "keyturn recover --keys-from FILE --apply" gets their keys with the private recovery key`)
 	}
 	hash := text.ShortHash(f.Scan.Rescues[0].Hash)
 	cause.Message += fmt.Sprintf("; archived config %s has their key %s", hash, f.Scan.Rescues[0].Key)
-	return cause.WithHint(`get it with "keyturn history %s --write FILE", and add the key to the source`, hash)
+	return cause.WithHint(`run "keyturn recover --apply", which adds the key to the source as a reader`)
 }
 
 func (f *Facts) readable() status.Finding {

@@ -39,13 +39,17 @@ type Store struct {
 	key  string
 }
 
+// Key returns where a cluster's ledger is, given its --etcd-prefix.
+func Key(etcdPrefix string) string {
+	return ledgerPrefix + strings.TrimSuffix(etcd.CleanPrefix(etcdPrefix), "/")
+}
+
 // NewStore returns the store of the cluster that client reads.
 func NewStore(client *etcd.Client) (*Store, error) {
 	if strings.HasPrefix(root, client.Prefix()) || strings.HasPrefix(client.Prefix(), root) {
 		return nil, fmt.Errorf("--etcd-prefix %s overlaps %s, where keyturn keeps its ledger", client.Prefix(), root)
 	}
-	cluster := strings.TrimSuffix(client.Prefix(), "/")
-	s := &Store{etcd: client, key: ledgerPrefix + cluster}
+	s := &Store{etcd: client, key: Key(client.Prefix())}
 	s.keyspace = keyspace{s, client.Main(), RecordPrefix(client.Prefix())}
 	return s, nil
 }

@@ -1,0 +1,97 @@
+package recover
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/keyturn-project/keyturn/internal/store/scan"
+)
+
+// copyName is that of the snapshot's copy, in the state directory.
+const copyName = "restore.db"
+
+// edit returns what a revision of a key is to hold in the copy, and false to leave it out.
+type edit func(key string, value []byte) (edited []byte, keep bool)
+
+// writeCopy saves a snapshot as "etcdctl snapshot save" would have, changed by change unless that is nil.
+func writeCopy(snapshot *scan.Snapshot, path string, change edit) error {
+	content, err := snapshot.Content()
+	if err != nil {
+		return err
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	if change != nil {
+		if err := editHistory(file.Name(), change); err != nil {
+			return err
+		}
+	}
+	if err := appendChecksum(file.File); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// editHistory changes the one bucket in which etcd keeps every revision of every key.
+// etcd builds its index from that as it starts, so a key with none left never was.
+func editHistory(path string, change edit) error {
+	db, err := bbolt.Open(path, 0o600, nil)
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bbolt.Tx) error {
+		history := tx.Bucket([]byte("key"))
+		changed := map[string][]byte{} // nil deletes
+		err := history.ForEach(func(revision, stored []byte) error {
+			var kv mvccpb.KeyValue
+			if err := proto.Unmarshal(stored, &kv); err != nil {
+				return err
+			}
+			var err error
+			switch value, keep := change(string(kv.Key), kv.Value); {
+			case !keep:
+				changed[string(revision)] = nil
+			case !bytes.Equal(value, kv.Value):
+				kv.Value = value
+				changed[string(revision)], err = proto.Marshal(&kv)
+			}
+			return err
+		})
+		for revision, stored := range changed {
+			if stored == nil {
+				err = errors.Join(err, history.Delete([]byte(revision)))
+			} else {
+				err = errors.Join(err, history.Put([]byte(revision), stored))
+			}
+		}
+		return err
+	})
+	return errors.Join(err, db.Close())
+}
+
+func appendChecksum(file *os.File) error {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	sum := sha256.New()
+	if _, err := io.Copy(sum, file); err != nil {
+		return err
+	}
+	_, err := file.Write(sum.Sum(nil))
+	return err
+}
