@@ -83,7 +83,7 @@ func TestEndpointsFollowTheLiveConfig(t *testing.T) {
 	}
 	s.expect("/readyz/kms-v2/a", 404, "")
 
-	s.put(fx.File(fx.KMS("v2", odd, a, time.Minute)))
+	s.put(fx.File(fx.KMS("v2", "a", a, time.Minute), fx.KMS("v2", odd, a, time.Minute)))
 	s.expect("/healthz?verbose", 200, `[+]kms-v2/{b} %\n ok`)
 	s.expect("/healthz/kms-v2/"+url.PathEscape(`{b} %\n`), 200, "ok")
 	s.expect("/healthz/kms-v2/b", 404, "")

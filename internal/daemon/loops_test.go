@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,14 +43,17 @@ func start(t *testing.T, sync loop.Sync) *loop.Loop {
 func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		snapshot := &gate.Snapshot{}
-		var scans int
-		var outage error
+		var scans atomic.Int32
+		var outage atomic.Bool
 		a := &auditor{
 			clock: clock.RealClock{}, interval: time.Hour, onDue: func() {},
 			snapshot: func() *gate.Snapshot { return snapshot },
 			scan: func(context.Context, *config.File) (*scan.Result, error) {
-				scans++
-				return &scan.Result{}, outage
+				scans.Add(1)
+				if outage.Load() {
+					return nil, errors.New("etcd is away")
+				}
+				return &scan.Result{}, nil
 			},
 		}
 		observe := loop.OnChange(auditAspectOf, start(t, a.sync).Wake)
@@ -58,7 +62,7 @@ func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 			observe(snapshot)
 			time.Sleep(d)
 			synctest.Wait()
-			fx.Equal(t, "scans after "+what, scans, want)
+			fx.Equal(t, "scans after "+what, int(scans.Load()), want)
 		}
 		after("a pass with nothing published", 0, 0)
 		snapshot = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "a")}}
@@ -66,11 +70,12 @@ func TestAuditsFollowPublishesAndTheClock(t *testing.T) {
 		after("most of the interval", 59*time.Minute, 1)
 		after("the interval", time.Minute, 2)
 
-		snapshot, outage = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "b", "a")}}, errors.New("etcd is away")
+		snapshot = &gate.Snapshot{Facts: gate.Facts{Published: parse(t, "b", "a")}}
+		outage.Store(true)
 		after("another publish", 0, 3)
 		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, parse(t, "a").Hash())
 		fx.Equal(t, "failing", a.failing.Load(), true)
-		outage = nil
+		outage.Store(false)
 		after("the pause that follows a failure", auditRetry, 4)
 		fx.Equal(t, "the config of the last audit", a.latest.Load().Hash, snapshot.Published.Hash())
 		fx.Equal(t, "failing", a.failing.Load(), false)

@@ -94,7 +94,7 @@ func TestRotate(t *testing.T) {
 	m.Expect(0, "wait", "--for=published")
 	traffic.Paused(m.API.Restart) // for the last step only
 	fx.Equal(t, "exit status of rotate", second.Wait(), 0)
-	fx.Contains(t, second.Output(), "Resuming", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete", "Backups")
+	fx.Contains(t, second.Output(), "Resuming", "[x] promote", "[x] rewrite", "[x] retire", "Rotation complete", "Each backup carries")
 
 	fx.Equal(t, "source after resuming", m.SourceHash(), rotated.SourceHash)
 	fx.Equal(t, "published keys", m.PublishedKeys("secrets"), key+" aescbc/key2")

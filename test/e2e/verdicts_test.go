@@ -45,6 +45,9 @@ func TestConditionsAndVerdicts(t *testing.T) {
 	m.AwaitCondition(status.Verified, status.True)
 	m.Expect(0, "rewrite")
 	m.AwaitCondition(status.Rewritten, status.True)
+	fx.Equal(t, "reason", m.AwaitCondition(status.Encrypted, status.False).Reason, "OldValuesRemain")
+	m.Expect(0, "scrub", "--apply")
+	m.AwaitCondition(status.Encrypted, status.True)
 	m.Expect(0, "status", "--check")
 
 	t.Log("check sees the archive")
