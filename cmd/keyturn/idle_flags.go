@@ -64,6 +64,7 @@ func idleRules(command string) []idleRule {
 	return map[string][]idleRule{
 		"run": {
 			without(anEtcd, "scan-interval rewrite-concurrency rewrite-qps rotate-window"), without("rotate-every", "rotate-keep"),
+			beside("etcd-servers", "single-server"), beside("apiserver-manifest", "single-server"), without("publish", "single-server"),
 			{"rotate-window", "without --rotate-every or --auto-scrub", func(set *pflag.FlagSet) bool {
 				return !hasValue(set, "rotate-every") && set.Lookup("auto-scrub").Value.String() == "false"
 			}},
@@ -88,7 +89,7 @@ func idleRules(command string) []idleRule {
 		},
 		"scrub":  {ownEtcd},
 		"share":  {without("take", "timeout")},
-		"status": {without("remote", "kubeconfig")},
+		"status": {without("remote", "kubeconfig"), beside("remote", "state-dir")},
 		"wait": {
 			beside("for=published", noDaemon), beside("for=live", noDaemon), beside("for=rewritten", noDaemon),
 			beside("for=control-plane", "state-dir "+ofRestart), beside("for=restart", "state-dir pod-selector "+kubelet),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -65,8 +66,24 @@ func (f *installFlags) complete(cmd *cobra.Command, o *install.Common) (share *b
 	if cmd.Flags().Changed("share") {
 		share = &f.share
 	}
-	o.Recovery, err = f.recoveryKeys()
-	return share, err
+	if o.Recovery, err = f.recoveryKeys(); err != nil {
+		return nil, err
+	}
+	if o.Root == "" {
+		warnOfPrivateHalves(cmd)
+	}
+	return share, nil
+}
+
+// warnOfPrivateHalves catches the control-plane machine's own SSH key, which would be lost with it.
+func warnOfPrivateHalves(cmd *cobra.Command) {
+	paths, _ := cmd.Flags().GetStringArray("recovery-key")
+	for _, path := range paths {
+		private, paired := strings.CutSuffix(path, ".pub")
+		if _, err := os.Stat(private); paired && err == nil {
+			cmd.PrintErrf("warning: %s looks like the recovery key's private half. It opens every backup, and is lost with this machine: move it off the cluster.\n", text.Safe(private))
+		}
+	}
 }
 
 // afterDash returns nil if there is no "--".

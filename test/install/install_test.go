@@ -280,7 +280,7 @@ func (c *cluster) installsAndWaits() {
 	if install.Wait() != 0 || restart.Wait() != 0 || strings.Contains(install.Output(), "+    name: keyturn") {
 		t.Fatalf("a wait failed, or --apply printed the diff:\n%s%s", install.Output(), restart.Output())
 	}
-	fx.Contains(t, install.Output(), "Done. Next:", "keyturn wait --for=rewritten")
+	fx.Contains(t, install.Output(), "Done. Next:", "the recovery key's private half. It opens", "keyturn wait --for=rewritten")
 	c.keyturn(0, c.install("--apply", "--wait", "-v=1"), "ok     keyturn ")
 	c.keyturn(0, c.install("--apply", "--wait"), "Nothing to change", "there is no such ConfigMap", "name: keyturn-live", "pinned_images")
 }

@@ -28,7 +28,7 @@ type Machine struct {
 	Flags []string
 	// Binary, if set, is another keyturn for the daemon and the commands.
 	Binary string
-	// Blind leaves out --single-server, which a daemon of this release gets otherwise.
+	// Blind leaves out --single-server, which a daemon of this release with no etcd gets otherwise.
 	Blind bool
 	// Unasked leaves --auto-rewrite and --auto-scrub on. Otherwise a test sees each state hold still.
 	Unasked bool
@@ -126,7 +126,7 @@ func (m *Machine) RunArgs() []string {
 	args := slices.Concat([]string{
 		"run", "--config", m.Source, "--publish", m.Published, "--state-dir", m.StateDir, "--listen", m.Addr, "--member-name", m.Name,
 	}, m.holdStill(), m.Flags)
-	if m.Binary == "" && !m.Blind {
+	if m.Binary == "" && !m.Blind && !m.hasEtcd() {
 		args = append(args, "--single-server")
 	}
 	return append(args, m.recoveryFlags()...)
@@ -159,7 +159,9 @@ func (m *Machine) StartDaemon() {
 // Keyturn runs a command that talks to this daemon.
 func (m *Machine) Keyturn(args ...string) (stdout, stderr string, exit int) {
 	m.t.Helper()
-	args = append(slices.Clip(args), "--state-dir", m.StateDir)
+	if !slices.Contains(args, "--remote") {
+		args = append(slices.Clip(args), "--state-dir", m.StateDir)
+	}
 	if m.Binary == "" {
 		stdout, stderr, exit = testenv.Run(m.t, args...)
 	} else {

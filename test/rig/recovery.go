@@ -26,14 +26,19 @@ func (m *Machine) RecoveryKey() (private, public string) {
 	return private, public
 }
 
+func (m *Machine) hasFlag(prefix string) bool {
+	return slices.ContainsFunc(m.Flags, func(flag string) bool { return strings.HasPrefix(flag, prefix) })
+}
+
+func (m *Machine) hasEtcd() bool {
+	return m.hasFlag("--etcd-servers") || m.hasFlag("--apiserver-manifest")
+}
+
 func (m *Machine) recoveryFlags() []string {
-	has := func(prefix string) bool {
-		return slices.ContainsFunc(m.Flags, func(flag string) bool { return strings.HasPrefix(flag, prefix) })
-	}
 	switch {
-	case m.Binary != "" || m.NoRecoveryKey || has("--recovery-key"):
+	case m.Binary != "" || m.NoRecoveryKey || m.hasFlag("--recovery-key"):
 		return nil
-	case !has("--etcd-servers") && !has("--apiserver-manifest"):
+	case !m.hasEtcd():
 		return []string{"--recovery-key=none"}
 	}
 	_, public := m.RecoveryKey()

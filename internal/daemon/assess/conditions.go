@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -28,6 +29,10 @@ func (s Snapshot) facts() *checks.Facts {
 	}
 	f.Found["Verified"], f.Found["KMSHealthy"] = s.verified(), s.kmsHealthy()
 	f.Found["Recoverable"] = s.recoverable(f)
+	if s.awaitsFirstWriteKey() {
+		f.Found["SecretsEncrypted"] = status.False.Finds("SecretsInPlaintext", "Secrets are written in plaintext until every API server has the source's key").
+			WithHint("the source needs no edit; install keyturn on any control-plane machine that lacks it")
+	}
 	if s.Schedule != nil {
 		f.Found["Fresh"] = s.Schedule.fresh()
 	}
@@ -43,6 +48,12 @@ func (s Snapshot) facts() *checks.Facts {
 		f.Doubt = new(status.Unknown.Finds("ScanFailed", "the last scan failed, and the one before is from %s", s.Audit.At.UTC().Format(time.RFC3339)))
 	}
 	return f
+}
+
+// awaitsFirstWriteKey reports whether the source encrypts Secrets, and the published file has yet to.
+func (s Snapshot) awaitsFirstWriteKey() bool {
+	encrypts := func(f *config.File) bool { return f.Shape().WriteKey("secrets") != config.Plaintext }
+	return s.Source != nil && s.Published != nil && encrypts(s.Source) && !encrypts(s.Published)
 }
 
 // currentScan returns nil unless there is an audit of the published file.

@@ -45,7 +45,7 @@ func (i Installation) Probe(ctx context.Context, cluster *connect.Cluster) map[s
 
 func (s *subject) remedy() string {
 	if s.Service || s.Cluster.Options.Manifest == "" {
-		return `run "keyturn install systemd --apply" again, with the flags that you first gave it`
+		return `run "keyturn install systemd --apply" again`
 	}
 	return `run "keyturn install kubeadm --apply"`
 }
