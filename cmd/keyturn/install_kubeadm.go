@@ -300,8 +300,12 @@ func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan) 
 		return [][]readiness.Check{healthy}, nil
 	}
 	server, own := i.node.mirrorPod(i.admin, plan.Manifest.Pod.Name), i.node.mirrorPod(i.admin, install.Name)
-	serverHash, serverErr := server.AwaitHash(ctx)
-	ownHash, ownErr := own.Hash(ctx)
+	serverHash, serverErr := server.AwaitHash(ctx, plan.Manifest.Pod)
+	var ownHash string
+	var ownErr error
+	if plan.EarlierPod != nil {
+		ownHash, ownErr = own.AwaitHash(ctx, plan.EarlierPod)
+	}
 	if errors.Is(ownErr, readiness.ErrNoPod) {
 		ownErr = nil
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
 	"github.com/keyturn-project/keyturn/internal/kube/clientcert"
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
+	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
@@ -49,6 +50,7 @@ func TestKubeadmMachine(t *testing.T) {
 		c.refusesASecondKeyBesideAnotherServersConfig,
 		c.installsAndWaits,
 		c.recordsOnceEveryMachineIsInstalled,
+		c.passesOverAStaleMirror,
 		c.acceptsWhatKubeadmRenders,
 		c.encryptsWithItsOwnRightsAlone,
 		c.datesItsOwnKey,
@@ -221,6 +223,36 @@ func (c *cluster) refusesASecondKeyBesideAnotherServersConfig() {
 	c.mustDo(http.MethodPost, pods, strings.ReplaceAll(c.mirror(other), node, "cp2"))
 	c.keyturn(1, c.install("--apply"), "no key was made, because the API server on cp2 has an encryption config")
 	c.mustDo(http.MethodDelete, pods+"/kube-apiserver-cp2?gracePeriodSeconds=0", "")
+}
+
+// The mirror Pod of an earlier machine of this name must not give the hash that a restart is told by.
+func (c *cluster) passesOverAStaleMirror() {
+	t := c.t
+	c.mustDo(http.MethodPost, "/api/v1/nodes", `{"metadata": {"name": "`+node+`"}}`)
+	admin, err := connect.APIServer(nil, c.admin, "")
+	fx.Must(t, err)
+	defer admin.Close()
+	running := c.pod("kube-apiserver")
+	running.Name = "rejoined"
+	stale := running.DeepCopy()
+	stale.Spec.Containers[0].Args = []string{"--from-before"}
+	c.mustDo(http.MethodPost, pods, c.mirror(stale))
+	mirror := readiness.MirrorPod{API: admin, Component: "rejoined", Node: node}
+
+	got := make(chan string, 1)
+	go func() {
+		hash, _ := mirror.AwaitHash(t.Context(), running)
+		got <- hash
+	}()
+	time.Sleep(time.Second) // for it to see the stale one
+	c.mustDo(http.MethodDelete, pods+"/rejoined-"+node+"?gracePeriodSeconds=0", "")
+	c.mustDo(http.MethodPost, pods, c.mirror(running.DeepCopy()))
+	want, err := mirror.Hash(t.Context())
+	fx.Must(t, err)
+	fx.Equal(t, "the hash", <-got, want)
+	for _, path := range []string{"/api/v1/nodes/" + node, pods + "/rejoined-" + node + "?gracePeriodSeconds=0"} {
+		c.mustDo(http.MethodDelete, path, "")
+	}
 }
 
 func (c *cluster) datesItsOwnKey() {

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"path/filepath"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
@@ -56,6 +58,8 @@ type KubeadmPlan struct {
 	Restarts bool
 	// OwnPod is what happens to the manifest of keyturn's own Pod, if anything.
 	OwnPod Action
+	// EarlierPod is that manifest as it is now, if it is to be updated.
+	EarlierPod *corev1.Pod
 	// Joining means that the machine has no cluster yet.
 	Joining bool
 	// Partial means that the plan only starts keyturn, and waits for it to fetch

@@ -47,5 +47,8 @@ func (k *installer) planOwnPod(m *mounts) error {
 	if len(k.Changes) > before {
 		k.result.OwnPod = k.Changes[before].Action
 	}
-	return nil
+	if k.result.OwnPod == Update {
+		k.result.EarlierPod, err = k.podIn(k.ownPodPath())
+	}
+	return err
 }

@@ -48,30 +48,32 @@ func (k *installer) recall() error {
 // earlier returns keyturn's container as it was last installed, or nil. After an
 // upgrade without the patch, only the patch remembers a sidecar.
 func (k *installer) earlier() (*corev1.Container, Layout, error) {
-	own, err := k.containersIn(k.ownPodPath())
+	pod, err := k.podIn(k.ownPodPath())
 	if err != nil {
 		return nil, "", err
 	}
+	own := pod.Spec.Containers
 	if i := slices.IndexFunc(own, isKeyturn); i >= 0 {
 		return &own[i], OwnPod, nil
 	}
 	if len(own) > 0 {
 		return nil, "", fault.Errorf("%s is a Pod, but not keyturn's", k.ownPodPath()).WithHint("give that file another name")
 	}
-	patched, err := k.containersIn(k.patchPath())
+	patched, err := k.podIn(k.patchPath())
 	if err != nil {
 		return nil, "", err
 	}
-	containers := slices.Concat(k.server.Pod.Spec.Containers, patched)
+	containers := slices.Concat(k.server.Pod.Spec.Containers, patched.Spec.Containers)
 	if i := slices.IndexFunc(containers, isKeyturn); i >= 0 {
 		return &containers[i], Sidecar, nil
 	}
 	return nil, "", nil
 }
 
-func (k *installer) containersIn(path string) ([]corev1.Container, error) {
-	var pod corev1.Pod
+// podIn returns an empty Pod if there is no such file.
+func (k *installer) podIn(path string) (*corev1.Pod, error) {
+	pod := &corev1.Pod{}
 	data, err := k.host.readIfThere(path)
-	_ = yaml.Unmarshal(data, &pod) // a damaged file recalls nothing, and is replaced
-	return pod.Spec.Containers, err
+	_ = yaml.Unmarshal(data, pod) // a damaged file recalls nothing, and is replaced
+	return pod, err
 }

@@ -64,11 +64,16 @@ var ErrNoPod = errors.New("there is no Pod")
 // mirrorLag is how long after a static Pod has started the kubelet may take to show it, as just after a join.
 const mirrorLag = 90 * time.Second
 
-// AwaitHash is Hash for a Pod that should be there. It waits for it only on a Node that exists.
-func (p MirrorPod) AwaitHash(ctx context.Context) (hash string, err error) {
+// AwaitHash is Hash for a Pod whose manifest is running. A mirror that shows another
+// is stale, as one is that an earlier machine of this name has left, and its hash may be
+// the very one that a change will give. It waits only on a Node that exists.
+func (p MirrorPod) AwaitHash(ctx context.Context, running *corev1.Pod) (hash string, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, time.Second, mirrorLag, true, func(context.Context) (bool, error) {
-		hash, err = p.Hash(ctx)
-		if !errors.Is(err, ErrNoPod) {
+		var mirror corev1.Pod
+		mirror, err = p.get(ctx)
+		hash = mirror.Annotations[hashAnnotation]
+		stale := err == nil && !slices.Equal(commandLines(&mirror), commandLines(running))
+		if !stale && !errors.Is(err, ErrNoPod) {
 			return true, nil
 		}
 		return p.API.Get(ctx, "/api/v1/nodes/"+url.PathEscape(strings.ToLower(p.Node)), new(corev1.Node)) != nil, nil
@@ -76,20 +81,28 @@ func (p MirrorPod) AwaitHash(ctx context.Context) (hash string, err error) {
 	return hash, err
 }
 
+func commandLines(pod *corev1.Pod) (words []string) {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		words = slices.Concat(words, c.Command, c.Args)
+	}
+	return words
+}
+
 // Hash returns the hash of the manifest that the kubelet last started.
 func (p MirrorPod) Hash(ctx context.Context) (string, error) {
-	var pod corev1.Pod
-	err := p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod)
+	pod, err := p.get(ctx)
+	return pod.Annotations[hashAnnotation], err
+}
+
+func (p MirrorPod) get(ctx context.Context) (pod corev1.Pod, err error) {
+	err = p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod)
 	if apiserver.Code(err) == http.StatusNotFound {
-		return "", fault.Errorf("%w kube-system/%s", ErrNoPod, p.Name()).WithHint("if the Node has another name, pass --node-name")
+		return pod, fault.Errorf("%w kube-system/%s", ErrNoPod, p.Name()).WithHint("if the Node has another name, pass --node-name")
 	}
-	if err != nil {
-		return "", err
+	if err == nil && pod.Annotations[hashAnnotation] == "" {
+		err = fmt.Errorf("kube-system/%s is not a static Pod: it has no %s", p.Name(), hashAnnotation)
 	}
-	if pod.Annotations[hashAnnotation] == "" {
-		return "", fmt.Errorf("kube-system/%s is not a static Pod: it has no %s", p.Name(), hashAnnotation)
-	}
-	return pod.Annotations[hashAnnotation], nil
+	return pod, err
 }
 
 // Restarted returns a check that the Pod's hash is no longer previous. The API
