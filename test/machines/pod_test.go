@@ -14,8 +14,8 @@ import (
 func TestOwnPod(t *testing.T) {
 	n, first := newCluster(t, plaintext)
 	first.getKeyturn("/dist")
-	first.restartedBy(install+sealed+" --layout=pod"+quick, "update kube-system/kubeadm-config")
-	first.must("keyturn wait --for=live && keyturn rewrite")
+	first.restartedBy(install+sealed+" --share=false"+quick, "update kube-system/kubeadm-config")
+	first.must("keyturn wait --for=rewritten")
 	first.storedUnder("secretbox/key1")
 
 	daemon := first.must("pgrep --exact keyturn")
@@ -23,8 +23,8 @@ func TestOwnPod(t *testing.T) {
 	fx.Equal(t, "keyturn's process after an upgrade", first.must("pgrep --exact keyturn"), daemon)
 	first.must(install, "Nothing to change")
 	server := first.serverID()
-	first.must(install + quick + " --scan-interval=2h")
-	first.must("pgrep --list-full --exact keyturn", "--scan-interval=2h")
+	first.must(install + " -- --scan-interval=2h")
+	first.must("pgrep --list-full --exact keyturn", "--drain=5s --scan-interval=2h")
 	fx.Equal(t, "the API server's process after keyturn's Pod has changed", first.serverID(), server)
 
 	second := n.machine(2)
