@@ -2,11 +2,11 @@
 # Provides the real servers that the tests run, as links in $tools/bin.
 #
 #   test/fetch-tools.sh                  everything that the tests need
-#   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kube,
+#   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kine, kube,
 #                                        kube-old, promtool, etcd-old, golangci-lint
 set -euo pipefail
 
-kube=1.34.3 kube_old=1.29.4 golangci=2.12.2
+kube=1.34.3 kube_old=1.29.4 kine=0.17.6 golangci=2.12.2
 repo=$(cd "$(dirname "$0")/.." && pwd)
 tools=${KEYTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyturn}
 mkdir -p "$tools/bin"
@@ -85,6 +85,16 @@ fetch_etcd() {
 	link "$dir/etcdutl"
 }
 
+# conda-forge has no kine. Its SQLite is C, and compiles sooner at -O1.
+fetch_kine() {
+	local dir=$tools/kine-$kine/bin
+	if [ ! -x "$dir/kine" ]; then
+		say "building kine"
+		CGO_ENABLED=1 CGO_CFLAGS=-O1 GOBIN=$dir go install github.com/k3s-io/kine@v$kine
+	fi
+	link "$dir/kine"
+}
+
 # Only the soak, the benchmarks and the machines run these.
 fetch_etcd_old() {
 	have etcdctl etcd-3.4 && return
@@ -101,7 +111,7 @@ fetch_golangci_lint() {
 	link "$tools/golangci-lint-$golangci/bin/golangci-lint"
 }
 
-[ $# -gt 0 ] || set -- kube kube-old promtool etcd
+[ $# -gt 0 ] || set -- kube kube-old promtool etcd kine
 for group; do
 	declare -F "fetch_${group//-/_}" >/dev/null || die "unknown group $group"
 	"fetch_${group//-/_}"

@@ -32,6 +32,11 @@ type EtcdOptions struct {
 	Fsync bool
 	// Flags are added to each member's command line.
 	Flags []string
+	// Kine runs kine in place of etcd, on SQLite or else on the Database with this URL.
+	Kine     bool
+	Database string
+	// Socket has kine listen on a unix socket, whose name is in the certificate.
+	Socket bool
 }
 
 // Etcd is a running etcd cluster.
@@ -78,6 +83,9 @@ func StartEtcd(t T, opts EtcdOptions) *Etcd {
 			cluster:  e,
 			name:     fmt.Sprint("etcd", i),
 			peerURL:  "http://" + Addr(t),
+		}
+		if opts.Socket {
+			m.Endpoint = strings.Replace(scheme, "http", "unix", 1) + filepath.Join(SocketDir(t), "localhost")
 		}
 		e.Members, e.Endpoints = append(e.Members, m), append(e.Endpoints, m.Endpoint)
 	}
@@ -251,6 +259,10 @@ func (m *EtcdMember) Start() {
 	e := m.cluster
 	e.t.Helper()
 	if m.Process != nil && !m.Process.Exited() {
+		return
+	}
+	if e.opts.Kine {
+		m.Process = start(e.t, "kine", m.kineCommand())
 		return
 	}
 	args := append(m.identity(),

@@ -69,11 +69,22 @@ func (e *Etcd) LoadSecrets(batch Secrets) {
 	}
 }
 
-func (e *Etcd) commit(ops ...clientv3.Op) *clientv3.TxnResponse {
+// commit writes in one transaction, or one at a time on kine, which has no such transactions.
+func (e *Etcd) commit(ops ...clientv3.Op) {
+	e.t.Helper()
+	if !e.opts.Kine {
+		ops = []clientv3.Op{clientv3.OpTxn(nil, ops, nil)}
+	}
+	for _, op := range ops {
+		e.do(op)
+	}
+}
+
+func (e *Etcd) do(op clientv3.Op) clientv3.OpResponse {
 	e.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
-	resp, err := e.Client.Txn(ctx).Then(ops...).Commit()
+	resp, err := e.Client.Do(ctx, op)
 	must(e.t, err)
 	return resp
 }
@@ -81,13 +92,13 @@ func (e *Etcd) commit(ops ...clientv3.Op) *clientv3.TxnResponse {
 // Put stores raw bytes at an etcd key.
 func (e *Etcd) Put(path string, value []byte) {
 	e.t.Helper()
-	e.commit(clientv3.OpPut(path, string(value)))
+	e.do(clientv3.OpPut(path, string(value)))
 }
 
 // Get returns the raw bytes at an etcd key, or nil if there are none.
 func (e *Etcd) Get(path string) []byte {
 	e.t.Helper()
-	if kvs := e.commit(clientv3.OpGet(path)).Responses[0].GetResponseRange().Kvs; len(kvs) > 0 {
+	if kvs := e.do(clientv3.OpGet(path)).Get().Kvs; len(kvs) > 0 {
 		return kvs[0].Value
 	}
 	return nil
@@ -96,5 +107,13 @@ func (e *Etcd) Get(path string) []byte {
 // DeletePrefix removes every key that starts with prefix.
 func (e *Etcd) DeletePrefix(prefix string) {
 	e.t.Helper()
-	e.commit(clientv3.OpDelete(prefix, clientv3.WithPrefix()))
+	if !e.opts.Kine {
+		e.do(clientv3.OpDelete(prefix, clientv3.WithPrefix()))
+		return
+	}
+	for _, kv := range e.do(clientv3.OpGet(prefix, clientv3.WithPrefix())).Get().Kvs {
+		key := string(kv.Key)
+		unchanged := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), "=", kv.ModRevision)}
+		e.do(clientv3.OpTxn(unchanged, []clientv3.Op{clientv3.OpDelete(key)}, []clientv3.Op{clientv3.OpGet(key)}))
+	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // Tool returns the path of a program that test/fetch-tools.sh provides: etcd,
-// etcdutl, kube-apiserver, kube-apiserver-1.29, kubectl, kubeadm,
+// etcdutl, kine, kube-apiserver, kube-apiserver-1.29, kubectl, kubeadm,
 // kube-controller-manager, kube-scheduler or promtool.
 func Tool(t T, name string) string {
 	t.Helper()

@@ -97,4 +97,5 @@ var builtins = []builtin{
 }
 
 // internalDirs hold the API server's own bookkeeping, which it never encrypts.
-var internalDirs = []string{"masterleases", "peerserverleases", "ranges"}
+// kine writes "health" among them.
+var internalDirs = []string{"health", "masterleases", "peerserverleases", "ranges"}

@@ -3,6 +3,7 @@ package checks
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
@@ -27,6 +28,8 @@ func (s *subject) askMembers(ctx context.Context) []member {
 	return members
 }
 
+func (m member) isKine() bool { return m.Kine }
+
 // silence says why a member has given no account of itself.
 func (m member) silence() error {
 	if m.Secretive() {
@@ -50,7 +53,11 @@ func (s *subject) checkEtcdHealth(context.Context) (string, error) {
 				WithHint(`see "etcdctl endpoint status"`)
 		}
 	}
-	return text.Count(len(s.members()), "endpoint") + " with a leader and no alarm", nil
+	etcds := slices.DeleteFunc(slices.Clone(s.members()), member.isKine)
+	if len(etcds) == 0 {
+		return "", notApplicable("kine has no leader and no alarms, and does not show the health of its database")
+	}
+	return text.Count(len(etcds), "endpoint") + " with a leader and no alarm", nil
 }
 
 // checkEtcdAccess makes sure that a daemon may keep its ledger.
@@ -89,6 +96,9 @@ func (s *subject) checkEtcdQuota(context.Context) (string, error) {
 		case spare(m) < spare(tightest):
 			tightest = m
 		}
+	}
+	if tightest.Kine {
+		return "", notApplicable("kine has no quota, and does not show how much room its database has")
 	}
 	verdict := "fits"
 	if spare(tightest) < 0 {

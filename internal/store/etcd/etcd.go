@@ -1,5 +1,5 @@
 // Package etcd connects to the etcd clusters behind a kube-apiserver, given
-// that server's own --etcd-* flags.
+// that server's own --etcd-* flags. A cluster may also be kine.
 package etcd
 
 import (
@@ -43,6 +43,7 @@ type Client struct {
 	main      *clientv3.Client
 	overrides map[string]*clientv3.Client // by resource
 	clusters  map[string]*clientv3.Client // by server list
+	dialects  map[*clientv3.Client]*dialect
 	tls       *tls.Config
 
 	mu     sync.Mutex
@@ -68,6 +69,7 @@ func Dial(cfg Config) (*Client, error) {
 		prefix:    CleanPrefix(cfg.Prefix),
 		overrides: map[string]*clientv3.Client{},
 		clusters:  map[string]*clientv3.Client{},
+		dialects:  map[*clientv3.Client]*dialect{},
 		tls:       tlsConfig,
 		quotas:    map[string]knownQuota{},
 	}
@@ -91,6 +93,7 @@ func (c *Client) connect(servers []string, tlsConfig *tls.Config) (*clientv3.Cli
 	// waiting long after etcd has come back.
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, 2*time.Second
+	d := &dialect{}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            servers,
 		TLS:                  tlsConfig,
@@ -99,13 +102,13 @@ func (c *Client) connect(servers []string, tlsConfig *tls.Config) (*clientv3.Cli
 		Logger:               zap.NewNop(),
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
-			grpc.WithChainUnaryInterceptor(explainTimeout),
+			grpc.WithChainUnaryInterceptor(explainTimeout, d.intercept),
 		},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("etcd at %s: %w", id, err)
 	}
-	c.clusters[id] = client
+	c.clusters[id], c.dialects[client] = client, d
 	return client, nil
 }
 

@@ -22,8 +22,10 @@ const memberTimeout = 5 * time.Second
 // Member is one etcd server's account of itself.
 type Member struct {
 	Endpoint string
-	// Err is why there is no account. It is marked fault.Unknown.
+	// Err is why there is no account. It is ErrOldKine, or is marked fault.Unknown.
 	Err error
+	// Kine has no quota, no leader and no alarms, and does not show the state of its database.
+	Kine bool
 	Space
 	// Problems are the member's own words for its alarms, and for having no leader.
 	Problems []string
@@ -37,7 +39,12 @@ type Member struct {
 // reach its quota stops them all.
 func (c *Client) Members(ctx context.Context, cluster *clientv3.Client) []Member {
 	listed := cluster.Endpoints()
-	endpoints := slices.Concat(listed, advertised(ctx, cluster))
+	asking, cancel := context.WithTimeout(ctx, memberTimeout)
+	defer cancel()
+	if kine, err := c.IsKine(asking, cluster); kine || errors.Is(err, ErrOldKine) {
+		return []Member{{Endpoint: strings.Join(listed, ","), Err: err, Kine: true, Space: Space{Quota: -1}}}
+	}
+	endpoints := slices.Concat(listed, advertised(asking, cluster))
 	answers := make([]Member, len(endpoints))
 	var wg sync.WaitGroup
 	for i, endpoint := range endpoints {
@@ -59,8 +66,6 @@ func (c *Client) Members(ctx context.Context, cluster *clientv3.Client) []Member
 
 // advertised returns an address for each member that is not among the endpoints.
 func advertised(ctx context.Context, cluster *clientv3.Client) (urls []string) {
-	ctx, cancel := context.WithTimeout(ctx, memberTimeout)
-	defer cancel()
 	list, err := cluster.MemberList(ctx, clientv3.WithSerializable())
 	if err != nil {
 		return nil // the endpoints' own answers say why

@@ -41,7 +41,7 @@ func (c *Client) Stored(ctx context.Context, name, path string) ([]byte, error) 
 func (c *Client) Accepts(ctx context.Context, name string, size int) (bool, error) {
 	const key = "/keyturn/size"
 	never := clientv3.Compare(clientv3.ModRevision(key), "=", -1)
-	_, err := c.For(name).Txn(ctx).If(never).Then(clientv3.OpPut(key, strings.Repeat("\x00", size))).Commit()
+	_, err := c.For(name).Txn(ctx).If(never).Then(clientv3.OpPut(key, strings.Repeat("\x00", size))).Else(clientv3.OpGet(key)).Commit()
 	switch {
 	case errors.Is(err, rpctypes.ErrRequestTooLarge), status.Code(err) == codes.ResourceExhausted:
 		return false, nil

@@ -11,8 +11,9 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-func TestSamples(t *testing.T) {
-	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+func TestSamples(t *testing.T) { testenv.OnEachStore(t, testSamples) }
+
+func testSamples(t *testing.T, e *testenv.Etcd) {
 	store, err := NewStore(e.Dial())
 	fx.Must(t, err)
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)

@@ -96,7 +96,7 @@ func (s *Store) Leases(ctx context.Context, keys value.ResourceTransformers) (le
 	if len(leases) > 0 {
 		return leases, false, nil
 	}
-	found, err := s.hasAny(ctx, s.etcd.Main(), s.etcd.Prefix())
+	found, err := s.hasAny(ctx, s.etcd.Main(), s.etcd.Prefix(), clientv3.WithPrefix())
 	return nil, !found && err == nil, err
 }
 

@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+	"unicode"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -110,19 +113,15 @@ func (s *Store) Swap(ctx context.Context, l *Ledger) error {
 // is not keyturn's. It is for when the cluster's own prefix is empty. A user that
 // may not look is a tenant, whose prefix etcd's permissions have vouched for.
 func (s *Store) Others(ctx context.Context) (bool, error) {
+	// The ends are text, as kine on PostgreSQL takes nothing else.
 	for _, span := range [][2]string{
-		{"\x00", root},
+		{"\x01", root},
 		{ledgerPrefix + "/", clientv3.GetPrefixRangeEnd(ledgerPrefix + "/")},
-		{clientv3.GetPrefixRangeEnd(root), "\x00"}, // to the last key
+		{clientv3.GetPrefixRangeEnd(root), string(unicode.MaxRune)},
 	} {
-		resp, err := s.get(ctx, s.etcd.Main(), span[0], clientv3.WithRange(span[1]), clientv3.WithKeysOnly(), clientv3.WithLimit(2))
-		if errors.Is(err, rpctypes.ErrPermissionDenied) {
-			continue
-		} else if err != nil {
-			return false, err
-		}
-		if len(resp.Kvs) > 1 || (len(resp.Kvs) == 1 && string(resp.Kvs[0].Key) != s.key) {
-			return true, nil
+		found, err := s.hasAny(ctx, s.etcd.Main(), span[0], clientv3.WithRange(span[1]))
+		if !errors.Is(err, rpctypes.ErrPermissionDenied) && (found || err != nil) {
+			return found, err
 		}
 	}
 	return false, nil
@@ -133,16 +132,18 @@ func (s *Store) Others(ctx context.Context) (bool, error) {
 func (s *Store) CheckAccess(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	never := clientv3.Compare(clientv3.Version(s.key), "<", 0)
-	writes := []clientv3.Op{clientv3.OpPut(s.key, ""), clientv3.OpPut(s.prefix+"probe", ""), clientv3.OpPut(s.lockKey()+"/probe", "")}
-	_, err := s.etcd.Main().Txn(ctx).If(never).Then(writes...).Commit()
-	switch {
-	case err == nil:
-		return nil
-	case etcd.Explain(err, root) == nil:
-		return fault.Unknown(s.explain(s.cluster, err))
+	for _, key := range []string{s.key, s.prefix + "probe", s.lockKey() + lockName} {
+		never := clientv3.Compare(clientv3.ModRevision(key), "=", -1)
+		_, err := s.cluster.Txn(ctx).If(never).Then(clientv3.OpPut(key, "")).Else(clientv3.OpGet(key)).Commit()
+		switch {
+		case err == nil:
+		case etcd.Explain(err, root) == nil:
+			return fault.Unknown(s.explain(s.cluster, err))
+		default:
+			return s.explain(s.cluster, err)
+		}
 	}
-	return s.explain(s.cluster, err)
+	return nil
 }
 
 func (s *Store) lockKey() string { return lockPrefix + strings.TrimPrefix(s.key, ledgerPrefix) + "#" }
@@ -150,16 +151,23 @@ func (s *Store) lockKey() string { return lockPrefix + strings.TrimPrefix(s.key,
 // HoldsCluster reports whether this etcd has what only a cluster's main one has.
 func (s *Store) HoldsCluster(ctx context.Context) (bool, error) {
 	for _, resource := range []string{"namespaces", "secrets"} {
-		if found, err := s.hasAny(ctx, s.etcd.For(resource), s.etcd.Prefix()+resource+"/"); found || err != nil {
+		if found, err := s.hasAny(ctx, s.etcd.For(resource), s.etcd.Prefix()+resource+"/", clientv3.WithPrefix()); found || err != nil {
 			return found, err
 		}
 	}
 	return false, nil
 }
 
-func (s *Store) hasAny(ctx context.Context, from *etcd.Cluster, prefix string) (bool, error) {
-	resp, err := s.get(ctx, from, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
-	return err == nil && len(resp.Kvs) > 0, err
+// hasAny reports whether a range has a key that an API server, or another cluster, may have written.
+func (s *Store) hasAny(ctx context.Context, from *etcd.Cluster, start string, end clientv3.OpOption) (bool, error) {
+	const enough = 8 // more than kine has of its own
+	resp, err := s.get(ctx, from, start, end, clientv3.WithKeysOnly(), clientv3.WithLimit(enough))
+	if err != nil {
+		return false, err
+	}
+	return resp.More || slices.ContainsFunc(resp.Kvs, func(kv *mvccpb.KeyValue) bool {
+		return string(kv.Key) != s.key && !etcd.IsKineOwn(string(kv.Key))
+	}), nil
 }
 
 // Watch calls changed after each change of the ledger, until ctx ends. It is

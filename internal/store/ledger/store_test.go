@@ -8,9 +8,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 func storeAt(t *testing.T, server *testenv.Etcd, prefix string) (*Store, error) {
@@ -42,8 +46,16 @@ func change(ctx context.Context, s *Store, name string) error {
 	return s.Swap(ctx, l)
 }
 
-func TestStore(t *testing.T) {
-	server := testenv.StartEtcd(t, testenv.EtcdOptions{})
+func TestStore(t *testing.T) { testenv.OnEachStore(t, testStore) }
+
+func testStore(t *testing.T, server *testenv.Etcd) {
+	t.Run("checking the access writes nothing", func(t *testing.T) {
+		s := mustStore(t, server, "/registry")
+		fx.Must(t, s.CheckAccess(t.Context()))
+		written, err := server.Client.Get(t.Context(), root, clientv3.WithPrefix())
+		fx.Must(t, err)
+		fx.Equal(t, "keys", len(written.Kvs), 0)
+	})
 
 	t.Run("each prefix has its own ledger, outside it", func(t *testing.T) {
 		a, b := mustStore(t, server, "/registry"), mustStore(t, server, "/registry2")
@@ -161,25 +173,38 @@ func testExclusively(t *testing.T, server *testenv.Etcd) {
 	ran := errors.New("the rewrite ran")
 	rewrite := func(context.Context) error { return ran }
 	waiter := make(chan error, 1)
+	var taken time.Time
+
+	leased := first.lockKey() + "/694d7a1b"
+	server.Put(leased, nil)
+	brief, cancel := context.WithTimeout(t.Context(), 2*lockPoll)
+	defer cancel()
+	if err := first.Exclusively(brief, rewrite); err == nil || errors.Is(err, ran) {
+		t.Errorf("a rewrite beside that of an earlier release: %v", err)
+	}
+	server.DeletePrefix(leased)
+
 	err := first.Exclusively(t.Context(), func(held context.Context) error {
 		if err := mustStore(t, server, "/lock/nested").Exclusively(held, rewrite); !errors.Is(err, ran) {
 			t.Errorf("another cluster's rewrite: %v", err)
 		}
-		brief, cancel := context.WithTimeout(held, requestTimeout/2)
+		before, err := server.Client.Get(held, first.lockKey()+lockName)
+		fx.Must(t, err)
+		brief, cancel := context.WithTimeout(held, lockRenewal)
 		defer cancel()
 		if err := second.Exclusively(brief, rewrite); err == nil || errors.Is(err, ran) {
 			t.Errorf("a second rewrite, while the first runs: %v", err)
 		}
-		// To etcd, a member that dies is one whose lease runs out.
-		leases, err := server.Client.Leases(held)
-		if err != nil {
-			return err
-		}
-		for _, lease := range leases.Leases {
-			if _, err := server.Client.Revoke(t.Context(), lease.ID); err != nil {
-				return err
+		testenv.Eventually(t, func() error {
+			now, err := server.Client.Get(held, first.lockKey()+lockName)
+			if err == nil && now.Kvs[0].ModRevision == before.Kvs[0].ModRevision {
+				err = errors.New("the holder does not renew its lock")
 			}
-		}
+			return err
+		})
+		// This is what a holder finds after it was cut off, if the one that took over has died.
+		server.Put(first.lockKey()+lockName, []byte("another"))
+		taken = time.Now()
 		go func() { waiter <- second.Exclusively(t.Context(), rewrite) }()
 		testenv.Eventually(t, func() error {
 			if held.Err() == nil {
@@ -195,4 +220,6 @@ func testExclusively(t *testing.T, server *testenv.Etcd) {
 	if err := <-waiter; !errors.Is(err, ran) {
 		t.Errorf("the second member did not take over: %v", err)
 	}
+	fx.Equal(t, "waited for the holder", time.Since(taken) >= lockLife, true)
+	fx.Equal(t, "the lock afterwards", string(server.Get(first.lockKey()+lockName)), "")
 }

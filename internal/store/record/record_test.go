@@ -70,8 +70,9 @@ func TestUnknownFields(t *testing.T) {
 	}
 }
 
-func TestEveryKV(t *testing.T) {
-	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+func TestEveryKV(t *testing.T) { testenv.OnEachStore(t, testEveryKV) }
+
+func testEveryKV(t *testing.T, e *testenv.Etcd) {
 	store, err := ledger.NewStore(e.Dial())
 	fx.Must(t, err)
 	ctx := t.Context()

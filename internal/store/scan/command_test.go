@@ -16,7 +16,7 @@ func TestCommand(t *testing.T) {
 	t.Parallel()
 	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
 	store(t, e, cbc, "secrets/a/1", "secrets/a/\x1b[2J")
-	store(t, e, identity, "secrets/a/plain", "pods/a/1", "health")
+	store(t, e, identity, "secrets/a/plain", "pods/a/1", "healthy")
 	backup := filepath.Join(t.TempDir(), "backup.db")
 	e.Snapshot(backup)
 	good := "--config=" + testenv.WriteFile(t, "good.yaml", configText("secrets", gcm, cbc, identity))
@@ -47,7 +47,7 @@ func TestCommand(t *testing.T) {
 		return stdout
 	}
 	expect(0, []string{good, live}, "secrets aescbc/old 2 0", "secrets aesgcm/new 0 0 write key, unused",
-		"Stored in plaintext: 1 Secret", "/registry/health", "(all others) identity 1", "reads everything")
+		"Stored in plaintext: 1 Secret", "/registry/healthy", "(all others) identity 1", "reads everything")
 	expect(1, []string{bad, live}, "secrets aescbc/old 2 2 not in the config", "secrets a/1 (aescbc/old)", "cannot read 2 of 4 objects")
 	expect(1, []string{bad, "--snapshot", backup, "--state-dir", state},
 		"Archived config "+hash+" reads 2 of them", "keyturn history "+hash+" --write", "'"+state+"'")

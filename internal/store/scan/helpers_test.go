@@ -134,9 +134,8 @@ func wantError(t *testing.T, result *Result, err error, parts ...string) {
 }
 
 // withEtcd runs subtests one after another on one etcd, emptied for each.
-func withEtcd(t *testing.T) (e *testenv.Etcd, src Source, run func(string, func(*testing.T))) {
-	e = testenv.StartEtcd(t, testenv.EtcdOptions{})
-	return e, Etcd(e.Dial()), func(name string, test func(*testing.T)) {
+func withEtcd(t *testing.T, e *testenv.Etcd) (src Source, run func(string, func(*testing.T))) {
+	return Etcd(e.Dial()), func(name string, test func(*testing.T)) {
 		e.DeletePrefix("/")
 		t.Run(name, test)
 	}

@@ -16,7 +16,8 @@ import (
 )
 
 func TestKMS(t *testing.T) {
-	e, src, run := withEtcd(t)
+	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	src, run := withEtcd(t, e)
 
 	run("v2 costs a call for each seed", func(t *testing.T) {
 		p := startPlugin(t)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"unicode/utf8"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -87,7 +88,8 @@ func (w window) around(last string) (window, bool) {
 		shared++
 	}
 	for _, length := range []int{shared, min(shared+1, len(last))} {
-		if end := clientv3.GetPrefixRangeEnd(last[:length]); last+"\x00" < end && end < w.to {
+		// kine on PostgreSQL refuses an end that cuts a character in two.
+		if end := clientv3.GetPrefixRangeEnd(last[:length]); last+"\x00" < end && end < w.to && utf8.ValidString(end) {
 			return window{to: end}, true
 		}
 	}

@@ -32,7 +32,8 @@ func defragment(t *testing.T, e *testenv.Etcd) {
 }
 
 func TestResidue(t *testing.T) {
-	e, _, run := withEtcd(t)
+	e := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	_, run := withEtcd(t, e)
 
 	run("old revisions under every provider", func(t *testing.T) {
 		p := startPlugin(t)

@@ -87,7 +87,7 @@ func (s *scanner) run(ctx context.Context, views []view) (*Result, error) {
 			return nil, err
 		}
 		if i == 0 {
-			tally.result.Revision, tally.result.Empty = v.revision(), len(spans) == 0
+			tally.result.Revision, tally.result.Empty = v.revision(), isEmpty(spans)
 		}
 		if i == 0 && s.opts.ListCRDs {
 			tally.result.CRDs, err = crdNames(ctx, v, spans)

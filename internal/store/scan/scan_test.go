@@ -47,8 +47,11 @@ func (s *spy) read(ctx context.Context, q query) (page, error) {
 	return p, err
 }
 
-func TestScan(t *testing.T) {
-	e, src, run := withEtcd(t)
+func TestScan(t *testing.T) { testenv.OnEachStore(t, testScan) }
+
+func testScan(t *testing.T, e *testenv.Etcd) {
+	fx.Equal(t, "a new store is empty", mustRun(t, Etcd(e.Dial()), Options{Depth: Prefixes}).Empty, true)
+	src, run := withEtcd(t, e)
 
 	run("counts by resource and key", func(t *testing.T) {
 		store(t, e, cbc, "secrets/a/1", "secrets/b/2", "shop.example/widgets/a/1")
@@ -130,7 +133,7 @@ func TestScan(t *testing.T) {
 		for i := range 2 * surveyKeys {
 			e.Put(fmt.Sprint("/registry/pods/a/", i), []byte(object))
 		}
-		unmapped := []string{"/secrets/a/1", "gadgets/a/1", "health", "masterleases/odd", "pods/", "pods0", "services/other/a"}
+		unmapped := []string{"/secrets/a/1", "gadgets/a/1", "healthy", "masterleases/odd", "pods/", "pods0", "services/other/a"}
 		store(t, e, identity, unmapped...)
 		store(t, e, cbc, "secrets/a/1", "services/specs/a/1", "a.example/things/1", "gadgets/a/1", "masterleases/odd")
 		watched := &spy{Source: src}
@@ -186,7 +189,7 @@ func TestScan(t *testing.T) {
 			}
 		}})
 		wantUsage(t, result.Usage, "secrets aescbc/old 200 0")
-		if after := mustRun(t, src, Options{Depth: Prefixes}); !after.Empty || after.Revision != result.Revision+1 {
+		if after := mustRun(t, src, Options{Depth: Prefixes}); !after.Empty || after.Revision <= result.Revision {
 			t.Errorf("after a delete at %d: %+v", result.Revision, after)
 		}
 	})

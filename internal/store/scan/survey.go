@@ -8,6 +8,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/config/resource"
+	"github.com/keyturn-project/keyturn/internal/store/etcd"
 )
 
 // Two costs set the size of a page of keys. etcd before 3.7 loads the values even
@@ -91,4 +92,9 @@ func place(path string) (name, dir string) {
 		return name, segments[0] + segments[1]
 	}
 	return name, ""
+}
+
+// isEmpty reports whether a survey has found nothing that an API server wrote.
+func isEmpty(spans []span) bool {
+	return len(spans) == 0 || (len(spans) == 1 && spans[0].keys == 1 && etcd.IsKineOwn(spans[0].from))
 }
