@@ -46,8 +46,8 @@ lint: ## gofmt, go vet and golangci-lint, on the tests too
 	$(TOOLS)/golangci-lint run
 
 soak: build tools ## the slow HA scenarios, then a campaign of faults (KEYTURN_SOAK_DURATION, KEYTURN_SOAK_SEED)
-	test/fetch-tools.sh etcd-old
-	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -parallel 4 -count 1 -timeout 0 -v ./test/ha ./test/kms ./test/sharing ./test/untidy ./test/recovery ./test/soak
+	test/fetch-tools.sh etcd-old postgres
+	KEYTURN_BINARY=$(CURDIR)/bin/keyturn go test -tags soak -p 1 -parallel 4 -count 1 -timeout 0 -v ./test/ha ./test/kine ./test/kms ./test/sharing ./test/untidy ./test/recovery ./test/soak
 
 bench: build tools ## each figure of docs/performance.md, beside its baseline
 	test/fetch-tools.sh etcd-old

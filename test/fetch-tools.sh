@@ -3,7 +3,8 @@
 #
 #   test/fetch-tools.sh                  everything that the tests need
 #   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kine, kube,
-#                                        kube-old, promtool, etcd-old, golangci-lint
+#                                        kube-old, promtool, etcd-old, postgres,
+#                                        golangci-lint
 set -euo pipefail
 
 kube=1.34.3 kube_old=1.29.4 kine=0.17.6 golangci=2.12.2
@@ -85,12 +86,12 @@ fetch_etcd() {
 	link "$dir/etcdutl"
 }
 
-# conda-forge has no kine. Its SQLite is C, and compiles sooner at -O1.
+# conda-forge has no kine. Its SQLite is C, and compiles over a minute sooner at -O0.
 fetch_kine() {
 	local dir=$tools/kine-$kine/bin
 	if [ ! -x "$dir/kine" ]; then
 		say "building kine"
-		CGO_ENABLED=1 CGO_CFLAGS=-O1 GOBIN=$dir go install github.com/k3s-io/kine@v$kine
+		CGO_ENABLED=1 CGO_CFLAGS=-O0 GOBIN=$dir go install github.com/k3s-io/kine@v$kine
 	fi
 	link "$dir/kine"
 }
@@ -101,6 +102,13 @@ fetch_etcd_old() {
 	conda etcd-3.4.16 etcdctl etcd=3.4.16 || die "no etcd 3.4: install micromamba"
 	link "$tools/etcd-3.4.16/bin/etcdctl"
 	link "$tools/etcd-3.4.16/bin/etcd" etcd-3.4
+}
+
+# Only the soak runs this. It is not installed from here, as Debian's package starts a service.
+fetch_postgres() {
+	local servers=(/usr/lib/postgresql/*/bin/postgres)
+	[ -x "${servers[-1]}" ] || die "no PostgreSQL: install Debian's package postgresql, whose service can be disabled"
+	link "${servers[-1]}"
 }
 
 fetch_promtool() { "$repo/test/fetch-promtool.sh"; }

@@ -109,13 +109,17 @@ func printScan(w io.Writer, r *scanReport) {
 	if r.Condition != nil {
 		printSnapshotNotes(w, r.Prefix, r.OtherPrefixes, *r.Condition)
 		printRestorable(w, *r.Condition)
-		printResidue(w, r.Residue)
+		printResidue(w, r.Residue, r.Condition.Kine)
 	}
 }
 
 func printRestorable(w io.Writer, c scan.Condition) {
 	switch {
 	case c.Damage != "":
+	case c.Kine && c.Log:
+		fmt.Fprintln(w, "The file is kine's, and passes SQLite's check. It was read with its write-ahead log: keep the two together.")
+	case c.Kine:
+		fmt.Fprintln(w, "The file is kine's, and passes SQLite's check. No write-ahead log lies beside it: if it was copied from a running kine without one, it lacks the latest writes.")
 	case c.Checksummed:
 		fmt.Fprintln(w, "The file matches its checksum, so etcd will restore it.")
 	default:
@@ -139,7 +143,7 @@ func (r *scanReport) printRemovals(w io.Writer) {
 	printScanList(w, r.Removals, 0)
 }
 
-func printResidue(w io.Writer, r *scan.Residue) {
+func printResidue(w io.Writer, r *scan.Residue, kine bool) {
 	switch {
 	case !r.Searched:
 		fmt.Fprintln(w, "Old revisions and free pages were not searched; --residue does that.")
@@ -154,7 +158,10 @@ func printResidue(w io.Writer, r *scan.Residue) {
 		table.Print(w)
 		fmt.Fprintln(w, `  hint: "keyturn scrub" removes them from etcd; then take a new snapshot, and delete this one`)
 	}
-	if r.StrayPages > 0 {
+	switch {
+	case kine && (r.Values > 0 || r.StrayPages > 0):
+		fmt.Fprintf(w, "Not judged: pieces that name no object, in %s or the log. %s\n", text.Count(r.StrayPages, "free page"), kineFreePages)
+	case r.StrayPages > 0:
 		fmt.Fprintf(w, "Not judged: %s with pieces that name no object. None of them is older than the last scrub.\n", text.Count(r.StrayPages, "free page"))
 	}
 }

@@ -8,11 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
+	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/store/scrub"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
+
+const kineFreePages = `After a scrub, a restart of kine clears those of SQLite; on PostgreSQL run "VACUUM FULL kine", and on MySQL "OPTIMIZE TABLE kine".`
 
 func newScrubCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -23,6 +26,9 @@ To remove those, this compacts etcd's history, then defragments one member at a 
 the leader last. It stops if etcd is not healthy. It does not clear the write-ahead
 log, or any backup.
 
+On kine, where a row also keeps the value that it replaced, it writes each encrypted
+object again through the API server, ending with the object as it was, and compacts.
+
 Without --apply it only shows the plan. With no cluster flags, the etcd is the daemon's.`,
 		Example: "  keyturn scrub\n  keyturn scrub --apply",
 		Args:    cobra.NoArgs,
@@ -31,7 +37,7 @@ Without --apply it only shows the plan. With no cluster flags, the etcd is the d
 	cmd.Flags().BoolVar(&opts.Apply, "apply", false, "compact and defragment, instead of only showing the plan")
 	cmd.Flags().BoolVar(&opts.DiskHasRoom, "disk-has-room", false, "say that each member's disk has room for a copy of its database; etcd before 3.4.35 and 3.5.17 crashes otherwise")
 	addTimeoutFlag(cmd, &opts.Timeout, "etcd-timeout", scan.DefaultTimeout, "how long a member gets to show that it is healthy")
-	clusterFlags := addEtcdFlags(cmd)
+	clusterFlags := addClusterFlags(cmd)
 	stateDir, output := addStateDirFlag(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := clusterFlags.requireEtcd(stateDir()); err != nil {
@@ -44,6 +50,8 @@ Without --apply it only shows the plan. With no cluster flags, the etcd is the d
 		defer cluster.Close()
 		opts.Etcd = cluster.Etcd
 		opts.Scrubbed = func(m scrub.Member) { cmd.PrintErrf("Scrubbed %s.\n", text.Safe(m.Name)) }
+		opts.Notice = func(message string) { cmd.PrintErrln(message) }
+		opts.Renew = rewrite.Options{Etcd: cluster.Etcd, API: cluster.API, Notice: opts.Notice}.Renew
 		result, err := scrub.Run(cmd.Context(), opts)
 		if result == nil {
 			return err
@@ -64,6 +72,11 @@ func printDiskNeeded(w io.Writer, members []scrub.Member) {
 
 func printScrub(w io.Writer, r *scrub.Result) {
 	for _, c := range r.Clusters {
+		if c.Kine {
+			fmt.Fprintf(w, "On kine, write the encrypted objects again, and discard the history before revision %d.\n", c.Revision)
+			fmt.Fprintf(w, "Old values stay in its database's free pages and log, and in every earlier backup. %s\n", kineFreePages)
+			continue
+		}
 		fmt.Fprintf(w, "Discard the history before revision %d, and defragment in this order:\n", c.Revision)
 		var table text.Table
 		for _, m := range c.Members {
@@ -92,8 +105,10 @@ func printScrub(w io.Writer, r *scrub.Result) {
 		}
 		fmt.Fprintln(w)
 	}
-	fmt.Fprintln(w, "Old values stay in each member's write-ahead log (member/wal), and in every earlier backup.")
-	fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: delete "+defaults.KubeadmEtcdCopies+" on every machine.")
+	if r.Pauses() {
+		fmt.Fprintln(w, "Old values stay in each member's write-ahead log (member/wal), and in every earlier backup.")
+		fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: delete "+defaults.KubeadmEtcdCopies+" on every machine.")
+	}
 	if !r.Applied {
 		fmt.Fprintln(w, "Nothing was changed. To do it, pass --apply.")
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/loop"
+	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/store/scrub"
@@ -25,6 +26,8 @@ const (
 	compactionPatience = 30 * time.Minute
 	// scrubRetry keeps a scrub that fails from pausing etcd again and again.
 	scrubRetry = time.Hour
+
+	nextCompaction = "the API server's next compaction, within ten minutes"
 )
 
 // scrubber keeps the cluster's record of old values in etcd's file, and clears them.
@@ -47,7 +50,7 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 		if !known {
 			return debt
 		}
-		return d.debtAfterAudit(debt, s.Audit.Revision, exposed)
+		return d.debtAfterAudit(debt, s.Audit.Revision, exposed, d.Cluster.Etcd.HasKine())
 	})
 	if err != nil {
 		d.scrubber.latest.Store(nil)
@@ -66,10 +69,10 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 	return loop.Idle
 }
 
-func (d *daemon) debtAfterAudit(debt scrub.Debt, revision int64, exposed bool) scrub.Debt {
+func (d *daemon) debtAfterAudit(debt scrub.Debt, revision int64, exposed, kine bool) scrub.Debt {
 	if debt == (scrub.Debt{}) {
-		debt.Scrubbed = 1 // so that there is a record, and this is asked only once
-		if d.mayHaveEncryptedUnrecorded() {
+		debt.Scrubbed = 1                           // so that there is a record, and this is asked only once
+		if kine || d.mayHaveEncryptedUnrecorded() { // kine's rows keep what was replaced however long ago
 			debt.Until = revision
 		}
 	}
@@ -106,13 +109,16 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 		s.failure, s.retryAt = err, now.Add(4*scrubPoll)
 		return "", err
 	}
+	if plan.HasKine() && (s.awaited == nil || s.owedUntil != debt.Until) {
+		return d.supersede(ctx, plan, opts, debt)
+	}
 	compacted, err := s.awaitCompaction(ctx, opts, debt, now)
 	switch {
 	case err != nil:
 		return "", err
 	case !compacted:
-		return "the API server's next compaction, within ten minutes", nil
-	case !d.Schedule.Window.IsOpen(now):
+		return nextCompaction, nil
+	case plan.Pauses() && !d.Schedule.Window.IsOpen(now):
 		return fmt.Sprintf("the window %q", d.Schedule.Window), nil
 	}
 
@@ -121,7 +127,7 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 		if latest, err := scrub.LoadDebt(ctx, d.store); err != nil || latest != debt {
 			return err // another member has seen to it, or more has been moved
 		}
-		klog.FromContext(ctx).Info("Defragmenting etcd, to remove the old values of encrypted objects")
+		klog.FromContext(ctx).Info("Scrubbing the old values of encrypted objects", "defragmenting", plan.Pauses())
 		_, err := scrub.Run(ctx, opts)
 		return err
 	})
@@ -130,6 +136,25 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 		s.failure, s.retryAt = err, now.Add(scrubRetry)
 	}
 	return "etcd", err
+}
+
+// supersede is the first half of a scrub on kine, after which a compaction is all that it needs.
+func (d *daemon) supersede(ctx context.Context, plan *scrub.Result, opts scrub.Options, debt scrub.Debt) (waiting string, obstacle error) {
+	s := &d.scrubber
+	if !d.Schedule.Window.IsOpen(d.clock.Now()) {
+		return fmt.Sprintf("the window %q", d.Schedule.Window), nil
+	}
+	notice := func(message string) { klog.FromContext(ctx).Info("Scrubbing", "notice", message) }
+	opts.Renew = rewrite.Options{Etcd: d.Cluster.Etcd, API: d.Cluster.API, Concurrency: d.RewriteConcurrency, QPS: d.RewriteQPS, Notice: notice}.Renew
+	revisions, err := plan.Supersede(ctx, opts)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "The scrub failed")
+		s.failure, s.retryAt = err, d.clock.Now().Add(scrubRetry)
+		return "", err
+	}
+	s.awaited = revisions
+	s.since, s.owedUntil = d.clock.Now(), debt.Until
+	return nextCompaction, nil
 }
 
 func (s *scrubber) awaitCompaction(ctx context.Context, opts scrub.Options, debt scrub.Debt, now time.Time) (compacted bool, err error) {

@@ -26,19 +26,25 @@ func BenchmarkScan(b *testing.B) {
 	for _, c := range []struct {
 		provider    config.Provider
 		count, size int
+		kine        bool
 	}{
-		{config.AESCBC, 10_000, 1 << 10},
-		{config.AESCBC, 100_000, 1 << 10},
-		{config.AESGCM, 100_000, 1 << 10},
-		{config.Secretbox, 100_000, 1 << 10},
-		{config.KMSv2, 10_000, 1 << 10},
-		{config.KMSv2, 100_000, 1 << 10},
-		{config.AESCBC, 500, 1 << 20},
+		{config.AESCBC, 10_000, 1 << 10, false},
+		{config.AESCBC, 100_000, 1 << 10, false},
+		{config.AESGCM, 100_000, 1 << 10, false},
+		{config.Secretbox, 100_000, 1 << 10, false},
+		{config.KMSv2, 10_000, 1 << 10, false},
+		{config.KMSv2, 100_000, 1 << 10, false},
+		{config.AESCBC, 500, 1 << 20, false},
+		{config.AESCBC, 100_000, 1 << 10, true},
 	} {
-		b.Run(fmt.Sprintf("%s/%dx%dKiB", c.provider, c.count, c.size>>10), func(b *testing.B) {
+		name := fmt.Sprintf("%s/%dx%dKiB", c.provider, c.count, c.size>>10)
+		if c.kine {
+			name = "kine/" + name
+		}
+		b.Run(name, func(b *testing.B) {
 			file := scanConfig(b, c.provider)
 			path := testenv.WriteFile(b, "config.yaml", file.Bytes())
-			store := testenv.StartEtcd(b, testenv.EtcdOptions{})
+			store := testenv.StartEtcd(b, testenv.EtcdOptions{Kine: c.kine})
 			store.LoadSecrets(testenv.Secrets{EncryptionConfig: path, Count: c.count, Size: c.size})
 			src := scan.Etcd(store.Dial())
 			rawRangeRead(b, store, c.count, c.size) // warms the page cache for both
@@ -120,6 +126,9 @@ func rawRangeRead(b *testing.B, store *testenv.Etcd, count, size int) {
 			break
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+	}
+	if store.IsKine() {
+		seen-- // its own /registry/health
 	}
 	if seen != count {
 		b.Fatalf("read %d of %d values", seen, count)

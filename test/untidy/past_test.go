@@ -20,7 +20,7 @@ import (
 func TestOtherProgramsKeysHoldUpNothing(t *testing.T) {
 	t.Parallel()
 	m := unpublished(t)
-	m.API.Etcd.Put("/registry/health", []byte("true"))
+	m.API.Etcd.Put("/registry/status", []byte("true"))
 	m.API.Etcd.Put("/registry/sample-apiserver/wardle/flunders/a", sealed("theirs"))
 	m.Deliver(fx.File(fx.Static("aescbc", "a", "unused"), fx.Identity))
 	m.StartDaemon()

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -53,6 +54,7 @@ func (f *Found) addUnnamed(ctx context.Context, path string) {
 func (f *Found) addNamed(ctx context.Context, path string) error {
 	sightings, skipped := f.sightings, len(f.Skipped)
 	c, err := f.unpack(ctx, path, func(string) bool { return true })
+	defer c.closeLogs()
 	if errors.Is(err, unpack.ErrSealed) {
 		c.close()
 		return fmt.Errorf("%s: %w", path, err)
@@ -60,7 +62,7 @@ func (f *Found) addNamed(ctx context.Context, path string) error {
 	f.skip(path, err)
 	for _, found := range c.snapshots {
 		// Only records outside the API server's prefix are wanted, so any prefix will do.
-		snapshot, err := scan.OpenSnapshot(found.file, inside(path, found.name), scan.SnapshotOptions{Prefix: "/", Salvage: true})
+		snapshot, err := scan.OpenSnapshot(found.file, inside(path, found.name), scan.SnapshotOptions{Prefix: "/", Salvage: true, Log: c.logs[found.name].file})
 		if err != nil {
 			f.Skipped = append(f.Skipped, err)
 			continue
@@ -98,15 +100,17 @@ func (f *Found) OpenBackup(ctx context.Context, path, entry string, opts scan.Sn
 		taken = taken || take
 		return take
 	})
+	defer c.closeLogs()
 	if err := c.refusal(entry, err); err != nil {
 		c.close()
 		return nil, fmt.Errorf("snapshot %s: %w", path, err)
 	}
 	found := c.snapshots[0]
 	f.skip("part of "+path, err)
-	opts.Damage = found.damage
+	log := c.logs[found.name]
+	opts.Log, opts.Damage = log.file, cmp.Or(found.damage, log.damage)
 	if !errors.Is(err, unpack.ErrSealed) {
-		opts.Damage = cmp.Or(found.damage, err) // which may be the checksum of the whole archive
+		opts.Damage = cmp.Or(opts.Damage, err) // which may be the checksum of the whole archive
 	}
 	return scan.OpenSnapshot(found.file, inside(path, found.name), opts)
 }
@@ -116,6 +120,8 @@ type contents struct {
 	// names are those of all its snapshots, and snapshots the ones that were kept.
 	names     []string
 	snapshots []snapshotFile
+	// logs are SQLite's write-ahead logs, by the name of their database.
+	logs map[string]snapshotFile
 	// text is the file itself, if it is text and no archive.
 	text []byte
 }
@@ -128,7 +134,7 @@ type snapshotFile struct {
 
 // unpack searches the files in an archive for keys, and keeps the snapshots that take selects.
 func (f *Found) unpack(ctx context.Context, path string, take func(name string) bool) (*contents, error) {
-	c := &contents{}
+	c := &contents{logs: map[string]snapshotFile{}}
 	input, err := open(path)
 	if err != nil {
 		return c, err
@@ -136,6 +142,9 @@ func (f *Found) unpack(ctx context.Context, path string, take func(name string) 
 	defer func() { _ = input.Close() }()
 	opts := unpack.Options{Identities: append(slices.Clip(f.Identities), passphraseIdentity{f, path}), MaxBytes: f.MaxUnpacked}
 	err = unpack.Walk(ctx, input, opts, func(file unpack.File) error {
+		if database, named := strings.CutSuffix(file.Name, scan.LogSuffix); named && scan.IsLog(file.Head) {
+			return c.keepLog(database, file)
+		}
 		if !scan.IsSnapshot(file.Head) {
 			data, err := readText(file)
 			if file.Name == "" {
@@ -160,6 +169,7 @@ func (c *contents) keep(file unpack.File, input *os.File) error {
 		fd, err := syscall.Dup(int(input.Fd()))
 		if err == nil {
 			c.snapshots = append(c.snapshots, snapshotFile{file: os.NewFile(uintptr(fd), input.Name())})
+			err = c.openLog(input.Name())
 		}
 		return err
 	}
@@ -169,6 +179,38 @@ func (c *contents) keep(file unpack.File, input *os.File) error {
 	}
 	c.snapshots = append(c.snapshots, snapshotFile{file.Name, copied, err})
 	return nil
+}
+
+// keepLog keeps every log, as one may come before its database.
+func (c *contents) keepLog(database string, file unpack.File) error {
+	copied, err := unpack.Spool(file)
+	if copied == nil {
+		return err
+	}
+	c.logs[database] = snapshotFile{file.Name, copied, err}
+	return nil
+}
+
+// openLog looks beside a database, where SQLite would. Without a log that is
+// there, the database would pass for whole and lack its latest writes.
+func (c *contents) openLog(path string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	log, err := open(path + scan.LogSuffix)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENAMETOOLONG) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", path+scan.LogSuffix, err)
+	}
+	c.logs[""] = snapshotFile{file: log}
+	return nil
+}
+
+func (c *contents) closeLogs() {
+	for _, log := range c.logs {
+		_ = log.file.Close() // it was only read
+	}
 }
 
 // refusal returns why there is no one snapshot to open, given what unpacking failed with.

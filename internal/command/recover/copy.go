@@ -22,17 +22,23 @@ const copyName = "restore.db"
 // edit returns what a revision of a key is to hold in the copy, and false to leave it out.
 type edit func(key string, value []byte) (edited []byte, keep bool)
 
-// writeCopy saves a snapshot as "etcdctl snapshot save" would have, changed by change unless that is nil.
+// writeCopy saves a snapshot as "etcdctl snapshot save" would have, or kine's as one file, changed by change unless that is nil.
 func writeCopy(snapshot *scan.Snapshot, path string, change edit) error {
-	content, err := snapshot.Content()
-	if err != nil {
-		return err
-	}
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
+	if !snapshot.IsEtcd() {
+		if err := snapshot.CopyKine(file.Name(), change); err != nil {
+			return err
+		}
+		return file.CloseAtomicallyReplace()
+	}
+	content, err := snapshot.Content()
+	if err != nil {
+		return err
+	}
 	if _, err := io.Copy(file, content); err != nil {
 		return err
 	}

@@ -50,6 +50,12 @@ skipPhases: [addon]
 // configuration need not have been kept, as the snapshot has it.
 func (p *Plan) planStart(ctx context.Context) error {
 	snapshot := filepath.Join(p.opts.StateDir, copyName)
+	if !p.opts.Snapshot.IsEtcd() {
+		// k3s takes its certificates from the database, so it has to start before the installer can run.
+		p.planKineRestore(snapshot, "start it with "+kubeadm.ConfigFlag+"="+p.Source+` for its API server, and run "keyturn install systemd"`)
+		p.planServing()
+		return nil
+	}
 	removal := command("rm", snapshot)
 	document := p.configMap(ctx, kubeadm.ConfigMap)["ClusterConfiguration"]
 	var cluster clusterConfiguration

@@ -55,6 +55,11 @@ func (p *Plan) etcdutl(file, dataDir string, m etcdMember) string {
 
 // planRestore works out the commands that restore a member's etcd in place.
 func (p *Plan) planRestore(ctx context.Context) error {
+	if snapshot := p.opts.Snapshot; !snapshot.IsEtcd() {
+		file := p.addFile(copyName, "kine's database and its log, as one file", func(path string) error { return writeCopy(snapshot, path, nil) })
+		p.planKineRestore(file, "start it again")
+		return nil
+	}
 	file := p.opts.SnapshotPath
 	if !p.isPlain() {
 		file = p.addFile(copyName, "the snapshot as etcdutl takes it; delete it afterwards", func(path string) error { return writeCopy(p.opts.Snapshot, path, nil) })

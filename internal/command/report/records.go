@@ -28,7 +28,7 @@ func (f *facts) readRecords(ctx context.Context) {
 
 	if debt, err := scrub.LoadDebt(ctx, store); err != nil {
 		f.checked.Residue = cannotTell(err)
-	} else if debt.Owed() {
+	} else if debt.Owed() || (debt == scrub.Debt{} && f.Cluster.Etcd.HasKine()) { // whose rows nobody has vouched for
 		f.checked.Residue = checks.OldValues
 	}
 

@@ -32,6 +32,8 @@ type client struct {
 	api     *apiserver.Client
 	limiter *rate.Limiter
 	pace    *pace
+	// accept is the encodings in which to read an object.
+	accept string
 	// notice is told when the server has been turning requests away for a while.
 	notice func(message string)
 
@@ -47,7 +49,7 @@ func newClient(api *apiserver.Client, qps float64, concurrency int) *client {
 	if qps > 0 {
 		limit = rate.Limit(qps)
 	}
-	return &client{api: api, limiter: rate.NewLimiter(limit, 1), pace: newPace(concurrency), notice: func(string) {}}
+	return &client{api: api, limiter: rate.NewLimiter(limit, 1), pace: newPace(concurrency), accept: accept, notice: func(string) {}}
 }
 
 // answer is the body of a response.

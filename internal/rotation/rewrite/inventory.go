@@ -156,11 +156,15 @@ func (s *inventory) add(o scan.Object) {
 		s.dropIfCurrent()
 		s.latest = b
 	}
+	b.objects = append(b.objects, newObject(o, stale))
+}
+
+func newObject(o scan.Object, stale bool) object {
 	nameAt := len(o.Path) - len(o.Name)
 	if o.Namespace != "" {
 		nameAt -= len(o.Namespace) + len("/")
 	}
-	b.objects = append(b.objects, object{path: o.Path, key: unique.Make(o.Key), size: int32(o.Size), nameAt: int32(nameAt), stale: stale})
+	return object{path: o.Path, key: unique.Make(o.Key), size: int32(o.Size), nameAt: int32(nameAt), stale: stale}
 }
 
 // dropIfCurrent keeps a scan from holding the name of every object in etcd.

@@ -38,6 +38,9 @@ type reading struct {
 // of date: the resourceVersion in it keeps the PUT from undoing an edit, and the
 // UID from undoing a deletion.
 func (r *run) rewrite(ctx context.Context, b *batch, o *object, listed answer) error {
+	if r.renewing {
+		return r.renew(ctx, b, o)
+	}
 	var err error
 	for range maxConflicts {
 		err = r.rewriteOnce(ctx, b, o, listed)
@@ -190,7 +193,7 @@ func (r *run) lostKeys(ctx context.Context) scan.LostKeys {
 func (c *client) read(ctx context.Context, path string, listed answer) (current reading, err error) {
 	current = reading{path: path, answer: listed}
 	if listed.body == nil {
-		current.answer, err = c.do(ctx, apiserver.Request{Path: path, Accept: accept})
+		current.answer, err = c.do(ctx, apiserver.Request{Path: path, Accept: c.accept})
 		if err != nil {
 			return reading{}, err
 		}
@@ -203,15 +206,20 @@ const dryRun = "?dryRun=All"
 
 // put sends an object back, and compares the server's answer with it.
 func (c *client) put(ctx context.Context, current reading, query string) (effect, error) {
-	a, err := c.do(ctx, apiserver.Request{
-		Method: http.MethodPut, Path: current.path + query, Accept: current.contentType, ContentType: current.contentType, Body: current.body,
-	})
-	if err != nil {
-		return unchanged, err
-	}
-	after, err := a.decode()
+	after, err := c.send(ctx, current, query)
 	if err != nil {
 		return unchanged, err
 	}
 	return effectOf(current.content, after), nil
+}
+
+// send returns what the server has made of an object.
+func (c *client) send(ctx context.Context, current reading, query string) (content, error) {
+	a, err := c.do(ctx, apiserver.Request{
+		Method: http.MethodPut, Path: current.path + query, Accept: current.contentType, ContentType: current.contentType, Body: current.body,
+	})
+	if err != nil {
+		return content{}, err
+	}
+	return a.decode()
 }

@@ -65,15 +65,23 @@ func (r *run) probeObject(ctx context.Context, b *batch, o *object) (moved bool,
 	}
 }
 
-func (r *run) storedUnder(ctx context.Context, resource, path string) (target, error) {
+func (r *run) storedValue(ctx context.Context, resource, path string) ([]byte, error) {
 	asking, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	stored, err := r.Etcd.Stored(asking, resource, path)
 	if err != nil {
-		return target{}, unknown(ctx, fmt.Errorf("reading etcd: %w", err))
+		return nil, unknown(ctx, fmt.Errorf("reading etcd: %w", err))
 	}
 	if stored == nil {
-		return target{}, errNotFound
+		return nil, errNotFound
+	}
+	return stored, nil
+}
+
+func (r *run) storedUnder(ctx context.Context, resource, path string) (target, error) {
+	stored, err := r.storedValue(ctx, resource, path)
+	if err != nil {
+		return target{}, err
 	}
 	key, keyID := scan.KeyOf(stored, r.Config.Shape())
 	return target{key, keyID}, nil

@@ -21,6 +21,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -86,6 +87,9 @@ type run struct {
 	Options
 	fromPlaintext bool
 	client        *client
+	// renewing is set for Options.Renew, and leftMark once that has failed between an object's two writes.
+	renewing bool
+	leftMark atomic.Bool
 	// landed is set once a write has been seen under the key that it should have.
 	landed bool
 	// keyIDDeadlines has the end of each wait for a key ID, which resources share.
@@ -102,6 +106,17 @@ type run struct {
 	attempts map[string]*attempt // by etcd path; every object ever found stale
 	done     int64
 	changes  []Failure
+}
+
+func newRun(opts Options) *run {
+	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
+	opts.RoomWait = cmp.Or(opts.RoomWait, DefaultRoomWait)
+	r := &run{
+		Options: opts, client: newClient(opts.API, opts.QPS, opts.Concurrency), guards: map[*etcd.Cluster]*spaceGuard{},
+		keyIDDeadlines: map[target]time.Time{}, stored: map[string]bool{}, attempts: map[string]*attempt{},
+	}
+	r.client.notice = r.notice
+	return r
 }
 
 // attempt is what has become of one stale object.
@@ -126,13 +141,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if opts.Etcd == nil || opts.Config == nil || (opts.API == nil && !opts.DryRun) {
 		return nil, errors.New("a rewrite needs a config, etcd and the API server")
 	}
-	opts.KeyIDWait = cmp.Or(opts.KeyIDWait, DefaultKeyIDWait)
-	opts.RoomWait = cmp.Or(opts.RoomWait, DefaultRoomWait)
-	r := &run{
-		Options: opts, client: newClient(opts.API, opts.QPS, opts.Concurrency), guards: map[*etcd.Cluster]*spaceGuard{},
-		keyIDDeadlines: map[target]time.Time{}, stored: map[string]bool{}, attempts: map[string]*attempt{},
-	}
-	r.client.notice = r.notice
+	r := newRun(opts)
 	ctx, cancel := context.WithCancel(ctx)
 	defer r.background.Wait()
 	defer cancel()
@@ -257,6 +266,9 @@ func (r *run) prepare(ctx context.Context, b *batch) error {
 	b.endpoint = served[0]
 	b.risks = r.risksOf(ctx, b.resource, served)
 	b.guard = r.guardFor(ctx, b.resource)
+	if r.renewing {
+		return nil
+	}
 	return r.probe(ctx, b)
 }
 

@@ -78,3 +78,13 @@ func (c *Client) IsKine(ctx context.Context, cluster *Cluster) (bool, error) {
 	}
 	return d.kine.Load(), nil
 }
+
+// HasKine reports whether any of the clusters that have answered so far is kine.
+func (c *Client) HasKine() bool {
+	for _, d := range c.dialects {
+		if d.kine.Load() {
+			return true
+		}
+	}
+	return false
+}

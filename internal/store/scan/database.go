@@ -21,7 +21,7 @@ const sector = 512
 
 // ErrForeign is the error for a file that is no snapshot, and holds none.
 var ErrForeign = fault.Errorf("not an etcd snapshot").
-	WithHint(`give a file from "etcdctl snapshot save" or a member's snap/db, as it is or in a tar, zip, gzip, zstd, xz, bzip2 or age file`)
+	WithHint(`give a file from "etcdctl snapshot save" or a member's snap/db, or kine's state.db, as it is or in a tar, zip, gzip, zstd, xz, bzip2 or age file`)
 
 // Condition is how sound a snapshot's file is.
 type Condition struct {
@@ -33,6 +33,9 @@ type Condition struct {
 	// Gaps counts the places in the history where records, of objects that
 	// nobody can name, may have been lost.
 	Gaps int `json:"gaps,omitempty"`
+	// Kine is set for kine's SQLite database, and Log if its write-ahead log was read with it.
+	Kine bool `json:"kine,omitempty"`
+	Log  bool `json:"log,omitempty"`
 }
 
 const (
@@ -44,7 +47,15 @@ const (
 // IsSnapshot reports whether a file that starts with head is a database that OpenSnapshot reads.
 func IsSnapshot(head []byte) bool {
 	_, found := pageSizeOf(head)
-	return found
+	return found || isKineDatabase(head)
+}
+
+func readDatabase(file, log *os.File) (*database, error) {
+	head := make([]byte, len(sqliteMagic))
+	if _, err := file.ReadAt(head, 0); err == nil && string(head) == sqliteMagic {
+		return readKineDatabase(file, log)
+	}
+	return readEtcdDatabase(file)
 }
 
 // readEtcdDatabase indexes as much as is sound of an etcd database.
@@ -53,13 +64,9 @@ func readEtcdDatabase(file *os.File) (*database, error) {
 		return nil, fault.Unknown(fault.Errorf("a running etcd is using the file").
 			WithHint("scan that etcd with --etcd-servers, or take a snapshot of it"))
 	}
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil || size == 0 {
-		return nil, ErrForeign
-	}
-	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fault.Unknown(err)
+	data, err := mapFile(file)
+	if data == nil {
+		return nil, cmp.Or(err, error(ErrForeign))
 	}
 	db := &database{release: func() error { return unix.Munmap(data) }}
 	if err := guard(func() error { return db.readEtcd(data) }); err != nil {
@@ -68,12 +75,26 @@ func readEtcdDatabase(file *os.File) (*database, error) {
 	return db, nil
 }
 
+// mapFile returns nil for an empty file.
+func mapFile(file *os.File) ([]byte, error) {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil || size == 0 {
+		return nil, nil //nolint:nilerr // what has no size has no database in it
+	}
+	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fault.Unknown(err)
+	}
+	return data, nil
+}
+
 func (db *database) readEtcd(data []byte) error {
 	pageSize, found := pageSizeOf(data)
 	if !found {
 		return ErrForeign
 	}
 	db.pages = &pages{data[:len(data)/pageSize*pageSize], pageSize}
+	db.raw = db.pages
 	db.condition.Checksummed = len(data)%sector == sha256.Size
 
 	// The checksum takes longer than all the rest.

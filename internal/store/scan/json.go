@@ -60,7 +60,7 @@ func (o *Object) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &j); err != nil {
 		return err
 	}
-	*o = Object{j.Path, j.Resource, j.Namespace, j.Name, parseKey(j.Key), j.KeyID, j.Size, nil, j.Corrupt}
+	*o = Object{j.Path, j.Resource, j.Namespace, j.Name, parseKey(j.Key), j.KeyID, j.Size, 0, nil, j.Corrupt}
 	if j.Error != "" {
 		o.Err = errors.New(j.Error)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +37,14 @@ type ResidueRow struct {
 	InFreePages  int64 `json:"inFreePages"`
 }
 
+// rawFile is a database as bytes, with what has been deleted from it.
+type rawFile interface {
+	// records finds every value, current or not, whose key starts with root. One may come twice.
+	records(root string) iter.Seq[rawRecord]
+	// strays counts the pages that may have pieces of values which records does not find.
+	strays() int64
+}
+
 // residueSearch judges each former value once, however many copies the file has.
 type residueSearch struct {
 	snapshot *Snapshot
@@ -57,8 +66,8 @@ func (s *Snapshot) residue(ctx context.Context, opts Options) (*Residue, error) 
 	defer search.keys.close()
 	residue := &Residue{Searched: true}
 	err := guard(func() error {
-		residue.StrayPages = s.pages.strays()
-		for r := range s.pages.records(s.root) {
+		residue.StrayPages = s.raw.strays()
+		for r := range s.raw.records(s.root) {
 			if err := search.judge(ctx, r); err != nil {
 				return err
 			}

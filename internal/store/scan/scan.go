@@ -192,6 +192,9 @@ func (s *scanner) examine(ctx context.Context, b batch, findings []finding) erro
 			for i := next.Add(1) - 1; i < int64(len(b.kvs)); i = next.Add(1) - 1 {
 				kv, f := b.kvs[i], &findings[i]
 				f.Object, f.revision = Object{Path: string(kv.Key), Size: len(kv.Value)}, kv.ModRevision
+				if kv.CreateRevision != 0 && kv.CreateRevision != kv.ModRevision {
+					f.Updated = kv.ModRevision
+				}
 				if b.resource != "" {
 					o, _ := resource.Locate(strings.TrimPrefix(f.Path, s.prefix))
 					f.Resource = b.resource

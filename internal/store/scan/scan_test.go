@@ -72,7 +72,7 @@ func testScan(t *testing.T, e *testenv.Etcd) {
 				"secrets identity 1 0", "secrets secretbox/box 1 0", "widgets.shop.example aescbc/old 1 0")
 			wantUsage(t, result.Unused(file.Shape()), "*.* aesgcm/idle 0 0")
 			const path = "/registry/secrets/a/1"
-			want := Object{path, "secrets", "a", "1", config.Key{Provider: config.AESCBC, Name: "old"}, "", len(e.Get(path)), nil, false}
+			want := Object{path, "secrets", "a", "1", config.Key{Provider: config.AESCBC, Name: "old"}, "", len(e.Get(path)), 0, nil, false}
 			if len(visited) != 7 || visited[1] != want {
 				t.Errorf("visited %+v, want 7 with %+v second", visited, want)
 			}

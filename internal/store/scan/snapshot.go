@@ -26,8 +26,9 @@ type database struct {
 	condition Condition
 	// doubtBefore is the revision before which a lost record may have replaced a change.
 	doubtBefore int64
-	// pages is the file itself.
+	// pages is the file itself, if it is etcd's.
 	pages   *pages
+	raw     rawFile
 	release func() error
 }
 
@@ -44,8 +45,8 @@ type change struct {
 	doubtful bool
 }
 
-// Snapshot is a Source that reads an etcd backup, or a stopped member's
-// database, and never changes it.
+// Snapshot is a Source that reads an etcd backup, a stopped member's
+// database, or kine's SQLite database, and never changes it.
 type Snapshot struct {
 	*database
 	file *os.File
@@ -66,12 +67,14 @@ type SnapshotOptions struct {
 	Salvage bool
 	// Damage is what went wrong in unpacking the file. A checksum that matches overrules it.
 	Damage error
+	// Log, if set, is the write-ahead log of a kine database. The caller may close it once that is open.
+	Log *os.File
 }
 
 // OpenSnapshot checks and indexes a file, and takes over the closing of it. name
 // is for messages. The caller must Close the result.
 func OpenSnapshot(file *os.File, name string, opts SnapshotOptions) (*Snapshot, error) {
-	db, err := readEtcdDatabase(file)
+	db, err := readDatabase(file, opts.Log)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("snapshot %s: %w", name, err), file.Close())
 	}
@@ -87,7 +90,11 @@ func (s *Snapshot) index(opts SnapshotOptions) error {
 		s.condition.Damage = "it does not unpack whole: " + fault.Message(opts.Damage)
 	}
 	if s.condition.Damage != "" && !opts.Salvage {
-		return fault.Errorf("%s, and etcd cannot be trusted to restore it", s.condition.Damage).
+		store := "etcd"
+		if s.condition.Kine {
+			store = "kine"
+		}
+		return fault.Errorf("%s, and %s cannot be trusted to restore it", s.condition.Damage, store).
 			WithHint("copy the backup again, or use another; if there is none, --salvage reads what is whole")
 	}
 	// A compaction can remove the newest revision, if that was a deletion.

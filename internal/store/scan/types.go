@@ -81,6 +81,8 @@ type Object struct {
 	KeyID string
 	// Size is that of the stored value, in bytes.
 	Size int
+	// Updated is the revision at which the value replaced another in live etcd, or 0 if it is the object's first.
+	Updated int64
 	// Err is why the config cannot read the object.
 	Err error
 	// Corrupt is set for a value that names no key and is no object either, such

@@ -22,6 +22,8 @@ type Debt struct {
 	Scrubbed int64 `json:"scrubbed,omitempty"`
 	// Revoked counts the revoked keys that have been taken into account.
 	Revoked int `json:"revoked,omitempty"`
+	// Renewing is set on kine while a scrub writes objects again. One that is cut short leaves it set.
+	Renewing bool `json:"renewing,omitempty"`
 }
 
 var debtFormat = record.Format[Debt]{Version: 1, Subject: "the record of scrubs in etcd"}

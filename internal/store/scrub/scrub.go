@@ -1,5 +1,6 @@
 // Package scrub takes old revisions out of etcd's database files: a compaction
-// frees their pages, and a defragmentation writes a file without them.
+// frees their pages, and a defragmentation writes a file without them. On kine
+// it takes them out of the rows.
 package scrub
 
 import (
@@ -38,6 +39,11 @@ type Options struct {
 	Timeout time.Duration
 	// Scrubbed, if set, is told of each member as soon as it is done.
 	Scrubbed func(Member)
+	// Renew is needed to apply a scrub to kine. It writes again each encrypted object
+	// that was last updated by the revision which upTo has for its store.
+	Renew func(ctx context.Context, upTo map[*etcd.Cluster]int64) error
+	// Notice, if set, is told of a wait.
+	Notice func(message string)
 }
 
 // Result is what was done, or would be.
@@ -55,6 +61,8 @@ type Cluster struct {
 	Members []Member `json:"members"`
 	// NoSpace is set if the cluster has that alarm, which a scrub does not lift.
 	NoSpace bool `json:"noSpace,omitempty"`
+	// Kine has no Members.
+	Kine bool `json:"kine,omitempty"`
 
 	client *clientv3.Client
 }
@@ -81,13 +89,13 @@ type Member struct {
 // also returns what was done.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	result := &Result{Applied: opts.Apply}
-	for i, client := range opts.Etcd.All() {
-		cluster, err := inspect(ctx, client, opts.Timeout)
+	for _, client := range opts.Etcd.All() {
+		cluster, err := inspectKine(ctx, opts, client)
+		if cluster == nil && err == nil {
+			cluster, err = inspect(ctx, client, opts.Timeout)
+		}
 		if err != nil {
 			return nil, err
-		}
-		if opts.Before != nil {
-			cluster.Revision = opts.Before[i]
 		}
 		result.Clusters = append(result.Clusters, cluster)
 	}
@@ -101,7 +109,16 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 			}
 		}
 	}
-	for _, cluster := range result.Clusters {
+	if opts.Before == nil && result.HasKine() {
+		var err error
+		if opts.Before, err = result.Supersede(ctx, opts); err != nil {
+			return nil, err
+		}
+	}
+	for i, cluster := range result.Clusters {
+		if opts.Before != nil {
+			cluster.Revision = opts.Before[i]
+		}
 		if err := cluster.scrub(ctx, opts); err != nil {
 			return result, err
 		}
@@ -111,7 +128,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 		return result, nil //nolint:nilerr // such a prefix leaves no room for records
 	}
 	_, err = AmendDebt(ctx, store, func(d Debt) Debt {
-		if !d.Owed() {
+		if !d.Owed() && !result.HasKine() {
 			return d
 		}
 		return d.AfterScrub(result)
@@ -123,6 +140,9 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 }
 
 func (c *Cluster) scrub(ctx context.Context, opts Options) error {
+	if c.Kine {
+		return c.compactKine(ctx, opts)
+	}
 	for turn := 0; ; turn++ {
 		now, err := inspect(ctx, c.client, opts.Timeout)
 		if err != nil {

@@ -30,15 +30,22 @@ func Revisions(ctx context.Context, client *etcd.Client) (revisions []int64, err
 // Compacted reports whether each etcd has discarded its history before one of those revisions.
 func Compacted(ctx context.Context, client *etcd.Client, revisions []int64) (bool, error) {
 	for i, cluster := range client.All() {
-		if revisions[i] <= 1 {
-			continue // nothing has ever been written there
-		}
-		_, err := cluster.Get(ctx, client.Prefix(), clientv3.WithCountOnly(), clientv3.WithRev(revisions[i]-1))
-		if !errors.Is(err, rpctypes.ErrCompacted) {
+		if done, err := compacted(ctx, cluster, client.Prefix(), revisions[i]); !done {
 			return false, err
 		}
 	}
 	return true, nil
+}
+
+func compacted(ctx context.Context, cluster *etcd.Cluster, key string, revision int64) (bool, error) {
+	if revision <= 1 {
+		return true, nil // nothing has ever been written there
+	}
+	_, err := cluster.Get(ctx, key, clientv3.WithCountOnly(), clientv3.WithRev(revision-1))
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return true, nil
+	}
+	return false, err
 }
 
 // CheckUnattended says why the plan is not safe to carry out with nobody watching, or returns nil.
