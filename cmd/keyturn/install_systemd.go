@@ -35,7 +35,7 @@ the earlier ones. A bare --, or a second one before the flags, starts afresh.`,
 	i := &installSystemd{}
 	flags, o := cmd.Flags(), &i.options
 	i.installFlags = addInstallFlags(cmd, &o.Common)
-	flags.StringVar(&o.ServerUnit, "apiserver-unit", "", "kube-apiserver's systemd unit, by name or path")
+	flags.StringVar(&o.ServerUnit, "apiserver-unit", "", "the systemd unit of kube-apiserver, k3s or k0s, by name or path")
 	flags.StringVar(&o.ServerManifest, "apiserver-manifest", "", "kube-apiserver's static Pod")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", "", "an administrator's credentials, for the RBAC; without them it is left to you")
 	flags.StringVar(&o.Binary, "binary", install.Binary, "the keyturn binary that the service runs")

@@ -38,6 +38,8 @@ type Systemd struct {
 	Args []string
 	// Share makes the members share one source. A new installation that names the API server does.
 	Share *bool
+
+	distribution *distribution
 }
 
 // SystemdPlan is a Plan with what it takes to follow it through.
@@ -201,7 +203,7 @@ func (o *Systemd) loadServer(s *setup) (err error) {
 		}
 		return s.host.requireNoTwin(o.ServerManifest, s.server.Pod.Name)
 	}
-	if s.server, err = s.host.loadUnit(o.ServerUnit); err != nil {
+	if s.server, o.distribution, err = s.host.loadUnit(o.ServerUnit); err != nil {
 		return err
 	}
 	s.clusterFlags, err = clusterFlagsOf(s.server)
@@ -242,12 +244,26 @@ func (s *setup) serverReadsPublished() bool {
 
 // serverStep says how to put the API server on the published file.
 func (o Systemd) serverStep() string {
+	if d := o.distribution; d != nil && d.user == "" {
+		return fmt.Sprintf(d.step, o.Published)
+	} else if d != nil {
+		return fmt.Sprintf("Let the API server read its file: %s\n"+d.step, o.grantAccess(d.user), o.Published)
+	}
 	step := fmt.Sprintf("Then start kube-apiserver with:\n  --%s=%s\n  --%s=true", kubeadm.ConfigFlag, o.Published, kubeadm.ReloadFlag)
 	dir := text.ShellWord(filepath.Dir(o.Published))
 	if o.ServerManifest != "" {
 		step += fmt.Sprintf("\nand with the directory %s mounted at the same path.", dir)
 	}
-	return step + fmt.Sprintf("\nIf it does not run as root, first: chown -R ITS_USER %s", dir)
+	return step + fmt.Sprintf("\nIf it does not run as root, first: %s", o.grantAccess("ITS_USER"))
+}
+
+// grantAccess returns the command that lets a user read the published file.
+func (o Systemd) grantAccess(user string) string {
+	command := "chown -R " + shellWords([]string{user, filepath.Dir(o.Published)})
+	if within(o.Published, o.Dir) { // the installer makes these two for root alone
+		command += " && chmod o+x " + shellWords([]string{filepath.Dir(o.Dir), o.Dir})
+	}
+	return command
 }
 
 func (o Systemd) unit(s *setup, serverFlags []string) []byte {

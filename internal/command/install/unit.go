@@ -33,43 +33,51 @@ type service struct {
 
 // loadUnit reads kube-apiserver's unit, given by its name or its path. It returns
 // a Pod with the same command line that sees the machine's files as they are, so
-// that the flags are read in one way.
-func (h host) loadUnit(name string) (*staticpod.Manifest, error) {
+// that the flags are read in one way. The distribution is nil unless the unit is one's.
+func (h host) loadUnit(name string) (*staticpod.Manifest, *distribution, error) {
 	paths, err := h.unitFiles(name)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s := service{environment: map[string]string{}}
 	for _, path := range paths {
 		data, err := h.read(path)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if err := s.add(data); err != nil { // its text can quote the file, which may be a config named by mistake
-			return nil, fmt.Errorf("%s is not a systemd unit", path)
+			return nil, nil, fmt.Errorf("%s is not a systemd unit", path)
 		}
 	}
 	for _, file := range s.files {
 		path, optional := strings.CutPrefix(file, "-")
 		data, err := h.read(path)
 		if err != nil && !optional {
-			return nil, fmt.Errorf("%s: %w", paths[0], err)
+			return nil, nil, fmt.Errorf("%s: %w", paths[0], err)
 		}
 		s.addEnvironmentFile(string(data))
 	}
+	command := s.commandLine()
+	d, err := h.loadDistribution(command)
+	if err != nil {
+		return nil, nil, err
+	}
+	if d != nil {
+		command, s.user = append([]string{"kube-apiserver"}, d.args...), d.user
+	}
 	server := staticpod.FromPod(paths[0], &corev1.Pod{Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{
-			Command: escapeAll(s.commandLine()...), WorkingDir: s.directory,
+			Command: escapeAll(command...), WorkingDir: s.directory,
 			SecurityContext: &corev1.SecurityContext{RunAsUser: new(s.uid())},
 			VolumeMounts:    []corev1.VolumeMount{{Name: "host", MountPath: "/"}},
 		}},
 		Volumes: []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}},
 	}})
 	if len(server.List("etcd-servers")) == 0 {
-		return nil, fault.Errorf("%s has no --etcd-servers in its ExecStart", paths[0]).
+		return nil, nil, fault.Errorf("%s has no --etcd-servers in its ExecStart", paths[0]).
 			WithHint("name kube-apiserver's unit; if that starts it from a script, leave --apiserver-unit out and put the cluster flags after --")
 	}
-	return server, nil
+	return server, d, nil
 }
 
 // uid only tells root from any other user, whose name cannot be looked up under --root.
