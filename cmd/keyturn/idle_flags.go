@@ -80,6 +80,7 @@ func idleRules(command string) []idleRule {
 		"extract":   {beside("list", "config state-dir")},
 		"history":   {without("destroy", "dry-run config publish offline apiserver-manifest "+etcd), ownEtcd},
 		"preflight": {beside("publish", "config"), job, ownEtcd},
+		"recover":   {beside("snapshot", "etcd-servers-overrides "+etcdAccess), without("snapshot keys-from", "max-unpacked")},
 		"report":    {ownEtcd},
 		"rewrite":   {without("config", "publish"), ownEtcd},
 		"rotate":    {beside("abandon", "provider keep config if-older-than recovery-key kubeconfig timeout "+canaries), job},

@@ -24,7 +24,7 @@ func TestBadFlags(t *testing.T) {
 		"--rotate-every needs the": {"--rotate-every=90d"},
 		"at least a minute":        {"--rotate-every=10s"},
 		"there is no such day":     {"--rotate-every=90d", "--rotate-window=* * 30 2 *"},
-		"nothing without":          {"--rotate-window=* 2 * * *"},
+		"no effect without":        {"--rotate-window=* 2 * * *"},
 	} {
 		_, stderr, exit := testenv.Run(t, slices.Concat(m.RunArgs(), flags)...)
 		fx.Contains(t, stderr, want)
