@@ -315,7 +315,7 @@ func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan) 
 	}
 	switch plan.OwnPod {
 	case install.Create, install.Update:
-		changed = append(changed, own.Replaced(ownHash, time.Now()))
+		changed = append(changed, own.Restarted(ownHash))
 	case install.Delete:
 		changed = append(changed, own.Gone())
 	}

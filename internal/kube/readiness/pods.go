@@ -118,28 +118,6 @@ func (p MirrorPod) Restarted(previous string) Check {
 	return Check{Name: "restart", Target: "kube-system/" + p.Name(), probe: probe, next: inspect(p.Component)}
 }
 
-// Replaced is Restarted for a Pod whose copy may be left from an earlier machine of this
-// name. That copy can have the very hash of the new manifest, and the kubelet then keeps
-// it. So it is also enough that every container has started after since.
-func (p MirrorPod) Replaced(previous string, since time.Time) Check {
-	check := p.Restarted(previous)
-	hashChanged := check.probe
-	isOld := func(c corev1.ContainerStatus) bool {
-		return c.State.Running == nil || !c.State.Running.StartedAt.After(since)
-	}
-	check.probe = func(ctx context.Context) error {
-		err := hashChanged(ctx)
-		var pod corev1.Pod
-		if err != nil && p.API.Get(ctx, podsPath+"/"+url.PathEscape(p.Name()), &pod) == nil {
-			if containers := pod.Status.ContainerStatuses; len(containers) > 0 && !slices.ContainsFunc(containers, isOld) {
-				return nil
-			}
-		}
-		return err
-	}
-	return check
-}
-
 // Gone returns a check that the kubelet has stopped the Pod.
 func (p MirrorPod) Gone() Check {
 	probe := func(ctx context.Context) error {
