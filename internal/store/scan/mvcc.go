@@ -85,6 +85,9 @@ type gap struct{ after, before []byte }
 func (h *historyReader) add(key, record []byte, depth int) {
 	h.leafDepth = depth
 	c, ok := parseChange(key, record)
+	if len(record) == 0 && len(key) == revisionSize && c.revision > 0 && c.revision <= h.db.compacted {
+		return // "etcdutl snapshot restore --bump-revision" marks the new revision with an empty record
+	}
 	if !ok || bytes.Compare(key, h.previous) <= 0 {
 		h.lose(depth)
 		return
