@@ -4,10 +4,10 @@
 #   test/fetch-tools.sh                  everything that the tests need
 #   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kine, kube,
 #                                        kube-old, promtool, etcd-old, postgres,
-#                                        golangci-lint
+#                                        age, golangci-lint
 set -euo pipefail
 
-kube=1.34.3 kube_old=1.29.4 kine=0.17.6 golangci=2.12.2
+age=1.3.1 kube=1.34.3 kube_old=1.29.4 kine=0.17.6 golangci=2.12.2
 repo=$(cd "$(dirname "$0")/.." && pwd)
 tools=${KEYTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyturn}
 mkdir -p "$tools/bin"
@@ -96,7 +96,7 @@ fetch_kine() {
 	link "$dir/kine"
 }
 
-# Only the soak, the benchmarks and the machines run these.
+# etcdctl comes with this one.
 fetch_etcd_old() {
 	have etcdctl etcd-3.4 && return
 	conda etcd-3.4.16 etcdctl etcd=3.4.16 || die "no etcd 3.4: install micromamba"
@@ -111,6 +111,11 @@ fetch_postgres() {
 	link "${servers[-1]}"
 }
 
+fetch_age() {
+	conda age-$age age age=$age || GOBIN=$tools/age-$age/bin go install filippo.io/age/cmd/age@v$age
+	link "$tools/age-$age/bin/age"
+}
+
 fetch_promtool() { "$repo/test/fetch-promtool.sh"; }
 
 fetch_golangci_lint() {
@@ -119,7 +124,7 @@ fetch_golangci_lint() {
 	link "$tools/golangci-lint-$golangci/bin/golangci-lint"
 }
 
-[ $# -gt 0 ] || set -- kube kube-old promtool etcd kine
+[ $# -gt 0 ] || set -- kube kube-old promtool etcd etcd-old kine age
 for group; do
 	declare -F "fetch_${group//-/_}" >/dev/null || die "unknown group $group"
 	"fetch_${group//-/_}"

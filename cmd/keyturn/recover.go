@@ -94,7 +94,12 @@ func (f *recoverFlags) run(cmd *cobra.Command) error {
 		defer func() { _ = f.Snapshot.Close() }()
 	}
 	bar := progress.New(cmd.ErrOrStderr(), "scanning")
-	f.Progress = bar.Set
+	f.Progress = func(done, total int64) {
+		bar.Set(done, total)
+		if done == total { // the plan may go on to wait for etcd
+			bar.Done()
+		}
+	}
 	plan, err := f.Plan(cmd.Context())
 	bar.Done()
 	if err != nil {
@@ -186,7 +191,7 @@ func printRecovery(w io.Writer, r recoverReport) {
 		fmt.Fprintf(w, "The old machines to forget are %s.\n", text.Safe(strings.Join(r.Cleared, ", ")))
 	}
 	for _, file := range r.Files {
-		fmt.Fprintf(w, "%s is for %s.\n", text.Safe(file.Path), text.Safe(file.Purpose))
+		fmt.Fprintf(w, "%s: %s.\n", text.Safe(file.Path), text.Safe(file.Purpose))
 	}
 	objects := "all " + text.Count(r.Objects, "object")
 	if r.Unreadable > 0 {

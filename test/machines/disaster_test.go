@@ -51,6 +51,13 @@ func TestDisaster(t *testing.T) {
 		heir.write("/root/"+name, content)
 	}
 	heir.rebuild(func() { fx.Equal(t, "the Secrets", heir.must(listSecrets), secrets) })
+
+	// While the cluster is still up, recover also prints how to stop it.
+	heir.must(etcdctl + " snapshot save new.db; gzip new.db; kubectl delete secret turn-0")
+	restarting(func() {
+		heir.must(strings.Join(printedSteps(heir.must("keyturn recover --snapshot new.db.gz --apply", "pgrep")), "\n"))
+	}, heir)
+	fx.Equal(t, "the Secrets", heir.must(listSecrets), secrets)
 }
 
 // rebuild follows the manual on a new machine, and calls served after its six commands.

@@ -14,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/test/rig"
 )
 
 func parse(t *testing.T, source string) *config.File {
@@ -84,6 +85,20 @@ func TestThePrivateKeyOpensSealedRecords(t *testing.T) {
 	fx.Contains(t, stderr, "name the private recovery key too")
 	_, stderr = keyturn(t, 1, "scan", "--snapshot", sealed, "--keys-from", newRecoveryKey(t))
 	fx.Contains(t, stderr, "this is not the recovery key of "+sealed, "22 sealed records for SHA256:")
+
+	// A forger who can store an object too does not displace the real key.
+	e.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "real.yaml", old), Count: 2, Size: 16})
+	e.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(t, "forged.yaml", namesake("old", "forged0")), Count: 1, Size: 16})
+	m := rig.NewMachine(t, "cp1")
+	planted := []string{"--snapshot", snapshot(t, e), withKey, "--recovery-key", private + ".pub"}
+	fx.Contains(t, rebuild(m, 1, planted...), "1 object (secrets) under a second secret named aescbc/old")
+	rebuild(m, 0, append(planted, "--allow-unreadable")...)
+	fx.Contains(t, m.SourceText(), fx.Secret("old"))
+	fx.Equal(t, "whether the source has the forged key", strings.Contains(m.SourceText(), fx.Secret("forged0")), false)
+
+	// A restore as the manual has it leaves a record that is no object's, and no damage either.
+	e.Restore(sealed, "--bump-revision=1000000000", "--mark-compacted")
+	keyturn(t, 0, "scan", "--snapshot", snapshot(t, e), withKey)
 
 	// In a live cluster, an overriding etcd's records count as much as the main one's.
 	stdout, _ = keyturn(t, 1, append(e.Flags(), "scan", withKey, "--config", testenv.WriteFile(t, "old.yaml", old))...)

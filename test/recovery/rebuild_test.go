@@ -104,7 +104,7 @@ func TestRebuildingOnABlankMachine(t *testing.T) {
 		fx.Contains(t, out, "cp1, cp2")
 		source := parse(t, m.SourceText())
 		keys := fmt.Sprint(source.Shape().Keys("secrets"))
-		fx.Equal(t, "the keys "+keys, regexp.MustCompile(`^\[aescbc/key\d-\w+ `+current+` identity\]$`).MatchString(keys), true)
+		fx.Equal(t, "the keys "+keys, regexp.MustCompile(`^\[aescbc/key2-\w+ identity `+current+`\]$`).MatchString(keys), true)
 		fx.Equal(t, "the key for widgets", source.Shape().WriteKey("widgets.shop.example"), source.Shape().WriteKey("secrets"))
 		rebuild(m, 0, fromBackup...)
 		fx.Equal(t, "the source after a second run", m.SourceHash(), source.Hash())

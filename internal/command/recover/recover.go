@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -140,16 +141,43 @@ func (p *Plan) findNeeds(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	twins := p.dropTwins()
 	for _, need := range p.needs.Met {
 		p.Objects += need.Objects
 	}
 	if p.needs.Unverified > 0 {
 		p.warn("nothing shows that the source reads %s of no known resource", text.Count(p.needs.Unverified, "encrypted value"))
 	}
-	return p.judgeUnmet()
+	return p.judgeUnmet(twins)
 }
 
-func (p *Plan) judgeUnmet() error {
+// dropTwins deals with two secrets of one name that have both read objects of a resource.
+// No config may list both, so it keeps the source's, or else the one that read more.
+func (p *Plan) dropTwins() (dropped []scan.Need) {
+	rank := func(need scan.Need) int64 {
+		if need.From == p.before {
+			return math.MaxInt64
+		}
+		return need.Objects
+	}
+	var kept []scan.Need
+	for _, need := range p.needs.Met {
+		last := len(kept) - 1 // twins are sorted next to each other
+		switch {
+		case last < 0 || kept[last].Resource != need.Resource || kept[last].Key.Named() != need.Key.Named():
+			kept = append(kept, need)
+		case rank(need) > rank(kept[last]):
+			dropped = append(dropped, kept[last])
+			kept[last] = need
+		default:
+			dropped = append(dropped, need)
+		}
+	}
+	p.needs.Met = kept
+	return dropped
+}
+
+func (p *Plan) judgeUnmet(twins []scan.Need) error {
 	var rows []string
 	hint := `name the private recovery key with --keys-from, and perhaps an earlier or a later snapshot, or an old disk`
 	for _, u := range p.needs.Unmet {
@@ -159,14 +187,19 @@ func (p *Plan) judgeUnmet() error {
 			hint = "a KMS's keys are not sealed: start its plugin, and name a config that has its endpoint with --keys-from"
 		}
 	}
+	for _, twin := range twins {
+		p.Unreadable += twin.Objects
+		rows = append(rows, text.Safe(fmt.Sprintf("%s (%s) under a second secret named %s", text.Count(twin.Objects, "object"), twin.Resource, twin.Key)))
+		hint = `no config may list two secrets under one name, but "keyturn extract" reads both from a snapshot`
+	}
 	unread := strings.Join(rows[:min(len(rows), 10)], ", ")
 	switch {
 	case p.needs.Outage != nil:
 		return fault.Unknown(fault.Errorf("could not try every key, so nothing was changed: %s", fault.Message(p.needs.Outage)).
 			WithHint("start the KMS plugin at the config's endpoint, and run this again"))
 	case p.Unreadable > 0 && !p.opts.AllowUnreadable:
-		return fault.Errorf("no key that was found reads %s. Nothing was changed.", unread).
-			WithHint("%s; if those objects are lost for good, pass --allow-unreadable", hint)
+		return fault.Errorf("the keys that were found would leave %s unreadable. Nothing was changed.", unread).
+			WithHint("%s; to go on without those objects, pass --allow-unreadable", hint)
 	case p.Unreadable > 0:
 		p.warn(`%s stay unreadable: "keyturn scan" says how to delete them, and "keyturn status" whether they need an approval`, unread)
 	}

@@ -62,7 +62,7 @@ func (p *Plan) planRestore(ctx context.Context) error {
 	}
 	file := p.opts.SnapshotPath
 	if !p.isPlain() {
-		file = p.addFile(copyName, "the snapshot as etcdutl takes it; delete it afterwards", func(path string) error { return writeCopy(p.opts.Snapshot, path, nil) })
+		file = p.addFile(copyName, "the snapshot as etcdutl takes it, to be deleted afterwards", func(path string) error { return writeCopy(p.opts.Snapshot, path, nil) })
 	} else if absolute, err := filepath.Abs(file); err == nil {
 		file = absolute
 	}
@@ -92,7 +92,7 @@ func (p *Plan) planRestore(ctx context.Context) error {
 	if !p.mustStop {
 		p.Next = append(p.Next, Step{"Once this has run on every member, stop the API server and etcd on each", []string{
 			command(slices.Concat([]string{"mv"}, pods.running, []string{pods.aside + "/"})...),
-			"while pgrep --exact 'kube-apiserver|etcd' >/dev/null; do sleep 1; done",
+			"while pgrep --exact 'kube-apiserver|etcd' >/dev/null 2>&1; do sleep 1; done",
 		}})
 	}
 	// The data directory may be a mount point, so the restore goes inside it.

@@ -112,17 +112,27 @@ func (p *Plan) firstSource() (*config.File, error) {
 			return p.rotateIf(p.opts.Found.Files[i], always)
 		}
 	}
-	i := slices.IndexFunc(encrypted, func(need scan.Need) bool { return need.Key.Provider.IsStatic() })
-	if i < 0 {
+	// The commonest key gives the new one its provider, and all give it its place in the series.
+	block := config.Block{Resources: p.patternsOf(encrypted)}
+	for _, need := range encrypted {
+		if need.Key.Provider.IsStatic() {
+			block.Entries = append(block.Entries, need.Entry)
+		}
+	}
+	if len(block.Entries) == 0 {
 		return nil, fault.Errorf("no object is under a static key, or under a KMS that a config found writes with, so nothing says what the source should be").
 			WithHint(`write the source at %s, as "keyturn init" does, and run this again`, text.Safe(p.Source))
 	}
-	// The commonest key gives the new one its provider, and its place in the series.
-	base, err := config.Render([]config.Block{{Resources: p.patternsOf(encrypted), Entries: []config.Entry{encrypted[i].Entry, {Key: config.Plaintext}}}})
+	found, err := config.Render([]config.Block{block})
 	if err != nil {
 		return nil, err
 	}
-	return p.rotateIf(base, always)
+	rotated, err := p.rotateIf(found, always)
+	if err != nil {
+		return nil, err
+	}
+	block.Entries = []config.Entry{rotated.Blocks()[0].Entries[0], {Key: config.Plaintext}}
+	return config.Render([]config.Block{block})
 }
 
 // patternsOf returns what the needed keys have encrypted, so that a resource which had
