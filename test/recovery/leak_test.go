@@ -139,7 +139,8 @@ func TestLeak(t *testing.T) {
 	m.Deliver(string(current))
 	m.AwaitInSync()
 
-	stdout, _, exit := m.Keyturn("report", "--max-key-age=90d", "-o", "json")
+	fx.Contains(t, m.Expect(3, "report", "--max-key-age=90d"), "unknown  KeyAge", "kms-v2/vault")
+	stdout, _, exit := m.Keyturn("report", "-o", "json")
 	r := reportOf(t, stdout)
 	if exit != 0 || !r.Passed || len(r.Rotations) != 2 || len(r.Keys) != 3 || len(r.Servers) != 1 {
 		t.Fatalf("exit status %d, with %s", exit, stdout)

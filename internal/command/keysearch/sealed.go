@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
@@ -29,7 +27,7 @@ func (f *Found) OpenSealed(snapshot *scan.Snapshot) error {
 		return nil
 	}
 	everyPrefix := strings.TrimSuffix(ledger.RecordPrefix("/"), "#")
-	stored, err := snapshot.Range(everyPrefix, clientv3.GetPrefixRangeEnd(everyPrefix))
+	stored, err := snapshot.Under(everyPrefix)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -24,7 +23,7 @@ import (
 
 // machineRecords start the names of the records that mean nothing once their machines
 // are gone. The sealed keys, the keys' ages and the revocations outlive them.
-var machineRecords = []string{recovery.HeldRecords, share.Records}
+var machineRecords = []string{recovery.HeldRecords, share.Records, ledger.HealthRecords}
 
 // planRebuild plans for the first machine of a cluster that has lost all of its own.
 func (p *Plan) planRebuild(ctx context.Context) error {
@@ -65,8 +64,7 @@ func (p *Plan) rebuiltSource(ctx context.Context) (*config.File, error) {
 func (p *Plan) records(ctx context.Context, dir string) (values [][]byte, err error) {
 	if snapshot := p.opts.Snapshot; snapshot != nil {
 		prefix, _ := snapshot.Prefixes()
-		from := ledger.RecordPrefix(prefix) + dir
-		stored, err := snapshot.Range(from, clientv3.GetPrefixRangeEnd(from))
+		stored, err := snapshot.Under(ledger.RecordPrefix(prefix) + dir)
 		for _, kv := range stored {
 			values = append(values, kv.Value)
 		}
@@ -90,12 +88,12 @@ func (p *Plan) planCopy() error {
 	snapshot := p.opts.Snapshot
 	prefix, _ := snapshot.Prefixes()
 	key, records := ledger.Key(prefix), ledger.RecordPrefix(prefix)
-	stored, err := snapshot.Range(key, key+"\x00")
+	stored, err := snapshot.Under(key)
 	if err != nil {
 		return err
 	}
 	for _, kv := range stored {
-		if l, err := ledger.Decode(kv.Value); err == nil { // a damaged one goes all the same
+		if l, err := ledger.Decode(kv.Value); err == nil && string(kv.Key) == key { // a damaged one goes all the same
 			p.Cleared = l.Names()
 		}
 	}
@@ -109,7 +107,7 @@ func (p *Plan) planCopy() error {
 		}
 		return value, name != key && !slices.ContainsFunc(gone, func(start string) bool { return strings.HasPrefix(name, start) })
 	}
-	p.addFile(copyName, "the snapshot without the old machines' members, Leases and status", func(path string) error { return writeCopy(snapshot, path, forget) })
+	p.addFile(copyName, "the snapshot without the old machines' members, Leases and status", func(path string) error { return snapshot.Copy(path, forget) })
 	return nil
 }
 

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
@@ -20,6 +19,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
+
+// copyName is that of the snapshot's copy, in the state directory.
+const copyName = "restore.db"
 
 // command returns a line for a shell.
 func command(words ...string) string {
@@ -56,13 +58,13 @@ func (p *Plan) etcdutl(file, dataDir string, m etcdMember) string {
 // planRestore works out the commands that restore a member's etcd in place.
 func (p *Plan) planRestore(ctx context.Context) error {
 	if snapshot := p.opts.Snapshot; !snapshot.IsEtcd() {
-		file := p.addFile(copyName, "kine's database and its log, as one file", func(path string) error { return writeCopy(snapshot, path, nil) })
+		file := p.addFile(copyName, "kine's database and its log, as one file", func(path string) error { return snapshot.Copy(path, nil) })
 		p.planKineRestore(file, "start it again")
 		return nil
 	}
 	file := p.opts.SnapshotPath
 	if !p.isPlain() {
-		file = p.addFile(copyName, "the snapshot as etcdutl takes it, to be deleted afterwards", func(path string) error { return writeCopy(p.opts.Snapshot, path, nil) })
+		file = p.addFile(copyName, "the snapshot as etcdutl takes it, to be deleted afterwards", func(path string) error { return p.opts.Snapshot.Copy(path, nil) })
 	} else if absolute, err := filepath.Abs(file); err == nil {
 		file = absolute
 	}
@@ -185,15 +187,7 @@ func (p *Plan) liveMembers(ctx context.Context) ([]scan.EtcdMember, error) {
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	list, err := c.Etcd.Main().MemberList(ctx, clientv3.WithSerializable())
-	if err != nil {
-		return nil, err
-	}
-	var members []scan.EtcdMember
-	for _, m := range list.Members {
-		members = append(members, scan.EtcdMember{Name: m.Name, PeerURLs: m.PeerURLs})
-	}
-	return members, nil
+	return scan.LiveEtcdMembers(ctx, c.Etcd)
 }
 
 func initialCluster(members []scan.EtcdMember) string {

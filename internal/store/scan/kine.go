@@ -90,9 +90,9 @@ func (db *database) readKine(conn *sqlite3.Conn, pages *kinePages) error {
 	return nil
 }
 
-// CopyKine saves kine's database, with all that its log has, as the one file at path, which
+// copyKine saves kine's database, with all that its log has, as the one file at path, which
 // must be empty. Unless it is nil, edit returns what a row is to hold, and false to leave it out.
-func (s *Snapshot) CopyKine(path string, edit func(key string, value []byte) ([]byte, bool)) error {
+func (s *Snapshot) copyKine(path string, edit func(key string, value []byte) ([]byte, bool)) error {
 	pages, ok := s.raw.(*kinePages)
 	if !ok {
 		return errors.New("the snapshot is not kine's")

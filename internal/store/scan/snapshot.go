@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
@@ -123,9 +124,9 @@ func (s *Snapshot) Name() string { return s.name }
 // Condition returns how sound the file is.
 func (s *Snapshot) Condition() Condition { return s.condition }
 
-// Range returns every key in [from, to), under any prefix, with its value as it is stored.
-func (s *Snapshot) Range(from, to string) ([]*mvccpb.KeyValue, error) {
-	return s.load(s.between(from, to), math.MaxInt)
+// Under returns every key that starts with start, whatever the cluster's prefix, with its value as it is stored.
+func (s *Snapshot) Under(start string) ([]*mvccpb.KeyValue, error) {
+	return s.load(s.between(start, clientv3.GetPrefixRangeEnd(start)), math.MaxInt)
 }
 
 func (s *Snapshot) prefix() string            { return s.root }
