@@ -127,7 +127,7 @@ func (p planner) serverOf(m Member) string {
 func (p planner) strangerCause() *status.Cause {
 	cause := status.Waiting.Because(status.UnknownAPIServer,
 		"the API server on %s has no keyturn, so nothing shows which keys it reads and writes", Abridge(p.Strangers)).
-		WithHint(`run keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
+		WithHint(`install keyturn there; if that machine is gone for good, run "keyturn member remove" with its name`)
 	cause.WaitingFor = p.Strangers
 	return cause
 }

@@ -61,7 +61,7 @@ func followTheREADME(t *testing.T, machines ...*machine) {
 	first.must(stored, "irreplaceable")
 	for _, m := range machines {
 		var out string
-		restarting(func() { out = m.must(commands, "Done. Next:") }, m)
+		restarting(func() { out = m.must(commands, "Done. Next:", "keyturn wait --for=rewritten") }, m)
 		_, summary, _ := strings.Cut(out, "Setting up keyturn")
 		t.Logf("the installer on %s:%s", m.name, summary)
 		if lines := strings.Count(summary, "\n"); lines > 25 {
@@ -69,7 +69,7 @@ func followTheREADME(t *testing.T, machines ...*machine) {
 		}
 		if m == first {
 			m.eventually("keyturn status | grep UnknownAPIServer")
-			t.Log(m.must("keyturn status; keyturn status --check || true"))
+			m.must("keyturn status -o json", "the source needs no edit")
 		}
 	}
 	for _, m := range machines {

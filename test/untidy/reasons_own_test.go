@@ -122,7 +122,7 @@ var own = []wayOut{
 			cp2.Deliver(aescbc("c", "a"))
 		}
 	}},
-	{status.UnknownAPIServer, "run keyturn there", func(t *testing.T, s *scene) func(string) {
+	{status.UnknownAPIServer, "install keyturn there", func(t *testing.T, s *scene) func(string) {
 		store := testenv.StartEtcd(t, testenv.EtcdOptions{})
 		cp2 := rig.NewMachine(t, "cp2").WithAPIServer(testenv.APIServerOptions{Etcd: store, Hostname: "cp2"})
 		cp2.Seed(aescbc("a", "b"))

@@ -49,7 +49,11 @@ func (s *setup) planConfigs(ctx context.Context) error {
 				"  then keep a copy of the other and overwrite it", shellWords(s.clusterFlags))
 	}
 	existed := s.published != nil
-	if existed && current == nil {
+	switch {
+	case !existed || current != nil:
+	case s.published.Shape().WriteKey("secrets") == config.Plaintext: // as the daemon of a later machine publishes it
+		s.adviseRewrite()
+	default:
 		s.warn("The API server has no encryption config, though keyturn has published one. It cannot read what is encrypted until it runs on %s.", s.publishedPath)
 	}
 	if !existed {
