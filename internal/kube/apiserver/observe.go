@@ -51,15 +51,23 @@ type Observation struct {
 func (c *Client) Observe(ctx context.Context) (Observation, error) {
 	ctx, cancel := context.WithTimeout(ctx, observeTimeout)
 	defer cancel()
+	o, err := c.observeOnce(ctx)
+	if errors.Is(err, errReconnected) { // on a busy machine, net/http itself may give a connection up
+		return c.observeOnce(ctx)
+	}
+	return o, err
+}
 
-	// Both answers come over one new connection, and so from the one process
-	// that is listening now.
+var errReconnected = errors.New("it closed the connection between two requests")
+
+// observeOnce gets both answers over one new connection, and so from the one process that is listening now.
+func (c *Client) observeOnce(ctx context.Context) (Observation, error) {
 	var dialed atomic.Bool
 	transport := c.transport.Clone()
 	transport.MaxConnsPerHost = 1
 	transport.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if dialed.Swap(true) {
-			return nil, errors.New("it closed the connection between two requests")
+			return nil, errReconnected
 		}
 		return c.transport.DialContext(ctx, network, addr)
 	}
