@@ -148,6 +148,7 @@ func (o *oracle) minting(m *machine, old, next string) {
 		o.w.fatalf("%s minted %s, and %s was already to follow %s", m.name, next, other, old)
 	}
 	o.successor[old] = next
+	o.firstPublished[next] = o.w.now // if the rotation never ends, the age counts from here
 	since := o.firstPublished[old]
 	if done, ok := o.completed[old]; ok && !o.rewound && !o.meddled {
 		since = done
