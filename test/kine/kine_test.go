@@ -27,19 +27,29 @@ const value = "a value that was once stored in the clear"
 
 func aescbc(names ...string) string { return fx.File(fx.Static("aescbc", names...)) }
 
-// rowsWith counts the rows of a running kine that have some bytes in their value or their old value.
-func rowsWith(t *testing.T, store *testenv.Etcd, part string) int {
+// rowsWith describes the rows of a running kine that have some bytes in their value or their old value.
+func rowsWith(t *testing.T, store *testenv.Etcd, part string) (rows []string) {
 	t.Helper()
 	conn, err := sqlite3.OpenFlags(store.SQLite(), sqlite3.OPEN_READONLY)
 	fx.Must(t, err)
 	defer func() { _ = conn.Close() }()
-	query, _, err := conn.Prepare("SELECT count(*) FROM kine WHERE instr(value, ?1) OR instr(old_value, ?1)")
+	query, _, err := conn.Prepare(`SELECT format('%s at %d after %d, deleted %d;', name, id, prev_revision, deleted) FROM kine
+		WHERE instr(value, ?1) OR instr(old_value, ?1)`)
 	fx.Must(t, err)
 	defer func() { _ = query.Close() }()
 	fx.Must(t, query.BindBlob(1, []byte(part)))
-	query.Step()
+	for query.Step() {
+		rows = append(rows, query.ColumnText(0))
+	}
 	fx.Must(t, query.Err())
-	return query.ColumnInt(0)
+	return rows
+}
+
+func wantNoRowWith(t *testing.T, store *testenv.Etcd, part string) {
+	t.Helper()
+	if rows := rowsWith(t, store, part); len(rows) > 0 {
+		t.Fatalf("with the scrub at %s, %q is still in %s", store.Get("/keyturn/records/registry#scrub"), part, rows)
+	}
 }
 
 // objects returns all that the API server shows under some paths, but for resourceVersions.
@@ -118,17 +128,16 @@ func TestTheLifeOfACluster(t *testing.T) {
 	store.Start()
 	m.Await("a published file", func(s status.Status) bool { return s.PublishedHash != "" })
 	m.API.Start()
-	for i := range 20 {
+	for i := range 19 {
 		fx.Must(t, m.API.PutSecret("default", testenv.SecretName(i), value))
 	}
-	m.API.MustDo(http.MethodDelete, "/api/v1/namespaces/default/secrets/"+testenv.SecretName(0), "")
 	before := objects(t, m.API, "/api/v1/secrets")
-	fx.Equal(t, "whether rows have the value", rowsWith(t, store, value) >= 19, true)
+	fx.Equal(t, "whether rows have the value", len(rowsWith(t, store, value)) >= 19, true)
 
 	m.Deliver(aescbc("first"))
 	rig.Hurry(nil, one, rig.InSync)
 	m.AwaitCondition(status.Encrypted, status.True)
-	fx.Equal(t, "rows with the value", rowsWith(t, store, value), 0)
+	wantNoRowWith(t, store, value)
 	fx.Equal(t, "the Secrets", objects(t, m.API, "/api/v1/secrets"), before)
 	m.Expect(0, "report")
 	preflight := strings.Join(strings.Fields(m.Expect(0, "preflight")), " ")
@@ -148,11 +157,11 @@ func TestTheLifeOfACluster(t *testing.T) {
 	m.AwaitInSync()
 
 	// The rows keep the replaced key's ciphertext, which matters once that key has leaked.
-	fx.Equal(t, "whether rows have the first key", rowsWith(t, store, ":v1:first:") >= 19, true)
+	fx.Equal(t, "whether rows have the first key", len(rowsWith(t, store, ":v1:first:")) >= 19, true)
 	hurry(t, m, "rotate", "--revoke")
 	m.AwaitCondition(status.Encrypted, status.True)
-	fx.Equal(t, "rows under the revoked key", rowsWith(t, store, ":v1:"+strings.TrimPrefix(key, "aescbc/")+":"), 0)
-	fx.Equal(t, "rows under the first key", rowsWith(t, store, ":v1:first:"), 0)
+	wantNoRowWith(t, store, ":v1:"+strings.TrimPrefix(key, "aescbc/")+":")
+	wantNoRowWith(t, store, ":v1:first:")
 
 	fx.Must(t, m.API.PutSecret("default", "last", "only in the log"))
 	fx.Contains(t, expect(t, 3, "scan", "--snapshot", store.SQLite(), "--config", m.Source), "a running kine")

@@ -103,10 +103,6 @@ func (o Options) Plan(ctx context.Context) (*Plan, error) {
 		return nil, fault.Errorf("%s, so it must not be restored", o.Snapshot.Condition().Damage).
 			WithHint(`use another snapshot; "keyturn extract --salvage" prints what is whole of this one`)
 	}
-	if o.Snapshot != nil && !o.Snapshot.IsEtcd() {
-		return nil, fault.Errorf("%s is not etcd's, and keyturn does not know how to restore it", text.Safe(o.Snapshot.Name())).
-			WithHint("restore it with its own tools, and then run this without --snapshot, before the API server starts")
-	}
 	var err error
 	p.before, err = config.Open(o.Source)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
