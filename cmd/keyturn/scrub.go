@@ -15,7 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-const kineFreePages = `After a scrub, a restart of kine clears those of SQLite; on PostgreSQL run "VACUUM FULL kine", and on MySQL "OPTIMIZE TABLE kine".`
+const kineFreePages = `After a scrub, two restarts of kine clear those of SQLite; on PostgreSQL run "VACUUM FULL kine", and on MySQL "OPTIMIZE TABLE kine".`
 
 func newScrubCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -75,6 +75,7 @@ func printScrub(w io.Writer, r *scrub.Result) {
 		if c.Kine {
 			fmt.Fprintf(w, "On kine, write the encrypted objects again, and discard the history before revision %d.\n", c.Revision)
 			fmt.Fprintf(w, "Old values stay in its database's free pages and log, and in every earlier backup. %s\n", kineFreePages)
+			fmt.Fprintln(w, `kine's compaction can also miss the row of a deleted object: see "Old values" in the manual's page on kine.`)
 			continue
 		}
 		fmt.Fprintf(w, "Discard the history before revision %d, and defragment in this order:\n", c.Revision)

@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"testing"
+
+	"github.com/ncruces/go-sqlite3"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -31,6 +35,8 @@ func TestScrubByHand(t *testing.T) {
 		return err
 	})
 	api.MustDo(http.MethodPost, secrets, `{"metadata": {"name": "fixed"}, "immutable": true, "stringData": {"value": "`+value+`"}}`)
+	fx.Must(t, api.PutSecret("default", "deleted", value))
+	api.MustDo(http.MethodDelete, secrets+"/deleted", "")
 	api.MustDo(http.MethodPost, deployments, `{"metadata": {"name": "d", "annotations": {"note": "`+value+`"}}, "spec": {"selector": {"matchLabels": {"a": "b"}},
 		"template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}}}`)
 
@@ -66,7 +72,8 @@ func TestScrubByHand(t *testing.T) {
 	fx.Contains(t, string(api.MustDo(http.MethodPut, deployments+"/d", string(marked))), "keyturn-scrub")
 
 	run(0, "scrub", "--apply")
-	fx.Equal(t, "rows with the value", rowsWith(t, store, value)+rowsWith(t, store, "xxxxxxxxxxxxxxxx"), 0)
+	wantNoRowWith(t, store, value)
+	wantNoRowWith(t, store, "xxxxxxxxxxxxxxxx")
 	fx.Equal(t, "the objects", objects(t, api, secrets, deployments, widgets), before)
 	report, _, _ := testenv.Run(t, append(api.Flags(), "report", "--config", config, "--state-dir", t.TempDir())...)
 	fx.Contains(t, report, "pass     NoPlaintext")
@@ -83,4 +90,33 @@ func TestScrubByHand(t *testing.T) {
 		store.Stop()
 		store.Start()
 	}
+}
+
+// kine's compaction passes over a deletion at the very revision that it ends on, and so does the next.
+func TestTheManualClearsADeletionThatCompactionMisses(t *testing.T) {
+	t.Parallel()
+	store := testenv.StartEtcd(t, testenv.EtcdOptions{Kine: true, Flags: []string{"--compact-min-retain=0"}})
+	store.LoadSecrets(testenv.Secrets{Count: 2, Size: 50})
+	const stored = "xxxxxxxxxxxxxxxx"
+	store.DeletePrefix("/registry/secrets/default/" + testenv.SecretName(0))
+	now, err := store.Client.Get(t.Context(), "/", clientv3.WithCountOnly())
+	fx.Must(t, err)
+	store.DeletePrefix("/registry/secrets/")
+	_, err = store.Client.Compact(t.Context(), now.Header.Revision)
+	fx.Must(t, err)
+	store.Put("/registry/namespaces/default", []byte("{}"))
+	store.Compact()
+	store.Kill()
+	fx.Equal(t, "rows that are left", len(rowsWith(t, store, stored)), 1)
+	path, _ := copyDatabase(t, store)
+	fx.Contains(t, expect(t, 1, "scan", "--snapshot", path, "--config", testenv.WriteFile(t, "config.yaml", aescbc("first")), "--residue"), "Residue:")
+
+	manual, err := os.ReadFile("../../docs/kine.md")
+	fx.Must(t, err)
+	conn, err := sqlite3.Open(store.SQLite())
+	fx.Must(t, err)
+	fx.Must(t, conn.Exec(string(regexp.MustCompile(`DELETE FROM kine[^;]*`).Find(manual))))
+	fx.Must(t, conn.Close())
+	store.Start()
+	wantNoRowWith(t, store, stored)
 }
