@@ -107,6 +107,7 @@ func (o Kubeadm) Plan(ctx context.Context) (*KubeadmPlan, error) {
 	}
 	if !k.Remove {
 		k.result.Image, k.result.Probe = k.Image, "http://"+k.probe.String()
+		k.RunFlags = k.Args
 		if err := k.planRecovery(); err != nil {
 			return nil, err
 		}
@@ -154,7 +155,7 @@ func (k *installer) settle() error {
 		return err
 	}
 	k.Layout, k.Args = cmp.Or(k.Layout, OwnPod), mergeFlags(k.earlierArgs, k.Args)
-	k.args, k.RunFlags = k.Args, k.Args
+	k.args = k.Args
 	if err := k.settleSharing(*cmp.Or(k.Share, new(k.runsAs(OwnPod))), asked); err != nil {
 		return err
 	}
