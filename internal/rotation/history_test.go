@@ -51,6 +51,15 @@ func TestAnAgeSurvivesARestoreAndNewMachines(t *testing.T) {
 	fx.Equal(t, "start of the age of a key that a rotation made", b.Ages().Since(key), installed.Add(time.Hour))
 }
 
+func TestOtherMembersLearnThatTheInstallerMadeAKey(t *testing.T) {
+	in := Input{Now: saturday, WriteKeys: []config.Key{static}}
+	fx.Equal(t, "whether an adopted key's age is exact", Learn(in).IsExact(static), false)
+	maker := in
+	maker.Made = Made([]statedir.Life{{Key: static, Made: saturday.Add(-time.Hour)}})
+	in.Shared = Learn(in).with(Learn(maker))
+	fx.Equal(t, "whether it is exact on another member", Learn(in).IsExact(static), true)
+}
+
 func TestMembersWithDifferentKeysAgreeOnTheAges(t *testing.T) {
 	var shared Ages
 	own := func(n int) Ages { return Ages{fmt.Sprint("key", n): {Seen: saturday.Add(time.Duration(n) * day)}} }

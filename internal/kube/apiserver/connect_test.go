@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
 	"k8s.io/client-go/util/cert"
@@ -51,6 +52,23 @@ func TestOverriddenAddressIsStillVerified(t *testing.T) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
+}
+
+// The server judges every request by the certificate that its connection began with.
+func TestAConnectionIsNotKeptAfterA401(t *testing.T) {
+	var first sync.Once
+	var refused string
+	url, ca := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		first.Do(func() { refused = r.RemoteAddr })
+		if r.RemoteAddr == refused {
+			http.Error(w, "Unauthorized", http.StatusUnauthorized)
+		}
+	})
+	client := connect(t, Config{Kubeconfig: writeKubeconfig(t, fmt.Sprintf(`server: "https://balancer.invalid", certificate-authority: %q`, ca)), URL: url})
+	_, err := client.Bytes(t.Context(), Request{Path: "/"})
+	fx.Equal(t, "the first answer", Code(err), http.StatusUnauthorized)
+	_, err = client.Bytes(t.Context(), Request{Path: "/"})
+	fx.Must(t, err)
 }
 
 func TestObserveNeverMixesTwoConnections(t *testing.T) {
