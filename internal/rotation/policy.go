@@ -36,7 +36,7 @@ func (w *Window) Set(spec string) error {
 	}
 	spec = strings.Join(fields, " ")
 	// As in a crontab, a day and a weekday that are both given open the window on either.
-	minutes, err := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom).Parse(spec)
+	minutes, err := cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom).Parse(spec)
 	if err != nil {
 		return err
 	}

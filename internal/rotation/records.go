@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// agesFile is in the state directory, and AgesRecord in etcd.
-	agesFile   = "ages.json"
+	// agesFile is in the state directory.
+	agesFile = "ages.json"
+	// AgesRecord is the same in etcd.
 	AgesRecord = "ages"
 )
 

@@ -67,7 +67,7 @@ func TestBackupsAsTheyAre(t *testing.T) {
 	backup := "--snapshot=" + file(db)
 
 	t.Run("wrappings", func(t *testing.T) {
-		key, err := age.GenerateX25519Identity()
+		key, err := age.GenerateX25519Identity() //nolint:staticcheck // users have such keys
 		fx.Must(t, err)
 		sealed := file(fx.Seal(t, zstandard(t, db), key.Recipient()))
 		two := file(fx.Zip(t, files{"monday/db": db[:8192], "tuesday/db": db}))

@@ -87,7 +87,7 @@ func (e *extraction) add(found scan.Revealed) error {
 	}
 	if found.Err != nil {
 		e.result.fail(found.Object, found.Err)
-		return nil
+		return nil //nolint:nilerr // one object's failure is in the result
 	}
 	object, err := decode(e.scheme, found.Content)
 	if err == nil && e.result.damaged && (object.GetName() != found.Name || object.GetNamespace() != found.Namespace) {

@@ -74,7 +74,7 @@ func TestPrivateKeys(t *testing.T) {
 	fx.Must(t, err)
 	sshPublic, err := ssh.NewPublicKey(public)
 	fx.Must(t, err)
-	sshRecipient, err := agessh.NewEd25519Recipient(sshPublic)
+	sshRecipient, err := agessh.NewEd25519Recipient(sshPublic) //nolint:staticcheck // users have such keys
 	fx.Must(t, err)
 	toPEM := func(block *pem.Block, err error) string {
 		fx.Must(t, err)

@@ -232,8 +232,8 @@ func unknown(ctx context.Context, err error) error {
 	return fault.Unknown(err)
 }
 
-func (inv *inventory) hasStalePlaintext() bool {
-	for _, b := range inv.batches {
+func (s *inventory) hasStalePlaintext() bool {
+	for _, b := range s.batches {
 		if slices.ContainsFunc(b.objects, func(o object) bool { return o.stale && o.key.Value() == config.Plaintext }) {
 			return true
 		}

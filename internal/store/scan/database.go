@@ -66,7 +66,7 @@ func readEtcdDatabase(file *os.File) (*database, error) {
 	}
 	data, err := mapFile(file)
 	if data == nil {
-		return nil, cmp.Or(err, error(ErrForeign))
+		return nil, cmp.Or(err, ErrForeign)
 	}
 	db := &database{release: func() error { return unix.Munmap(data) }}
 	if err := guard(func() error { return db.readEtcd(data) }); err != nil {
