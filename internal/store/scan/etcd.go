@@ -80,7 +80,7 @@ func (v *etcdView) read(ctx context.Context, q query) (page, error) {
 	if resp.Header.GetClusterId() != v.first.GetClusterId() {
 		return page{}, fault.Errorf("%s is more than one cluster", where).WithHint("list only the members of the API server's etcd")
 	}
-	return page{resp.Kvs, resp.Count}, nil
+	return page{resp.Kvs, resp.Count, v.client.HasKine()}, nil
 }
 
 // request bypasses clientv3.KV, which cannot bound the size of one response.

@@ -67,7 +67,11 @@ func nextLimit(limit int64, p page) int64 {
 	for _, kv := range p.kvs {
 		size += len(kv.Key) + len(kv.Value)
 	}
-	return max(1, min(maxPageKeys, 4*limit, int64(len(p.kvs))*aimPageBytes/int64(size)))
+	most := int64(maxPageKeys)
+	if p.costly {
+		most = maxWindowKeys
+	}
+	return max(1, min(most, 4*limit, int64(len(p.kvs))*aimPageBytes/int64(size)))
 }
 
 // window is a range that is read to its end before the one around it goes on.

@@ -35,6 +35,8 @@ type page struct {
 	kvs []*mvccpb.KeyValue
 	// count is the number of keys in the query's whole range.
 	count int64
+	// costly means that the store sorted that whole range for this page, as kine does.
+	costly bool
 }
 
 func (p page) more() bool { return p.count > int64(len(p.kvs)) }
