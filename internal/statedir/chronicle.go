@@ -21,7 +21,7 @@ const (
 	Rewritten         EventKind = "rewritten"
 	NewKeyID          EventKind = "new-key-id"
 	Revoked           EventKind = "revoked"
-	KeyMade           EventKind = "key-made" // by the installer
+	KeyMade           EventKind = "key-made" // by the installer, or a recovery
 )
 
 // Unrecorded returns, oldest first, the events that the cluster's record tells of

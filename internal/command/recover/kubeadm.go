@@ -52,7 +52,7 @@ func (p *Plan) planStart(ctx context.Context) error {
 	snapshot := filepath.Join(p.opts.StateDir, copyName)
 	if !p.opts.Snapshot.IsEtcd() {
 		// k3s takes its certificates from the database, so it has to start before the installer can run.
-		p.planKineRestore(snapshot, "start it with "+kubeadm.ConfigFlag+"="+p.Source+` for its API server, and run "keyturn install systemd"`)
+		p.planKineRestore(snapshot, "start it with "+kubeadm.ConfigFlag+"="+p.Source+` for its API server, and run "keyturn install systemd" with --recovery-key`)
 		p.planServing()
 		return nil
 	}
@@ -61,7 +61,7 @@ func (p *Plan) planStart(ctx context.Context) error {
 	var cluster clusterConfiguration
 	if yaml.Unmarshal([]byte(document), &cluster) != nil || cluster.Etcd.Local == nil {
 		p.Next = append(p.Next, Step{
-			`Restore etcd with this, adding each member's --name, --initial-advertise-peer-urls and --initial-cluster. Then run "keyturn install" with --join, and start the API server`,
+			`Restore etcd with this, adding each member's --name, --initial-advertise-peer-urls and --initial-cluster. Then run "keyturn install" with --join and --recovery-key, and start the API server`,
 			[]string{p.etcdutl(snapshot, "etcd.restored", etcdMember{})},
 		})
 		p.planServing(removal)

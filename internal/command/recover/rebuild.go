@@ -31,11 +31,7 @@ func (p *Plan) planRebuild(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	base, err = p.withoutNamesakes(base)
-	if err != nil {
-		return err
-	}
-	if err := p.extend(base); err != nil {
+	if err := p.complete(base); err != nil {
 		return err
 	}
 	if p.opts.Snapshot == nil {
@@ -45,6 +41,19 @@ func (p *Plan) planRebuild(ctx context.Context) error {
 		return err
 	}
 	return p.planStart(ctx)
+}
+
+// complete makes the rebuilt cluster's source from base.
+func (p *Plan) complete(base *config.File) error {
+	base, err := p.widen(base)
+	if err != nil {
+		return err
+	}
+	base, err = p.withoutNamesakes(base)
+	if err != nil {
+		return err
+	}
+	return p.extend(base)
 }
 
 // rebuiltSource starts from the source that the operator has put back, if there is one.
@@ -208,5 +217,5 @@ func (p *Plan) planServing(first ...string) {
 	if len(nodes) > 0 {
 		commands = append(commands, command(append([]string{"kubectl", "delete", "node", "--ignore-not-found"}, nodes...)...))
 	}
-	p.Next = append(p.Next, Step{"Once keyturn is installed and the API server is up", commands})
+	p.Next = append(p.Next, Step{"Once keyturn is installed, with --recovery-key, and the API server is up", commands})
 }

@@ -2,9 +2,13 @@ package recover
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"math"
+	"os"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -60,7 +64,8 @@ func (p *Plan) withoutNamesakes(base *config.File) (*config.File, error) {
 		key, _ := base.Shape().Find(need.Resource, need.Key)
 		if slices.ContainsFunc(p.needs.Met, func(other scan.Need) bool { return other.Key == key }) {
 			return nil, fault.Errorf("objects are stored under two different secrets named %s, and no config may list both. Nothing was changed.", text.Safe(key.String())).
-				WithHint(`"keyturn extract" reads them all from a snapshot; create the unreadable ones again from that`)
+				WithHint(`"keyturn extract" reads them all from a snapshot; create the unreadable ones again from that. ` +
+					"On a blank machine, first move the source away, and name it with --keys-from")
 		}
 		namesakes[key] = true
 	}
@@ -93,8 +98,18 @@ func (p *Plan) rotateIf(base *config.File, unfit func(config.Key) bool) (*config
 	rotated, keys, err := base.Rotate(config.RotateOptions{Keep: math.MaxInt})
 	for _, key := range keys {
 		p.NewKeys = append(p.NewKeys, key.String())
+		p.changes = append(p.changes, func(context.Context) error { return p.noteMade(key) })
 	}
 	return rotated, err
+}
+
+// noteMade adds a new key to the history. A daemon that is given no recovery key would
+// otherwise take it for one that the operator has backed up.
+func (p *Plan) noteMade(key config.Key) error {
+	if err := os.MkdirAll(p.opts.StateDir, 0o700); err != nil {
+		return err
+	}
+	return statedir.OpenArchive(p.opts.StateDir).Log(statedir.Event{Time: time.Now().UTC(), Kind: statedir.KeyMade, Key: &key, Detail: "a recovery made " + key.String()})
 }
 
 // firstSource returns a source for a machine that has none. A key that was found never
@@ -131,8 +146,52 @@ func (p *Plan) firstSource() (*config.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	block.Entries = []config.Entry{rotated.Blocks()[0].Entries[0], {Key: config.Plaintext}}
-	return config.Render([]config.Block{block})
+	entries := []config.Entry{rotated.Blocks()[0].Entries[0], {Key: config.Plaintext}}
+	var blocks []config.Block
+	for _, resource := range withNamesakes(encrypted) {
+		blocks = append(blocks, config.Block{Resources: []string{resource}, Entries: entries})
+		block.Resources = slices.DeleteFunc(block.Resources, func(pattern string) bool { return pattern == resource })
+	}
+	if len(block.Resources) > 0 {
+		blocks = append(blocks, config.Block{Resources: block.Resources, Entries: entries})
+	}
+	return config.Render(blocks)
+}
+
+// withNamesakes returns the resources that need another secret under some name than an
+// earlier need does, as when each block of a config had a "key1". No block may list both.
+func withNamesakes(needs []scan.Need) []string {
+	first, resources := map[config.Key]config.Key{}, map[string]bool{}
+	for _, need := range needs {
+		name := need.Key.Named()
+		first[name] = cmp.Or(first[name], need.Key)
+		if first[name] != need.Key {
+			resources[need.Resource] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(resources))
+}
+
+// widen has the block of Secrets take in the encrypted resources that base does not name,
+// as it may be from before they were encrypted. The daemon would not publish a file that
+// writes them in the clear, and the API server waits for that file.
+func (p *Plan) widen(base *config.File) (*config.File, error) {
+	shape, blocks := base.Shape(), slices.Clone(base.Blocks())
+	var unnamed []string
+	for _, need := range p.needs.Met {
+		if _, named := config.Match(shape.Rules, need.Resource); !named && need.From != nil {
+			unnamed = append(unnamed, need.Resource)
+		}
+	}
+	if len(unnamed) == 0 || shape.WriteKey("secrets") == config.Plaintext {
+		return base, nil
+	}
+	unnamed = slices.Compact(unnamed)
+	pattern, _ := config.Match(shape.Rules, "secrets")
+	i := slices.IndexFunc(blocks, func(b config.Block) bool { return slices.Contains(b.Resources, pattern) })
+	blocks[i].Resources = slices.Concat(blocks[i].Resources, unnamed)
+	p.warn("the backup has %s encrypted, so the source now encrypts that as it does Secrets", text.Safe(strings.Join(unnamed, ", ")))
+	return config.Render(blocks)
 }
 
 // patternsOf returns what the needed keys have encrypted, so that a resource which had
