@@ -10,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -65,10 +66,25 @@ func (s Snapshot) allSealed(f *checks.Facts) status.Finding {
 			}
 		}
 	}
-	if f.Scan != nil && len(f.Scan.Unreadable) > 0 && len(f.Scan.Rescues) == 0 && len(f.Scan.Lost) == 0 {
+	if f.Scan != nil && needsOtherKeys(f.Scan) {
 		return status.Unknown.Finds(string(status.KeyMissing), "some objects are under a key that this machine does not have")
 	}
 	return status.True.Finds("Sealed", "every static key is sealed in etcd to %s", strings.Join(s.Recovery.Fingerprints(), " and "))
+}
+
+// needsOtherKeys reports whether some objects are read neither by the published file nor by
+// an archived one. Those whose key a KMS has lost are left out, as no record would help them.
+func needsOtherKeys(result *scan.Result) bool {
+	var unread int64
+	for _, u := range result.Usage {
+		if !u.Key.Provider.IsKMS() || len(result.Lost) == 0 {
+			unread += u.Unreadable
+		}
+	}
+	for _, rescue := range result.Rescues {
+		unread -= rescue.Objects
+	}
+	return unread > 0
 }
 
 const mendArchive = "copy each from a backup or from another member; if there is no copy, move it out of the state directory"
