@@ -91,6 +91,9 @@ func Prepare(ctx context.Context, name string, opts Options) (*Plan, error) {
 	p.Key, p.Fingerprint = entry.Key.String(), entry.Key.Fingerprint
 	p.dateBackups(lives)
 	if gone {
+		if err := p.checkRecordsUnneeded(ctx, lives); err != nil {
+			return nil, err
+		}
 		p.Destroyed = true
 		return p, nil
 	}

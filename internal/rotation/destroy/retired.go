@@ -89,3 +89,30 @@ func (p *Plan) checkNothingStored(ctx context.Context) (proved bool, err error) 
 	}
 	return store.HoldsCluster(ctx)
 }
+
+// checkRecordsUnneeded is checkNothingStored for a key that is gone from this machine, so that
+// only its names can be looked for. After a restore of etcd, its records may be its last copy.
+func (p *Plan) checkRecordsUnneeded(ctx context.Context, lives []statedir.Life) error {
+	if p.opts.Etcd == nil {
+		return nil
+	}
+	published, err := config.Open(p.opts.Published)
+	if err != nil {
+		return fault.Unknown(err)
+	}
+	result, err := scan.Run(ctx, scan.Etcd(p.opts.Etcd), scan.Options{Config: published, Depth: scan.Seeds, Known: p.archive.Shapes()})
+	if err != nil {
+		return fault.Unknown(err)
+	}
+	var objects int64
+	for _, u := range result.Usage {
+		if slices.ContainsFunc(lives, func(l statedir.Life) bool { return l.Key.Fingerprint == p.Fingerprint && l.Key.Named() == u.Key }) {
+			objects += u.Unreadable
+		}
+	}
+	if objects > 0 {
+		return fault.Errorf("etcd holds %s under %s, and its sealed records may be the last copy. Nothing was destroyed", text.Count(objects, "object"), p.Key).
+			WithHint(`run "keyturn recover --keys-from FILE --apply" with the private recovery key and then "keyturn rewrite", or delete those objects`)
+	}
+	return nil
+}

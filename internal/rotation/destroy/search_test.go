@@ -91,6 +91,13 @@ func TestTheOperatorIsNotToldToDeleteALastCopyThatEtcdNeeds(t *testing.T) {
 	m.opts.Etcd = store.Dial()
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: last, Count: 2}) // as by a restore
 	m.refuses(t, "leaked", "etcd holds 2 objects")
+
+	// With no copy left here, a second run would delete the sealed records.
+	fx.Must(t, os.Remove(last))
+	m.refuses(t, "leaked", "etcd holds 2 objects", "sealed records")
+	store.DeletePrefix("/registry/secrets/")
+	store.LoadSecrets(testenv.Secrets{EncryptionConfig: m.opts.Published, Count: 2})
+	fx.Must(t, m.destroy(t, "leaked").CheckGone())
 }
 
 func TestAFileThatThePodMountsIsNotOfferedForDeletion(t *testing.T) {
