@@ -98,7 +98,7 @@ const makeOne = `"keyturn recovery-key FILE" makes a pair, whose public half is 
 func readRecipients(path string) ([]Recipient, error) {
 	data, err := config.ReadFile(path)
 	switch {
-	case err != nil && (isPrivate(path) || strings.HasPrefix(path, "age1") || strings.HasPrefix(path, "ssh-")):
+	case err != nil && (IsPrivate(path) || strings.HasPrefix(path, "age1") || strings.HasPrefix(path, "ssh-")):
 		return nil, fault.Errorf("the value must name a file, and looks like a key").WithHint("save the public key in a file, and name that")
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fault.Errorf("%s does not exist", text.Safe(path)).WithHint(makeOne)
@@ -112,14 +112,15 @@ func readRecipients(path string) ([]Recipient, error) {
 	return recipients, nil
 }
 
-func isPrivate(s string) bool {
+// IsPrivate reports whether a text has a private age or SSH key in it.
+func IsPrivate(s string) bool {
 	s = strings.ToUpper(s)
 	return slices.ContainsFunc([]string{"AGE-SECRET-KEY-", "AGE-PLUGIN-", "PRIVATE KEY-----", "PUTTY-USER-KEY-FILE"}, func(mark string) bool { return strings.Contains(s, mark) })
 }
 
 // ParseRecipients reads public keys, one to a line, among blank lines and comments.
 func ParseRecipients(file string) ([]Recipient, error) {
-	if isPrivate(file) {
+	if IsPrivate(file) {
 		return nil, fault.Errorf("this is a private key, which must stay off the cluster: whoever has it can read every backup").
 			WithHint("give the public half, which is usually beside it with .pub added, and take this file off the machine")
 	}

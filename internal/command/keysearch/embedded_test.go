@@ -19,6 +19,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
+	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 func toBase64[T string | []byte](data T) string {
@@ -102,6 +103,10 @@ func TestPrivateKeys(t *testing.T) {
 		fx.Must(t, found.AddPaths(t.Context(), sealed, key))
 		fx.Equal(t, "private keys", len(found.Identities), 1)
 		fx.Equal(t, "the sealed config", writeKeys(&found), "k")
+	}
+
+	for _, key := range []string{ageFile, sshFile} { // as from --keys-from "$KEY"
+		fx.Equal(t, "the error for a key in place of its file", fault.Message(new(Found).AddPaths(t.Context(), key)), "the value must name a file, and looks like a private key")
 	}
 
 	curve, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

@@ -14,6 +14,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/store/unpack"
@@ -113,6 +114,9 @@ func (f *Found) AddPaths(ctx context.Context, paths ...string) error {
 	var folders, sealed []string
 	for _, path := range paths {
 		info, err := os.Stat(path)
+		if err != nil && recovery.IsPrivate(path) { // the error would quote it
+			return fault.Errorf("the value must name a file, and looks like a private key").WithHint("save the key in a file, and name that")
+		}
 		if err != nil {
 			return err
 		}
