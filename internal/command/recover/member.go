@@ -30,7 +30,10 @@ func (p *Plan) planMember(ctx context.Context) error {
 	if o.Member.Status.Reason == status.SourceConflict {
 		return &o.Member.Status.Cause
 	}
-	var err error
+	base, err := p.widen(base)
+	if err != nil {
+		return err
+	}
 	if o.Snapshot == nil {
 		// The daemon sees these objects too, and so can prove that a name has to change hands.
 		base, err = p.withoutNamesakes(base)

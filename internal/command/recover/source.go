@@ -173,8 +173,8 @@ func withNamesakes(needs []scan.Need) []string {
 }
 
 // widen has the block of Secrets take in the encrypted resources that base does not name,
-// as it may be from before they were encrypted. The daemon would not publish a file that
-// writes them in the clear, and the API server waits for that file.
+// as it may be from before they were encrypted. A member's daemon would otherwise decrypt
+// them. A new one would publish no file at all, and the API server waits for that file.
 func (p *Plan) widen(base *config.File) (*config.File, error) {
 	shape, blocks := base.Shape(), slices.Clone(base.Blocks())
 	var unnamed []string

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/command/keysearch"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
@@ -71,4 +72,8 @@ func TestAnOldSourceDecryptsNoResource(t *testing.T) {
 	p := blank(t, parse(t, secrets, fx.Block("configmaps", fx.Static("aescbc", "later"))), "configmaps", "secrets")
 	fx.Must(t, p.complete(parse(t, secrets)))
 	fx.Equal(t, "the keys of ConfigMaps", fmt.Sprint(p.after.Shape().Keys("configmaps")), "[aescbc/first aescbc/later]")
+
+	p.before, p.opts.Member = parse(t, secrets), &control.Report{}
+	fx.Must(t, p.planMember(t.Context()))
+	fx.Equal(t, "their keys on a member", fmt.Sprint(p.after.Shape().Keys("configmaps")), "[aescbc/first aescbc/later]")
 }
