@@ -141,6 +141,9 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 // supersede is the first half of a scrub on kine, after which a compaction is all that it needs.
 func (d *daemon) supersede(ctx context.Context, plan *scrub.Result, opts scrub.Options, debt scrub.Debt) (waiting string, obstacle error) {
 	s := &d.scrubber
+	if !d.AutoRewrite { // writing an object again also moves it to the write key
+		return "", errors.New("on kine a scrub writes the objects again, and the daemon runs with --auto-rewrite=false")
+	}
 	if !d.Schedule.Window.IsOpen(d.clock.Now()) {
 		return fmt.Sprintf("the window %q", d.Schedule.Window), nil
 	}
