@@ -156,7 +156,7 @@ func printResidue(w io.Writer, r *scan.Residue, kine bool) {
 			table.Add(row.Resource, keyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
 		}
 		table.Print(w)
-		fmt.Fprintln(w, `  hint: "keyturn scrub" removes them from etcd; then take a new snapshot, and delete this one`)
+		fmt.Fprintln(w, `  hint: "keyturn scrub --apply" removes them from etcd; then take a new snapshot, and delete this one once you need nothing that only it has`)
 	}
 	switch {
 	case kine && (r.Values > 0 || r.StrayPages > 0):

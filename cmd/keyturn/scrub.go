@@ -108,7 +108,7 @@ func printScrub(w io.Writer, r *scrub.Result) {
 	}
 	if r.Pauses() {
 		fmt.Fprintln(w, "Old values stay in each member's write-ahead log (member/wal), and in every earlier backup.")
-		fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: delete "+defaults.KubeadmEtcdCopies+" on every machine.")
+		fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: once you have a newer snapshot, delete "+defaults.KubeadmEtcdCopies+" on every machine.")
 	}
 	if !r.Applied {
 		fmt.Fprintln(w, "Nothing was changed. To do it, pass --apply.")

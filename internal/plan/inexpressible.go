@@ -11,7 +11,8 @@ import (
 const (
 	onlyOnce = "kube-apiserver allows each KMS name only once in a file"
 	// detour always works, because a static key may be in any number of blocks.
-	detour = "first use a source that gives %s one new static key and no KMS; once that is in sync, use this one"
+	detour = "first use a source that gives %s one new static key and no KMS; once that is in sync, use this one" +
+		"; if it returns to a KMS that wrote before, approve it with --allow=old-key on every member"
 )
 
 // inexpressibleCause names the KMS provider that would have to appear twice.

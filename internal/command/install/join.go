@@ -20,7 +20,7 @@ import (
 func (k *installer) expectServer() error {
 	if kubelet := filepath.Join(filepath.Dir(filepath.Dir(k.Manifest)), "kubelet.conf"); k.host.exists(kubelet) {
 		return fault.Errorf("this machine has joined a cluster, as %s shows, but has no %s", kubelet, k.Manifest).
-			WithHint(`put the manifest back, or run "kubeadm reset" first`)
+			WithHint(`put the manifest back; only to join afresh, run "kubeadm reset" first, which erases this machine's etcd data and certificates`)
 	}
 	k.server = staticpod.FromPod(k.Manifest, &corev1.Pod{Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{

@@ -14,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // Layout is where keyturn's container runs.
@@ -277,7 +278,7 @@ func (k *installer) planRemoval(context.Context) error {
 	}
 	k.next("The API server goes on reading %s, and nothing checks edits to it. Keep it, and keep %s for as long as any etcd backup.", current, k.StateDir)
 	k.next("kubeadm's ClusterConfiguration was left as it is. It must go on naming that file.")
-	k.next("Once no machine runs keyturn: kubectl delete -f %s", k.tree.rbac())
+	k.next("Once no machine runs keyturn: kubectl delete -f %s", text.ShellWord(k.tree.rbac()))
 	return nil
 }
 

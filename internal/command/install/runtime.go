@@ -118,7 +118,7 @@ func (r *Runtime) Secure(ctx context.Context, image string) (warning string, err
 	if found == nil {
 		if _, err := cri.NewImageServiceClient(r.conn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: image}}); err != nil {
 			return "", fault.Errorf("the image %s is not on this machine, and cannot be pulled: %s", image, text.Safe(status.Convert(err).Message())).
-				WithHint("if the registry wants credentials: crictl pull --creds USER:PASSWORD %s", text.ShellWord(image))
+				WithHint("if the registry wants credentials: crictl pull --username USER %s", text.ShellWord(image))
 		}
 		return "", nil
 	}

@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // memberTimeout is how long one member gets to give its status.
@@ -127,7 +128,7 @@ func Explain(err error, prefix string) error {
 		return fault.Errorf("it is under the alarm NOSPACE, and takes no writes: %w", err).WithHint(noSpaceHint)
 	case errors.Is(err, rpctypes.ErrPermissionDenied):
 		return fault.Errorf("its user may not use %s: %w", prefix, err).
-			WithHint(`run "etcdctl role grant-permission ROLE --prefix=true readwrite %s" for a role of the user that the client certificate names`, prefix)
+			WithHint(`run "etcdctl role grant-permission ROLE --prefix=true readwrite %s" for a role of the user that the client certificate names`, text.ShellWord(prefix))
 	case errors.Is(err, rpctypes.ErrRequestTooLarge):
 		return fault.Errorf("what keyturn keeps under %s has outgrown one request: %w", prefix, err).
 			WithHint("list fewer resources or keys in the source, or raise etcd's --max-request-bytes")

@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // keyturn's keys in etcd. Each is followed by the API server's prefix, so that
@@ -67,7 +68,7 @@ func (s *Store) explain(from *etcd.Cluster, err error) error {
 		const grant = "etcdctl role grant-permission ROLE"
 		explained = fault.Errorf("its user may not use this cluster's keys under %s: %w", root, err).
 			WithHint(`for a role of the user that the client certificate names, run "%s readwrite %s", "%s --prefix=true readwrite %s" and "%s --prefix=true readwrite %s"`,
-				grant, s.key, grant, s.prefix, grant, s.lockKey())
+				grant, text.ShellWord(s.key), grant, text.ShellWord(s.prefix), grant, text.ShellWord(s.lockKey()))
 	}
 	return fmt.Errorf("etcd at %s: %w", strings.Join(from.Endpoints(), ", "), explained)
 }
