@@ -107,7 +107,7 @@ func TestEtcdUserWithoutTheLedgersPrefix(t *testing.T) {
 	fx.Contains(t, m.Expect(1, preflight...), "failed   EtcdAccess", hint)
 
 	// The advice is enough, and gives a tenant nothing of another cluster's.
-	for _, grant := range regexp.MustCompile(`ROLE (--prefix=true )?readwrite ([^"]+)"`).FindAllStringSubmatch(hint, -1) {
+	for _, grant := range regexp.MustCompile(`ROLE (--prefix=true )?readwrite '?([^"']+)'?"`).FindAllStringSubmatch(hint, -1) {
 		key, end := grant[2], ""
 		if grant[1] != "" {
 			end = clientv3.GetPrefixRangeEnd(key)
