@@ -94,7 +94,7 @@ func (m *machine) getKeyturn(dir string) {
 // deliver replaces a file with another machine's, in one step.
 func (m *machine) deliver(from *machine, path string) {
 	m.write(path+".new", from.read(path))
-	m.must("mv " + path + ".new " + path)
+	m.must("chmod 0600 " + path + ".new; mv " + path + ".new " + path)
 }
 
 // storedUnder checks that every Secret in etcd is under one key.
