@@ -100,7 +100,7 @@ func (a *Archive) tombstone(hash string) (Tombstone, error) {
 	path := a.tombstonePath(hash)
 	t, err := read(tombstoneFormat, path)
 	if errors.Is(err, record.ErrDamaged) || (err == nil && t.Shape.Hash != hash) {
-		return Tombstone{}, fault.Errorf("%s is damaged", path).WithHint("copy it from a backup, or delete it; it holds no key")
+		return Tombstone{}, fault.Errorf("%s is damaged", path).WithHint("copy it from a backup, or delete it; it holds no key, but without it keyturn forgets the names in that config, and that a key of it was destroyed")
 	}
 	return t, err
 }

@@ -210,7 +210,7 @@ func (p *Plan) CheckGone() error {
 		hint = "empty each, or take the key out of it, and delete none that the API server's Pod mounts"
 	}
 	return fault.Errorf("%s is in none of keyturn's own files now, but still in %s", p.Key, text.Count(len(p.Others), "other file")).
-		WithHint("%s; until then the key is not destroyed", hint)
+		WithHint("%s; until then the key is not destroyed. Keep any other key in them that a backup needs", hint)
 }
 
 func (p *Plan) erase(c copyOfKey, kept keySet, now time.Time) error {
