@@ -154,6 +154,9 @@ func (f *recoverFlags) settle(cmd *cobra.Command) error {
 }
 
 func (f *recoverFlags) settleMember(daemon control.Report) error {
+	if f.address != nil {
+		return usage(errors.New("--advertise-address has no effect on a member"))
+	}
 	if given, _ := filepath.Abs(f.Source); f.Source != "" && given != daemon.SourcePath {
 		return usage(fault.Errorf("the daemon's source is %s, and it would not see keys that were added to another", text.Safe(daemon.SourcePath)).
 			WithHint("leave out --config; to take keys from that file, name it with --keys-from"))

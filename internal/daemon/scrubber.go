@@ -57,6 +57,9 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 		return scrubPoll
 	}
 	found := &assess.Scrub{Owed: debt.Owed()}
+	if d.AutoScrub {
+		found.Waiting = "a scan to confirm that every object has moved"
+	}
 	if found.Owed && known && !exposed && !debt.Exposed && s.Rewrite.Drained {
 		d.scrubber.latest.CompareAndSwap(nil, found)
 		found = &assess.Scrub{Owed: true}
