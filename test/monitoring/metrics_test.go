@@ -122,7 +122,7 @@ func TestQueriesUseWhatTheDaemonExports(t *testing.T) {
 	certFile, keyFile := server.CA.Issue("admin", "system:masters")
 	kubeconfig := server.KubeconfigFor(clientcmdapi.AuthInfo{ClientCertificate: certFile, ClientKey: keyFile})
 	daemon := testenv.Start(t, testenv.Keyturn(t), append([]string{
-		"run", "--config=" + config, "--publish=" + live, "--single-server", "--state-dir=" + dir + "/state", "--listen=" + addr, "--hooks=" + hooks,
+		"run", "--config=" + config, "--publish=" + live, "--state-dir=" + dir + "/state", "--listen=" + addr, "--hooks=" + hooks,
 		"--kubeconfig=" + kubeconfig, "--rotate-every=90d",
 	}, server.Etcd.Flags()...)...)
 
