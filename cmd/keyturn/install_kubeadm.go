@@ -113,6 +113,7 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 		if !plan.Partial || !i.apply {
 			break
 		}
+		o.Continued = true
 	}
 	if report.Components, err = i.await(ctx, cmd, stages); err != nil && *i.output == formatText {
 		return err

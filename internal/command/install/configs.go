@@ -51,7 +51,7 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	existed := s.published != nil
 	switch {
 	case !existed || current != nil:
-	case s.published.Shape().WriteKey("secrets") == config.Plaintext: // as the daemon of a later machine publishes it
+	case s.common.Continued, s.published.Shape().WriteKey("secrets") == config.Plaintext: // a later machine's daemon has just published it
 		s.adviseRewrite()
 	default:
 		s.warn("The API server has no encryption config, though keyturn has published one. It cannot read what is encrypted until it runs on %s.", s.publishedPath)

@@ -19,6 +19,8 @@ var errSameFile = fault.Wrap(OptionError("the source and the published file are 
 
 // Common are the options of every way to install.
 type Common struct {
+	// Continued means that a Partial plan has just been carried out.
+	Continued bool
 	// Root is where the machine's file system is mounted.
 	Root string
 	// Join is for a machine whose API server has yet to start. It shares unless told otherwise.
