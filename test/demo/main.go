@@ -21,7 +21,7 @@ func demo(t *session) {
 		t.check(err)
 		return string(f.Bytes())
 	}
-	say("Starting etcd, kube-apiserver and keyturn, and storing 1,204 Secrets.")
+	say("Starting etcd, kube-apiserver and keyturn, and storing 1,204 Secrets. So that each state holds still, the daemon has --auto-rewrite=false.")
 	m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{})
 	source := fresh()
 	m.Deliver(source)
