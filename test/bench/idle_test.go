@@ -30,6 +30,7 @@ func benchmarkIdle(b *testing.B, flags ...string) {
 	m := join(b, store, "cp1", flags...)
 	store.LoadSecrets(testenv.Secrets{EncryptionConfig: m.Published, Count: secrets, Size: 1 << 10})
 	m.Daemon.Stop()
+	m.Unasked = true
 	m.StartDaemon()
 	testenv.Eventually(b, func() error {
 		_, page, err := m.Get("/metrics")

@@ -48,7 +48,7 @@ func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) 
 	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
 
 	var baseline time.Duration
-	for _, name := range []string{"migration", "default", "--concurrency=0", "--concurrency=1", "--concurrency=32"} {
+	for _, name := range []string{"migration", "default", "--concurrency=1", "--concurrency=4", "--concurrency=32"} {
 		r.makeStale()
 		rewrite := func() { r.keyturn(name) }
 		switch name {
