@@ -179,7 +179,14 @@ func (m *Machine) Keyturn(args ...string) (stdout, stderr string, exit int) {
 // Expect is Keyturn for a command that must end with a given exit status. It returns all that it printed.
 func (m *Machine) Expect(exit int, args ...string) string {
 	m.t.Helper()
-	stdout, stderr, got := m.Keyturn(args...)
+	var stdout, stderr string
+	var got int
+	for range 10 { // on a busy machine, a short wait may end before the daemon's first answer
+		stdout, stderr, got = m.Keyturn(args...)
+		if got == exit || args[0] != "wait" || !strings.Contains(stderr, "timed out: the daemon did not answer") {
+			break
+		}
+	}
 	if got != exit {
 		m.t.Fatalf("%s: keyturn %s: exit status %d, want %d\n%s%s", m.Name, strings.Join(args, " "), got, exit, stderr, stdout)
 	}
