@@ -85,9 +85,7 @@ func (a *auditor) sync(ctx context.Context) time.Duration {
 }
 
 func (a *auditor) audit(ctx context.Context, published *config.File) error {
-	// The daemon is about to be idle for long. gRPC's pooled buffers outlast one collection.
-	defer debug.FreeOSMemory()
-	defer runtime.GC()
+	defer releaseMemory()
 	result, err := a.scan(ctx, published)
 	if err != nil {
 		return err
@@ -114,4 +112,10 @@ func isDrained(s *gate.Snapshot) bool {
 	in.FailedPremise = nil
 	_, drained := plan.Rewritable(in)
 	return drained
+}
+
+// releaseMemory is for the end of a scan, after which the daemon is idle for long.
+func releaseMemory() {
+	runtime.GC() // gRPC's pooled buffers outlast one collection
+	debug.FreeOSMemory()
 }

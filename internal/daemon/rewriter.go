@@ -96,6 +96,7 @@ func (r *rewriter) sync(ctx context.Context) time.Duration {
 		return loop.Idle
 	}
 	r.last = basis
+	defer releaseMemory()
 	began := r.clock.Now()
 	result, cause := r.carryOut(ctx, order)
 	if old := r.failure.Swap(cause); cause != nil && (old == nil || old.Message != cause.Message) {

@@ -40,6 +40,7 @@ func benchmarkIdle(b *testing.B, flags ...string) {
 		return err
 	})
 	m.AwaitInSync()
+	time.Sleep(15 * time.Second) // for the scan of its first rewrite, which waits for a drain and a Lease
 
 	var most, mostPrivate int64
 	began, before := time.Now(), cpuTime(b, m.Daemon.Pid())
