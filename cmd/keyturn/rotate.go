@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
@@ -122,6 +123,7 @@ one to the others. The cluster has one rotation at a time.`,
 		}
 		if result.MustRepeat() && result.Complete && opts.Output == "" {
 			revoked := result.Revoked
+			awaitReady(cmd.Context(), result.Daemon.Cluster)
 			if err := turn(); err != nil {
 				return err
 			}
@@ -266,4 +268,17 @@ any old KMS key, for as long as you keep those backups.`)
 etcd keeps old revisions, under the old keys or in plaintext, until
 "keyturn scrub" removes them, and after that in its write-ahead log until that is recycled.
 `)
+}
+
+// awaitReady gives an API server that has just restarted a minute to be ready, so that a
+// revocation does not stop between its two rotations. Preflight says what is still wrong.
+func awaitReady(ctx context.Context, options connect.Options) {
+	cluster, err := options.Open()
+	if err != nil {
+		return
+	}
+	defer cluster.Close()
+	_ = wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {
+		return cluster.API == nil || cluster.API.Ready(ctx) == nil, nil
+	})
 }
