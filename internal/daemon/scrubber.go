@@ -50,7 +50,7 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 		if !known {
 			return debt
 		}
-		return d.debtAfterAudit(debt, s.Audit.Revision, exposed, d.Cluster.Etcd.HasKine())
+		return d.debtAfterAudit(debt, s.Audit.Revision, exposed)
 	})
 	if err != nil {
 		d.scrubber.latest.Store(nil)
@@ -72,10 +72,11 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 	return loop.Idle
 }
 
-func (d *daemon) debtAfterAudit(debt scrub.Debt, revision int64, exposed, kine bool) scrub.Debt {
+func (d *daemon) debtAfterAudit(debt scrub.Debt, revision int64, exposed bool) scrub.Debt {
 	if debt == (scrub.Debt{}) {
-		debt.Scrubbed = 1                           // so that there is a record, and this is asked only once
-		if kine || d.mayHaveEncryptedUnrecorded() { // kine's rows keep what was replaced however long ago
+		debt.Scrubbed = 1 // so that there is a record, and this is asked only once
+		// kine's rows keep what was replaced however long ago.
+		if d.Cluster.Etcd.HasKine() || d.mayHaveEncryptedUnrecorded() {
 			debt.Until = revision
 		}
 	}
@@ -135,8 +136,7 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 		return err
 	})
 	if err != nil {
-		klog.FromContext(ctx).Error(err, "The scrub failed")
-		s.failure, s.retryAt = err, now.Add(scrubRetry)
+		s.fail(ctx, err, now)
 	}
 	return "etcd", err
 }
@@ -154,13 +154,18 @@ func (d *daemon) supersede(ctx context.Context, plan *scrub.Result, opts scrub.O
 	opts.Renew = rewrite.Options{Etcd: d.Cluster.Etcd, API: d.Cluster.API, Concurrency: d.RewriteConcurrency, QPS: d.RewriteQPS, Notice: notice}.Renew
 	revisions, err := plan.Supersede(ctx, opts)
 	if err != nil {
-		klog.FromContext(ctx).Error(err, "The scrub failed")
-		s.failure, s.retryAt = err, d.clock.Now().Add(scrubRetry)
+		s.fail(ctx, err, d.clock.Now())
 		return "", err
 	}
 	s.awaited = revisions
 	s.since, s.owedUntil = d.clock.Now(), debt.Until
 	return nextCompaction, nil
+}
+
+// fail puts the next attempt off.
+func (s *scrubber) fail(ctx context.Context, err error, now time.Time) {
+	klog.FromContext(ctx).Error(err, "The scrub failed")
+	s.failure, s.retryAt = err, now.Add(scrubRetry)
 }
 
 func (s *scrubber) awaitCompaction(ctx context.Context, opts scrub.Options, debt scrub.Debt, now time.Time) (compacted bool, err error) {
