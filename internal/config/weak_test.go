@@ -19,6 +19,7 @@ func TestWeakKeys(t *testing.T) {
 		strings.Repeat("\x00", 32):          "pattern",
 		"changeme-changeme-changeme-chang":  "pattern",
 		"key-for-production-0123456789012":  "pattern",
+		"production-key!production-key!pr":  "pattern",
 	} {
 		if got := weaknessOf(raw); !strings.Contains(got, want) {
 			t.Errorf("%q: got %q, want %q", raw, got, want)
