@@ -3,12 +3,15 @@
 #
 #   test/fetch-tools.sh                  everything that the tests need
 #   test/fetch-tools.sh golangci-lint    only the named groups: etcd, kine, kube,
-#                                        kube-old, promtool, etcd-old, postgres,
-#                                        age, golangci-lint
+#                                        kube-old, kube-new, promtool, etcd-old,
+#                                        postgres, age, golangci-lint
+#
+# The tests need kube-new only if KEYTURN_KUBERNETES chooses its version.
 set -euo pipefail
 
 age=1.3.1 kube=1.34.3 kube_old=1.29.4 kine=0.17.6 golangci=2.12.2
 repo=$(cd "$(dirname "$0")/.." && pwd)
+kube_new=$(sed -n 's|.*k8s.io/kubernetes v\([^ ]*\).*|\1|p' "$repo/test/tools/kubernetes/go.mod")
 tools=${KEYTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyturn}
 mkdir -p "$tools/bin"
 tools=$(cd "$tools" && pwd)
@@ -74,6 +77,18 @@ fetch_kube_old() {
 	link "$dir/kube-apiserver" "$name"
 }
 
+fetch_kube_new() {
+	local dir=$tools/kube-$kube_new/bin version=k8s.io/component-base/version minor=${kube_new%.*} name
+	for name in kube-apiserver kube-controller-manager; do
+		if [ ! -x "$dir/$name" ]; then
+			say "building $name $kube_new"
+			go build -C "$repo/test/tools/kubernetes" -o "$dir/$name" \
+				-ldflags "-s -X $version.gitVersion=v$kube_new -X $version.gitMajor=${minor%.*} -X $version.gitMinor=${minor#*.}" "k8s.io/kubernetes/cmd/$name"
+		fi
+		link "$dir/$name" "$name-$minor"
+	done
+}
+
 fetch_etcd() {
 	local dir
 	dir=$tools/etcd-$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([^ ]*\).*|\1|p' "$repo/test/tools/go.mod")/bin
@@ -124,7 +139,10 @@ fetch_golangci_lint() {
 	link "$tools/golangci-lint-$golangci/bin/golangci-lint"
 }
 
-[ $# -gt 0 ] || set -- kube kube-old promtool etcd etcd-old kine age
+if [ $# -eq 0 ]; then
+	set -- kube kube-old promtool etcd etcd-old kine age
+	[ "${KEYTURN_KUBERNETES:-}" != "${kube_new%.*}" ] || set -- "$@" kube-new
+fi
 for group; do
 	declare -F "fetch_${group//-/_}" >/dev/null || die "unknown group $group"
 	"fetch_${group//-/_}"

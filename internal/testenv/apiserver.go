@@ -21,7 +21,7 @@ import (
 type APIServerOptions struct {
 	// Etcd is the storage; nil starts one.
 	Etcd *Etcd
-	// Version is "1.34", the default, or "1.29".
+	// Version is "1.29", "1.34" or "1.37". Empty means Kubernetes().
 	Version string
 	// EncryptionConfig is the path of the encryption config, if there is one.
 	// The server polls it every minute unless NoAutoReload is set.
@@ -68,11 +68,7 @@ func StartAPIServer(t T, opts APIServerOptions) *APIServer {
 	addr := Addr(t)
 	_, port, _ := net.SplitHostPort(addr)
 	s := &APIServer{URL: "https://" + addr, Token: rand.Text(), CA: NewCA(t), Etcd: opts.Etcd, t: t, hostname: opts.Hostname}
-	if opts.Version == "" || opts.Version == "1.34" {
-		s.binary = Tool(t, "kube-apiserver")
-	} else {
-		s.binary = Tool(t, "kube-apiserver-"+opts.Version)
-	}
+	s.binary = KubeTool(t, "kube-apiserver", cmp.Or(opts.Version, Kubernetes()))
 	if s.Etcd == nil {
 		s.Etcd = StartEtcd(t, EtcdOptions{})
 	}

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,9 +17,22 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// Tool returns the path of a program that test/fetch-tools.sh provides: etcd,
-// etcdutl, kine, kube-apiserver, kube-apiserver-1.29, kubectl, kubeadm,
-// kube-controller-manager, kube-scheduler or promtool.
+// usualKubernetes is the version of the programs whose names have none.
+const usualKubernetes = "1.34"
+
+// Kubernetes returns the version that a test runs unless it names one: $KEYTURN_KUBERNETES, or else 1.34.
+func Kubernetes() string { return cmp.Or(os.Getenv("KEYTURN_KUBERNETES"), usualKubernetes) }
+
+// KubeTool is Tool for one version of kube-apiserver or kube-controller-manager.
+func KubeTool(t T, name, version string) string {
+	t.Helper()
+	if version != usualKubernetes {
+		name += "-" + version
+	}
+	return Tool(t, name)
+}
+
+// Tool returns the path of a program that test/fetch-tools.sh provides.
 func Tool(t T, name string) string {
 	t.Helper()
 	path := filepath.Join(ToolDir(t), name)

@@ -107,7 +107,7 @@ func TestEtcdIsMovedUnderTheDaemon(t *testing.T) {
 
 func TestAServerOnAnotherFileIsNotLive(t *testing.T) {
 	t.Parallel()
-	for _, version := range []string{"1.34", "1.29"} {
+	for _, version := range []string{testenv.Kubernetes(), "1.29"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			m := rig.NewMachine(t, "cp1").WithAPIServer(testenv.APIServerOptions{Version: version})

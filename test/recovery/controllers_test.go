@@ -17,7 +17,7 @@ import (
 func startControllers(t *testing.T, api *testenv.APIServer) *testenv.Process {
 	const keyFlag = "--service-account-signing-key-file="
 	key := api.Args[slices.IndexFunc(api.Args, func(arg string) bool { return strings.HasPrefix(arg, keyFlag) })]
-	return testenv.Start(t, testenv.Tool(t, "kube-controller-manager"), "--kubeconfig="+api.Kubeconfig, "--secure-port=0", "--leader-elect=false",
+	return testenv.Start(t, testenv.KubeTool(t, "kube-controller-manager", testenv.Kubernetes()), "--kubeconfig="+api.Kubeconfig, "--secure-port=0", "--leader-elect=false",
 		"--service-account-private-key-file="+strings.TrimPrefix(key, keyFlag), "--flex-volume-plugin-dir="+t.TempDir(),
 		"--pvclaimbinder-sync-period=1s", "--kube-api-qps=500", "--kube-api-burst=500", "--controller-start-interval=0s")
 }
