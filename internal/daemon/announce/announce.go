@@ -170,7 +170,7 @@ func (a *Announcer) unlessStarting(ctx context.Context, err error) error {
 	if apiserver.Code(err) != http.StatusForbidden {
 		return err
 	}
-	if _, err := a.API.Bytes(ctx, apiserver.Request{Path: "/readyz", Accept: "*/*"}); err != nil {
+	if a.API.Ready(ctx) != nil {
 		return errStarting
 	}
 	return err

@@ -52,10 +52,7 @@ func (s *subject) remedy() string {
 
 // serving returns an error while the API server is starting, when it denies
 // everything because it has yet to read the RBAC.
-func (s *subject) serving(ctx context.Context) error {
-	_, err := s.API.Bytes(ctx, apiserver.Request{Path: "/readyz", Accept: "*/*"})
-	return err
-}
+func (s *subject) serving(ctx context.Context) error { return s.API.Ready(ctx) }
 
 func (s *subject) checkCertificate(context.Context) (string, error) {
 	expiry, ok := s.API.CertificateExpiry()
