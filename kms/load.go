@@ -8,11 +8,7 @@ import (
 	"os"
 	"runtime"
 
-	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
-
-	"github.com/keyturn-project/keyturn/internal/config"
 )
 
 // Load builds the transformers of cfg. ctx bounds the load only: the Set lives
@@ -25,7 +21,7 @@ func Load(ctx context.Context, cfg *Config) (*Set, error) {
 	if cfg == nil || cfg.Hash() == "" {
 		return nil, errors.New("kms.Load needs a Config from kms.Parse")
 	}
-	if err := checkFeatureGates(cfg.file()); err != nil {
+	if err := cfg.file().CheckFeatureGates(); err != nil {
 		return nil, err
 	}
 
@@ -51,18 +47,6 @@ func Load(ctx context.Context, cfg *Config) (*Set, error) {
 		set.providers = append(set.providers, p)
 	}
 	return set, nil
-}
-
-func checkFeatureGates(file *config.File) error {
-	for _, entry := range file.KMSEntries() {
-		if entry.Key.Provider == config.KMSv1 && !utilfeature.DefaultFeatureGate.Enabled(features.KMSv1) {
-			return &ConfigError{
-				Cause: fmt.Sprintf("provider %q uses KMS v1, which is deprecated and switched off", entry.Key.Name),
-				Hint:  `set "apiVersion: v2" on the provider if its plugin speaks v2, or pass --feature-gates=KMSv1=true, as kube-apiserver needs too`,
-			}
-		}
-	}
-	return nil
 }
 
 // loadUpstream hands data to a loader that only takes a path. A pipe gives it

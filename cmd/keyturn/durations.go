@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -47,4 +48,12 @@ func (t *positiveDuration) Set(s string) error {
 func addTimeoutFlag(cmd *cobra.Command, target *time.Duration, name string, value time.Duration, usage string) {
 	*target = value
 	cmd.Flags().Var((*positiveDuration)(target), name, usage)
+}
+
+// withOptionalTimeout is context.WithTimeout, except that 0 means no limit.
+func withOptionalTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, timeout)
 }

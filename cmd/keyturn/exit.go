@@ -39,14 +39,6 @@ func (e *exitError) Unwrap() error { return e.err }
 // usage marks err as a fault in the command line.
 func usage(err error) error { return &exitError{exitUsage, err} }
 
-// exitWith ends a command whose result is already printed.
-func exitWith(status int) error {
-	if status == exitYes {
-		return nil
-	}
-	return &exitError{status: status}
-}
-
 // defaultToNo gives status 1 to the plain errors of every command's RunE, so
 // that what is left unmarked can only be cobra's own complaint about usage.
 func defaultToNo(cmd *cobra.Command) {
@@ -74,8 +66,8 @@ type failure struct {
 	ExitStatus int    `json:"exitStatus"`
 }
 
-// reportError prints err and returns the exit status for it. A result that could not
-// be printed is no yes.
+// reportError prints err and returns the exit status for it. A command that succeeded
+// still exits 1 if its result could not be printed.
 func reportError(cmd *cobra.Command, out *stdout, err error) int {
 	if out.err != nil && !errors.Is(err, out.err) {
 		cmd.PrintErrln("keyturn: cannot print the result:", out.err)
@@ -103,9 +95,16 @@ func reportError(cmd *cobra.Command, out *stdout, err error) int {
 	return exit.status
 }
 
-func exitStatusOf(verdict status.Verdict) int {
-	return map[status.Verdict]int{status.True: exitYes, status.False: exitNo, status.Unknown: exitUnknown}[verdict]
+// withVerdict gives err the exit status of a verdict.
+func withVerdict(verdict status.Verdict, err error) error {
+	switch verdict {
+	case status.False:
+		return &exitError{exitNo, err}
+	case status.Unknown:
+		return &exitError{exitUnknown, err}
+	}
+	return err
 }
 
 // exitFor ends a command that has printed its verdict.
-func exitFor(verdict status.Verdict) error { return exitWith(exitStatusOf(verdict)) }
+func exitFor(verdict status.Verdict) error { return withVerdict(verdict, nil) }

@@ -65,11 +65,7 @@ func (f *destroyFlags) run(cmd *cobra.Command, stateDir string, output format) e
 	if err != nil {
 		return err
 	}
-	prose := cmd.OutOrStdout()
-	if output == formatJSON {
-		prose = cmd.ErrOrStderr()
-	}
-	printDestroyCost(prose, plan)
+	printDestroyCost(progressOutput(cmd, output), plan)
 	if f.dryRun {
 		return printResult(cmd, output, plan, printDestroyed)
 	}
@@ -130,11 +126,11 @@ func printDestroyCost(w io.Writer, p *destroy.Plan) {
 	}
 	if len(p.Files) > 0 {
 		fmt.Fprintf(w, "It is in %s of keyturn's own:\n", text.Count(len(p.Files), "file"))
-		printScanList(w, p.Files, 0)
+		printList(w, p.Files, 0)
 	}
 	if others := slices.DeleteFunc(slices.Clone(p.Others), func(path string) bool { return p.Mounted[path] != "" }); len(others) > 0 {
 		fmt.Fprintln(w, "It is in these, which are yours to delete:")
-		printScanList(w, others, 0)
+		printList(w, others, 0)
 	}
 	for _, path := range slices.Sorted(maps.Keys(p.Mounted)) {
 		fmt.Fprintf(w, "It is in %s. Do not delete that yet: %s mounts it, and the kubelet would start no API server without it.\n", text.Safe(path), text.Safe(p.Mounted[path]))

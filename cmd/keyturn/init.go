@@ -30,7 +30,7 @@ identity as a reader, so objects that are already stored in plaintext stay reada
 An existing file is never overwritten.`,
 		Example: `  keyturn init encryption.yaml
   keyturn init encryption.yaml --provider aescbc --resources 'secrets,configmaps,*.example.com'`,
-		Args: cobra.ExactArgs(1),
+		Args: oneKeyFile,
 	}
 	provider := cmd.Flags().String("provider", string(config.DefaultProvider), "cipher of the key: secretbox, aescbc or aesgcm")
 	resources := cmd.Flags().StringSlice("resources", []string{"secrets"}, "resources to encrypt, such as secrets,deployments.apps or '*.*'")
@@ -39,9 +39,6 @@ An existing file is never overwritten.`,
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
-		if path == "" || path == "-" || strings.HasSuffix(path, "/") {
-			return usage(errors.New("FILE must name a file: keyturn never prints a key"))
-		}
 		for i, name := range *resources {
 			(*resources)[i] = strings.TrimSpace(name)
 		}
@@ -69,6 +66,14 @@ An existing file is never overwritten.`,
 		return printResult(cmd, *output, initResult{path, file.Hash(), block.Entries[0].Key.String(), block.Resources}, printInit)
 	}
 	return cmd
+}
+
+// oneKeyFile accepts the one argument of a command that writes a key to a new file.
+func oneKeyFile(cmd *cobra.Command, args []string) error {
+	if len(args) == 1 && (args[0] == "" || args[0] == "-" || strings.HasSuffix(args[0], "/")) {
+		return fault.Errorf("FILE must name a file: keyturn never prints a key")
+	}
+	return cobra.ExactArgs(1)(cmd, args)
 }
 
 func printInit(w io.Writer, r initResult) {

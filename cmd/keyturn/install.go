@@ -75,7 +75,8 @@ func (f *installFlags) complete(cmd *cobra.Command, o *install.Common) (share *b
 	return share, nil
 }
 
-// warnOfPrivateHalves catches the control-plane machine's own SSH key, which would be lost with it.
+// warnOfPrivateHalves warns if a recovery key's private half is on this machine, as when the
+// operator names the machine's own SSH key.
 func warnOfPrivateHalves(cmd *cobra.Command) {
 	paths, _ := cmd.Flags().GetStringArray("recovery-key")
 	for _, path := range paths {
@@ -136,9 +137,9 @@ func parseRunFlags(args []string) (*cobra.Command, error) {
 }
 
 // checkRunFlags judges the daemon's flags once they are merged with the earlier ones.
-// installers are those of the installer's own that the others may need.
-func checkRunFlags(plan *install.Plan, installers ...string) error {
-	run, err := parseRunFlags(slices.Concat([]string{"--publish=FILE"}, installers, plan.RunFlags))
+// derived are the flags that the installer adds, which the operator's may depend on.
+func checkRunFlags(plan *install.Plan, derived ...string) error {
+	run, err := parseRunFlags(slices.Concat([]string{"--publish=FILE"}, derived, plan.RunFlags))
 	if err == nil {
 		err = refuseIdleFlags(run)
 	}
@@ -168,7 +169,7 @@ func grant(ctx context.Context, cmd *cobra.Command, plan *install.Plan, rbac *in
 	}
 	if err := rbac.Apply(ctx, admin); err != nil {
 		return fault.Unknown(fault.Errorf("no file was changed, because the RBAC could not be applied: %w", err).
-			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+			WithHint(install.WhileServerIsDown))
 	}
 	cmd.PrintErrf("The RBAC for the user %q is applied.\n", install.User)
 	return nil

@@ -88,12 +88,8 @@ func (i *installKubeadm) run(cmd *cobra.Command, args []string) error {
 	}
 	o.Version, o.Args = currentVersion(), afterDash(cmd, args)
 	o.Offline = !i.apply || i.kubeconfig == ""
-	ctx := cmd.Context()
-	if i.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, i.timeout)
-		defer cancel()
-	}
+	ctx, cancel := withOptionalTimeout(cmd.Context(), i.timeout)
+	defer cancel()
 
 	report := installReport{Plan: &install.Plan{Changes: []install.Change{}}, Applied: i.apply}
 	var stages [][]readiness.Check
@@ -153,8 +149,8 @@ func (i *installKubeadm) await(ctx context.Context, cmd *cobra.Command, stages [
 	return results, nil
 }
 
-// settle completes and checks the flags that reach past the machine's files. With
-// --root, this machine's cluster and runtime are not that one's.
+// settle completes and checks the flags for the cluster and the container runtime. With
+// --root they have no default, as the defaults would lead to this machine's own.
 func (i *installKubeadm) settle(cmd *cobra.Command) error {
 	if i.options.Root != "" && !cmd.Flags().Changed("kubeconfig") {
 		i.kubeconfig = ""
@@ -261,7 +257,7 @@ func (i *installKubeadm) record(ctx context.Context, plan *install.KubeadmPlan) 
 		}
 		if err := plan.Record(ctx, i.admin, node); err != nil {
 			return fault.Unknown(fault.Errorf("cannot read kubeadm's ClusterConfiguration: %w", err).
-				WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+				WithHint(install.WhileServerIsDown))
 		}
 	}
 	return nil
@@ -287,8 +283,8 @@ func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *
 	return stages, grant(ctx, cmd, plan.Plan, plan.RBAC, i.admin)
 }
 
-// stages waits for the Pods to change before it asks for their health, which the
-// old ones would vouch for.
+// stages returns what --wait waits for: first that the Pods have changed, then that they
+// are healthy. Asked at once, the old Pods would pass the health checks.
 func (i *installKubeadm) stages(ctx context.Context, plan *install.KubeadmPlan) ([][]readiness.Check, error) {
 	healthy, err := readiness.Machine{APIServer: plan.Manifest, API: i.admin, Kubelet: i.node.kubelet()}.Checks()
 	if err != nil {

@@ -41,7 +41,7 @@ func newMemberListCommand(stateDir func() string) *cobra.Command {
 		case len(report.Status.Members) == 0:
 			return report.NoMembers()
 		}
-		// An API server with no daemon is no member, and is named only in these.
+		// An API server with no daemon is not in the table. Only these reasons' messages name it.
 		if s := report.Status; s.Reason == status.UnknownAPIServer || s.Reason == status.LedgerRestored || s.Reason == status.DuplicateMember {
 			cmd.PrintErrln("warning:", continued(s.Message))
 		}

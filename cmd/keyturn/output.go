@@ -95,7 +95,17 @@ func printSection(w io.Writer, table text.Table) {
 	}
 }
 
-// continued keeps a message's further lines from passing for lines of our own.
+// printList indents lines, and says how many more of total there are.
+func printList(w io.Writer, lines []string, total int64) {
+	for _, line := range lines {
+		fmt.Fprintf(w, "  %s\n", text.Safe(line))
+	}
+	if more := total - int64(len(lines)); more > 0 {
+		fmt.Fprintf(w, "  and %s more\n", text.Number(more))
+	}
+}
+
+// continued indents every line of a message but the first, so that none can pass for a new message.
 func continued(message string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(text.SafeLines(message), "\n  ", "\n"), "\n", "\n  ")
 }
@@ -110,13 +120,6 @@ func hashOrDash(hash string) string { return cmp.Or(text.Safe(text.ShortHash(has
 
 func ago(t time.Time) string { return duration.ShortHumanDuration(max(time.Since(t), 0)) + " ago" }
 
-func keyWithID(key, id string) string {
-	if id == "" {
-		return key
-	}
-	return key + " (" + id + ")"
-}
-
 func numberOrDash(n int64) string {
 	if n == 0 {
 		return "-"
@@ -124,7 +127,8 @@ func numberOrDash(n int64) string {
 	return fmt.Sprint(n)
 }
 
-// stdout remembers what became of a command's output, so that no printing code has to.
+// stdout remembers whether it was written to, and the first error, so that the code
+// that prints need not check each write.
 type stdout struct {
 	file *os.File
 	used bool
@@ -136,6 +140,3 @@ func (s *stdout) Write(p []byte) (int, error) {
 	s.used, s.err = true, cmp.Or(s.err, err)
 	return n, err
 }
-
-// Fd lets a command find out whether it prints to a terminal.
-func (s *stdout) Fd() uintptr { return s.file.Fd() }

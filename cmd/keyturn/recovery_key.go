@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,14 +30,11 @@ Give FILE.pub to the installer or the daemon as --recovery-key. Each encryption 
 is then sealed to it inside etcd, so FILE alone opens any snapshot. It is a
 post-quantum age identity, and keyturn never stores it.`,
 		Example: "  keyturn recovery-key recovery.key",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneKeyFile,
 	}
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
-		if path == "" || path == "-" || strings.HasSuffix(path, "/") {
-			return usage(errors.New("FILE must name a file: keyturn never prints a key"))
-		}
 		recipient, err := recovery.Generate(path)
 		if exists, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrExist) {
 			return fault.Errorf("%s already exists, and backups may depend on it. Nothing was changed.", text.Safe(exists.Path)).WithHint("name another file")

@@ -63,7 +63,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.BoolVar(&f.serversReady, "servers-ready", false, "with several API servers and no daemons: you have made sure that each has loaded this config")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ownCluster := f.config == "" && !f.cluster.given()
+		daemonsCluster := f.config == "" && !f.cluster.given()
 		if f.config == "" {
 			report, err := f.cluster.inherit(stateDir())
 			if err != nil {
@@ -87,19 +87,20 @@ With no --config, the source and the cluster flags are the daemon's.`,
 			return err
 		}
 		result, err := f.run(cmd, opts, survey.Request{Published: published, Flags: &survey.Flags{Cluster: c, Published: f.publish}, StateDir: stateDir()})
-		if result != nil && result.Rewritten > 0 && ownCluster {
+		if result == nil {
+			return err
+		}
+		if result.Rewritten > 0 && daemonsCluster {
 			event := statedir.RewriteEvent(time.Now(), result.Rewritten, result.Remaining, result.Revision)
 			_ = statedir.OpenArchive(stateDir()).Log(event) // nothing depends on the history
 		}
-		if result != nil && !result.DryRun {
+		if !result.DryRun {
 			_ = control.NewClient(stateDir()).Rescan(cmd.Context()) // if there is one, it may be waiting for this
 		}
-		if result != nil {
-			f.resources.warnOfEmpty(cmd, result.Stored)
-			err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
-		}
+		f.resources.warnOfEmpty(cmd, result.Stored)
+		err = errors.Join(err, printResult(cmd, *f.output, result, printRewrite))
 		if err == nil && !result.DryRun && (!result.Complete || (result.Changed > 0 && !opts.AllowChanges)) {
-			return exitWith(exitNo)
+			return exitFor(status.False)
 		}
 		return err
 	}
@@ -167,7 +168,7 @@ func printRewrite(w io.Writer, r *rewrite.Result) {
 	if len(r.Resources) > 0 {
 		table := text.Table{{"RESOURCE", "WRITE KEY", "STALE", "REWRITTEN", "SKIPPED", "REMAINING"}}
 		for _, row := range r.Resources {
-			key := keyWithID(row.Key, row.KeyID)
+			key := text.KeyWithID(row.Key, row.KeyID)
 			if row.Resource == "" {
 				row.Resource, key = "(unknown)", "-"
 			}

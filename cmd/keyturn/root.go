@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	logsapi "k8s.io/component-base/logs/api/v1"
 
-	_ "k8s.io/apiserver/pkg/features"            // defines the KMSv1 gate
+	"github.com/keyturn-project/keyturn/internal/kube/connect"
+
 	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
 )
 
@@ -40,8 +40,9 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 			if err := refuseIdleFlags(cmd); err != nil {
 				return err
 			}
-			if err := setFeatureGates(gates); err != nil {
-				return err
+			// The other gates are let through, so that the API server's own flag value can be pasted.
+			if err := connect.SetKMSv1Gate(gates["KMSv1"]); err != nil {
+				return fmt.Errorf("--feature-gates: %w", err)
 			}
 			return logsapi.ValidateAndApplyWithOptions(logging, &logsapi.LoggingOptions{ErrorStream: cmd.ErrOrStderr()}, nil)
 		},
@@ -83,17 +84,4 @@ func readEnvironment(flags *pflag.FlagSet) error {
 		}
 	})
 	return errors.Join(errs...)
-}
-
-// setFeatureGates applies the one gate that bears on encryption. The others
-// are let through so that the API server's own flag value can be pasted.
-func setFeatureGates(gates map[string]string) error {
-	value, ok := gates["KMSv1"]
-	if !ok {
-		return nil
-	}
-	if err := utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + value); err != nil {
-		return fmt.Errorf("--feature-gates: %w", err)
-	}
-	return nil
 }

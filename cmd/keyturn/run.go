@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/signal"
@@ -106,10 +107,5 @@ SIGHUP makes it look again at once. SIGTERM stops it; the published file stays.`
 // addStateDirFlag returns a function that gives the directory once the flags are parsed.
 func addStateDirFlag(cmd *cobra.Command) func() string {
 	dir := cmd.PersistentFlags().String("state-dir", "", "the daemon's state directory (default: /var/lib/keyturn for root, else ~/.local/state/keyturn)")
-	return func() string {
-		if *dir == "" {
-			return defaults.UserStateDir()
-		}
-		return *dir
-	}
+	return func() string { return cmp.Or(*dir, defaults.UserStateDir()) }
 }

@@ -108,13 +108,13 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if snapshot != nil {
-		defer func() { _ = snapshot.Close() }()
-		err = f.scan(cmd, snapshot, report)
+	var src scan.Source = snapshot
+	if snapshot == nil {
+		src = scan.Etcd(live)
 	} else {
-		err = f.scan(cmd, scan.Etcd(live), report)
+		defer func() { _ = snapshot.Close() }()
 	}
-	if err != nil {
+	if err := f.scan(cmd, src, report); err != nil {
 		return err
 	}
 	if cluster != nil {
@@ -123,7 +123,7 @@ func (f *scanFlags) run(cmd *cobra.Command) (err error) {
 	if err := printResult(cmd, *f.output, report, printScan); err != nil {
 		return err
 	}
-	return exitWith(report.status())
+	return exitFor(report.verdict())
 }
 
 // choose sets the config to scan with, when none was given.
@@ -144,7 +144,7 @@ func (r *scanReport) choose(ctx context.Context, src scan.Source, opts scan.Opti
 			r.Chosen = r.found.Place(r.config.Hash()).Path
 		}
 	case len(opts.Secrets) > 0: // the scan then says what a config needs
-		r.config, err = config.Render([]config.Block{{Resources: []string{"secrets"}, Entries: []config.Entry{{Key: config.Plaintext}}}})
+		r.config = config.IdentityOnly()
 	default:
 		err = fault.Unknown(fault.Errorf("found no config to try").
 			WithHint("name one with --config, or a place to search with --keys-from; to only count the objects under each key, pass --no-decrypt"))

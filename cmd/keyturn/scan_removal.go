@@ -41,13 +41,13 @@ func removals(ctx context.Context, c *connect.Cluster, result *scan.Result) (com
 				continue
 			}
 		}
-		words := []string{"etcdctl", "--endpoints", text.ShellWord(strings.Join(c.Etcd.For(o.Resource).Endpoints(), ","))}
+		words := []string{"etcdctl", "--endpoints", strings.Join(c.Etcd.For(o.Resource).Endpoints(), ",")}
 		for _, flag := range [][2]string{{"--cacert", c.EtcdConfig.CAFile}, {"--cert", c.EtcdConfig.CertFile}, {"--key", c.EtcdConfig.KeyFile}} {
 			if flag[1] != "" {
-				words = append(words, flag[0], text.ShellWord(flag[1]))
+				words = append(words, flag[0], flag[1])
 			}
 		}
-		commands = append(commands, strings.Join(append(words, "del", text.ShellWord(o.Path)), " "))
+		commands = append(commands, text.ShellLine(append(words, "del", o.Path)...))
 	}
 	return commands
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/command/keysearch"
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -33,14 +34,14 @@ type scanReport struct {
 	pooled bool
 }
 
-func (r *scanReport) status() int {
+func (r *scanReport) verdict() status.Verdict {
 	switch {
 	case r.totals.Unreadable > 0, r.Residue != nil && r.Residue.Values > 0, r.Condition != nil && r.Condition.Damage != "":
-		return exitNo
+		return status.False
 	case r.Decrypted && r.unverified() > 0:
-		return exitUnknown
+		return status.Unknown
 	}
-	return exitYes
+	return status.True
 }
 
 // unverified counts the encrypted values of no known resource. Those under an
@@ -69,7 +70,7 @@ func printScan(w io.Writer, r *scanReport) {
 	}
 	if r.totals.Unmapped > 0 {
 		fmt.Fprintf(w, "\nOf no resource that keyturn knows, so not checked:\n")
-		printScanList(w, r.Unmapped, r.totals.Unmapped)
+		printList(w, r.Unmapped, r.totals.Unmapped)
 	}
 	if r.totals.Unreadable > 0 {
 		fmt.Fprintf(w, "\nUnreadable:\n")
@@ -82,7 +83,7 @@ func printScan(w io.Writer, r *scanReport) {
 			}
 			lines = append(lines, line)
 		}
-		printScanList(w, lines, r.totals.Unreadable)
+		printList(w, lines, r.totals.Unreadable)
 		r.printLostKeys(w)
 		r.printRescues(w)
 		r.printRemovals(w)
@@ -140,7 +141,7 @@ func (r *scanReport) printRemovals(w io.Writer) {
 	}
 	fmt.Fprintln(w, "\nIf the API server cannot read them either, kubectl cannot delete them. Look for their key first, and take a snapshot.")
 	fmt.Fprintln(w, "This deletes them for good, and runs no finalizer:")
-	printScanList(w, r.Removals, 0)
+	printList(w, r.Removals, 0)
 }
 
 func printResidue(w io.Writer, r *scan.Residue, kine bool) {
@@ -153,7 +154,7 @@ func printResidue(w io.Writer, r *scan.Residue, kine bool) {
 		fmt.Fprintf(w, "\nResidue: %s in plaintext, or under keys that the config lacks.\n", text.Count(r.Values, "old value"))
 		table := text.Table{{"RESOURCE", "KEY", "OLD REVISIONS", "IN FREE PAGES"}}
 		for _, row := range r.Rows {
-			table.Add(row.Resource, keyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
+			table.Add(row.Resource, text.KeyWithID(row.Key, row.KeyID), text.Number(row.OldRevisions), text.Number(row.InFreePages))
 		}
 		table.Print(w)
 		fmt.Fprintln(w, `  hint: "keyturn scrub --apply" removes them from etcd; then take a new snapshot, and delete this one once you need nothing that only it has`)
@@ -176,7 +177,7 @@ func (r *scanReport) printTable(w io.Writer) {
 	slices.SortStableFunc(rows, func(a, b scan.Usage) int { return strings.Compare(a.Resource, b.Resource) })
 	table := text.Table{{"RESOURCE", "KEY", "OBJECTS", "UNREADABLE", "NOTE"}}
 	row := func(u scan.Usage, note string) {
-		key, unreadable := keyWithID(u.Key.String(), u.KeyID), text.Number(u.Unreadable)
+		key, unreadable := text.KeyWithID(u.Key.String(), u.KeyID), text.Number(u.Unreadable)
 		if !r.Decrypted || u.Resource == "" {
 			unreadable = "-"
 		}
@@ -262,14 +263,5 @@ func (r *scanReport) printRescues(w io.Writer) {
 		if place.Archived {
 			fmt.Fprintf(w, "  hint: keyturn history %s --write %s.yaml --state-dir %s\n", hash, hash, text.Safe(text.ShellWord(r.backup.stateDir)))
 		}
-	}
-}
-
-func printScanList(w io.Writer, lines []string, total int64) {
-	for _, line := range lines {
-		fmt.Fprintf(w, "  %s\n", text.Safe(line))
-	}
-	if more := total - int64(len(lines)); more > 0 {
-		fmt.Fprintf(w, "  and %s more\n", text.Number(more))
 	}
 }

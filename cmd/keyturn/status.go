@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -52,7 +53,8 @@ kube-system. For --check, a stale member's conditions are unknown.`,
 }
 
 func printStatus(w io.Writer, s status.Status) {
-	// A step that needs a person is graver than the stale objects that it would move.
+	// The worst condition is shown above the phase. While a change is under way, Encrypted
+	// and the conditions after it are left out: the change is what will mend them.
 	worst, failing := s.First(status.False)
 	grave := slices.Index(status.ConditionTypes, worst.Type) < slices.Index(status.ConditionTypes, status.Encrypted)
 	if failing && worst.Message != s.Message && (grave || s.Phase == status.InSync) {
@@ -165,8 +167,5 @@ func describeWriteKeys(keys map[string]string) string {
 	for _, key := range slices.Sorted(maps.Keys(patterns)) {
 		parts = append(parts, fmt.Sprintf("%s (%s)", key, strings.Join(patterns[key], ", ")))
 	}
-	if len(parts) == 0 {
-		return "-"
-	}
-	return text.Safe(strings.Join(parts, ", "))
+	return cmp.Or(text.Safe(strings.Join(parts, ", ")), "-")
 }

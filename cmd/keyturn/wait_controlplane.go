@@ -20,6 +20,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kube/connect"
 	"github.com/keyturn-project/keyturn/internal/kube/readiness"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -96,20 +97,18 @@ func (w *controlPlaneWait) run(ctx context.Context, cmd *cobra.Command, what str
 	if err != nil {
 		return err
 	}
-	results, ok := waitForChecks(ctx, cmd, output, checks)
+	results := readiness.Wait(ctx, checks, func(r readiness.Result) { printComponent(progressOutput(cmd, output), r) })
 	report := struct {
 		OK         bool               `json:"ok"`
 		Components []readiness.Result `json:"components"`
-	}{ok, results}
+	}{allPass(results), results}
 	if output == formatJSON {
-		if err := printResult(cmd, output, report, nil); err != nil {
-			return err
-		}
+		err = printJSON(cmd.OutOrStdout(), report)
 	}
-	if !ok {
-		return exitWith(exitNo)
+	if err == nil && !report.OK {
+		return exitFor(status.False)
 	}
-	return nil
+	return err
 }
 
 func (w *controlPlaneWait) componentChecks(machine readiness.Machine) ([]readiness.Check, error) {
@@ -136,12 +135,6 @@ func (w *controlPlaneWait) restartChecks(ctx context.Context, cmd *cobra.Command
 	}
 	cmd.PrintErrln(text.Safe(fmt.Sprintf("Waiting for the hash of %s to change from %s.", pod.Name(), previous)))
 	return []readiness.Check{pod.Restarted(previous)}, nil
-}
-
-// waitForChecks prints a line for each check as it ends.
-func waitForChecks(ctx context.Context, cmd *cobra.Command, output format, checks []readiness.Check) (results []readiness.Result, ok bool) {
-	results = readiness.Wait(ctx, checks, func(r readiness.Result) { printComponent(progressOutput(cmd, output), r) })
-	return results, allPass(results)
 }
 
 // progressOutput keeps lines of progress out of JSON.

@@ -2,7 +2,6 @@ package config
 
 import (
 	"crypto/aes"
-	"encoding/base64"
 	"fmt"
 
 	"k8s.io/apiserver/pkg/storage/value"
@@ -18,7 +17,7 @@ func (e Entry) Decrypter() (value.Read, error) {
 	if e.secret == nil {
 		return nil, unusable
 	}
-	raw, _ := base64.StdEncoding.DecodeString(e.secret.reveal()) // validation has decoded it once
+	raw := e.rawSecret()
 	if e.Key.Provider == Secretbox {
 		if len(raw) != keySize {
 			return nil, unusable

@@ -13,6 +13,7 @@ import (
 // would be simpler, but would lay out the whole file anew.
 type editor struct {
 	text    string
+	enc     encoding
 	eol     string
 	lines   []string
 	starts  []int // the offset of each line, and then that of the end
@@ -31,8 +32,8 @@ type newItem struct {
 	wholeProvider bool
 }
 
-func newEditor(s string) *editor {
-	ed := &editor{text: s, eol: lineEnd(s), lines: splitLines(s), starts: []int{0}}
+func newEditor(s string, enc encoding) *editor {
+	ed := &editor{text: s, enc: enc, eol: lineEnd(s), lines: splitLines(s), starts: []int{0}}
 	for i, line := range ed.lines {
 		ed.starts = append(ed.starts, ed.starts[i]+len(line))
 	}
@@ -84,9 +85,10 @@ func (ed *editor) replace(start, end int, with string) {
 	ed.splices = append(ed.splices, splice{start, end, with})
 }
 
-// result returns the edited text, or false if two changes collide. The same
-// change twice is no collision: aliases lead several blocks to one list.
-func (ed *editor) result() (string, bool) {
+// result returns the edited file. An edit goes by layout and can be fooled, so it
+// counts only if it parses to exactly the keys of want, and no two changes collide. The
+// same change twice is no collision: aliases lead several blocks to one list.
+func (ed *editor) result(want []Block) (*File, bool) {
 	slices.SortFunc(ed.splices, func(a, b splice) int {
 		return cmp.Or(a.start-b.start, a.end-b.end, strings.Compare(a.with, b.with))
 	})
@@ -94,13 +96,14 @@ func (ed *editor) result() (string, bool) {
 	done := 0
 	for _, s := range slices.Compact(ed.splices) {
 		if s.start < done {
-			return "", false
+			return nil, false
 		}
 		b.WriteString(ed.text[done:s.start])
 		b.WriteString(s.with)
 		done = s.end
 	}
-	return b.String() + ed.text[done:], true
+	edited, err := Parse(ed.enc.encode(b.String() + ed.text[done:]))
+	return edited, err == nil && sameBlocks(edited.blocks, want)
 }
 
 // indentOf returns the white space that a line starts with.

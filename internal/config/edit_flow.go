@@ -13,10 +13,7 @@ import (
 func (ed *editor) editFlowList(list *yaml.Node, first *newItem, drop []bool) bool {
 	previousEnd, previousComma := 0, 0
 	for i, item := range list.Content {
-		start, ok := ed.offset(item)
-		if !ok {
-			return false
-		}
+		start := ed.offset(item)
 		end, next, ok := flowItemEnd(ed.text, start)
 		if !ok {
 			return false
@@ -40,19 +37,20 @@ func (ed *editor) editFlowList(list *yaml.Node, first *newItem, drop []bool) boo
 	return true
 }
 
-// offset returns where a node starts. Its column counts characters.
-func (ed *editor) offset(n *yaml.Node) (int, bool) {
+// offset returns where a node starts, or the end of the text if it is not in it. A node's
+// column counts characters.
+func (ed *editor) offset(n *yaml.Node) int {
 	if n.Line > len(ed.lines) {
-		return 0, false
+		return len(ed.text)
 	}
 	column := 1
 	for i := range ed.lines[n.Line-1] {
 		if column == n.Column {
-			return ed.starts[n.Line-1] + i, true
+			return ed.starts[n.Line-1] + i
 		}
 		column++
 	}
-	return 0, false
+	return len(ed.text)
 }
 
 // flowItemEnd returns the end of the list item at s[start], and the offset of

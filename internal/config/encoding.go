@@ -2,55 +2,47 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
+	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	textencoding "golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // encoding is how a file's text is stored. kube-apiserver reads UTF-8, and
 // UTF-16 that starts with a byte order mark.
 type encoding struct {
-	bom   string
-	utf16 byteOrder // nil for UTF-8
+	bom     string
+	charset textencoding.Encoding
 }
 
-type byteOrder interface {
-	binary.ByteOrder
-	binary.AppendByteOrder
+// encodings ends with the one that fits any file. UTF-8 is passed through as it
+// is, so that its faults can be found.
+var encodings = []encoding{
+	{"\xef\xbb\xbf", textencoding.Nop},
+	{"\xff\xfe", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
+	{"\xfe\xff", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
+	{"", textencoding.Nop},
 }
-
-var markedEncodings = []encoding{{"\xef\xbb\xbf", nil}, {"\xff\xfe", binary.LittleEndian}, {"\xfe\xff", binary.BigEndian}}
 
 // decode returns a file's text, without its byte order mark.
 func decode(data []byte) (string, encoding) {
-	for _, enc := range markedEncodings {
-		body, ok := bytes.CutPrefix(data, []byte(enc.bom))
-		if !ok {
-			continue
-		}
-		if enc.utf16 == nil {
-			return string(body), enc
-		}
-		units := make([]uint16, len(body)/2)
-		for i := range units {
-			units[i] = enc.utf16.Uint16(body[2*i:])
-		}
-		return string(utf16.Decode(units)), enc
-	}
-	return string(data), encoding{}
+	enc := encodings[slices.IndexFunc(encodings, func(enc encoding) bool { return bytes.HasPrefix(data, []byte(enc.bom)) })]
+	text, _ := enc.charset.NewDecoder().Bytes(data[len(enc.bom):]) // what is malformed is replaced
+	return string(text), enc
 }
 
 // encode is the inverse of decode.
 func (enc encoding) encode(s string) []byte {
-	data := []byte(enc.bom)
-	if enc.utf16 == nil {
-		return append(data, s...)
-	}
-	for _, unit := range utf16.Encode([]rune(s)) {
-		data = enc.utf16.AppendUint16(data, unit)
-	}
-	return data
+	body, _ := enc.charset.NewEncoder().String(s) // UTF-16 has every character
+	return []byte(enc.bom + body)
+}
+
+// Text returns a file that a person has saved, in any encoding that a config may have.
+func Text(data []byte) string {
+	text, _ := decode(data)
+	return text
 }
 
 // lineEnd returns what ends the first line of s.

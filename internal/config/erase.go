@@ -71,8 +71,7 @@ func (f *File) unusedSecrets() (unused []string) {
 	}
 	// Sharing 20 characters also rules out one line of a secret that is folded.
 	isInUse := inUse.matcher(20)
-	s, _ := decode(f.Bytes())
-	for _, word := range base64Word.FindAllString(s, -1) {
+	for _, word := range base64Word.FindAllString(Text(f.Bytes()), -1) {
 		raw, err := base64.StdEncoding.DecodeString(word)
 		if err == nil && slices.Contains([]int{16, 24, keySize}, len(raw)) && !isInUse(word) {
 			unused = append(unused, word)

@@ -41,15 +41,8 @@ func Import(data []byte) (Entry, []string, error) {
 // MAC authenticates a message under a key that is derived from a static key's
 // secret for one purpose, and so is of no use for any other.
 func (e Entry) MAC(purpose string, message []byte) []byte {
-	raw, _ := base64.StdEncoding.DecodeString(e.secret.reveal())   // Parse has checked it
-	key, _ := hkdf.Key(sha256.New, raw, nil, purpose, sha256.Size) // fails only for a longer key
+	key, _ := hkdf.Key(sha256.New, e.rawSecret(), nil, purpose, sha256.Size) // fails only for a longer key
 	mac := hmac.New(sha256.New, key)
 	mac.Write(message)
 	return mac.Sum(nil)
-}
-
-// Text returns a file that a person has saved, in any encoding that a config may have.
-func Text(data []byte) string {
-	text, _ := decode(data)
-	return text
 }

@@ -6,8 +6,10 @@ package config
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 )
@@ -37,6 +39,12 @@ type Entry struct {
 	// KMS is set for the KMS providers.
 	KMS    KMS
 	secret *secret[string] // base64
+}
+
+// rawSecret returns a static key's bytes. Parse has checked that they decode.
+func (e Entry) rawSecret() []byte {
+	raw, _ := base64.StdEncoding.DecodeString(e.secret.reveal())
+	return raw
 }
 
 // KMS says how to reach a plugin.
@@ -76,6 +84,12 @@ func ShapeOf(blocks []Block) Shape {
 	return Shape{Rules: rules}
 }
 
+// BlockOf returns the index of the first block whose pattern governs resource, or -1.
+func BlockOf(blocks []Block, resource string) int {
+	pattern, _ := Match(ShapeOf(blocks).Rules, resource)
+	return slices.IndexFunc(blocks, func(b Block) bool { return slices.Contains(b.Resources, pattern) })
+}
+
 // Bytes returns the file's exact content, secrets included.
 func (f *File) Bytes() []byte { return f.data.reveal() }
 
@@ -93,9 +107,9 @@ func (f *File) Blocks() []Block { return f.blocks }
 
 // Entry returns the definition of key, for whichever resource it serves.
 func (f *File) Entry(key Key) (Entry, bool) {
-	for _, b := range f.blocks {
-		if i := slices.IndexFunc(b.Entries, func(e Entry) bool { return e.Key == key }); i >= 0 {
-			return b.Entries[i], true
+	for _, e := range f.entries() {
+		if e.Key == key {
+			return e, true
 		}
 	}
 	return Entry{}, false
@@ -104,12 +118,23 @@ func (f *File) Entry(key Key) (Entry, bool) {
 // KMSEntries returns the file's KMS providers, in order.
 func (f *File) KMSEntries() []Entry {
 	var entries []Entry
-	for _, b := range f.blocks {
-		for _, e := range b.Entries {
-			if e.Key.Provider.IsKMS() {
-				entries = append(entries, e)
-			}
+	for _, e := range f.entries() {
+		if e.Key.Provider.IsKMS() {
+			entries = append(entries, e)
 		}
 	}
 	return entries
+}
+
+// entries yields all of the file's entries, in order.
+func (f *File) entries() iter.Seq2[place, Entry] {
+	return func(yield func(place, Entry) bool) {
+		for i, b := range f.blocks {
+			for j, e := range b.Entries {
+				if !yield(f.places[i][j], e) {
+					return
+				}
+			}
+		}
+	}
 }

@@ -15,9 +15,6 @@ const keySize = 32
 // nonces call for a new key every 200,000 writes.
 const DefaultProvider = Secretbox
 
-// IsStatic reports whether the provider's secret is written in the file.
-func (p Provider) IsStatic() bool { return p == AESCBC || p == AESGCM || p == Secretbox }
-
 // Generate returns a config that encrypts resources with a fresh key, and
 // still reads what was stored in plaintext.
 func Generate(p Provider, resources []string) (*File, error) {
@@ -32,6 +29,12 @@ func Generate(p Provider, resources []string) (*File, error) {
 		return nil, withoutLine(err)
 	}
 	return f, nil
+}
+
+// IdentityOnly returns a config with no key, to stand in where there is none.
+func IdentityOnly() *File {
+	f, _ := Render([]Block{{Resources: []string{"secrets"}, Entries: []Entry{{Key: Plaintext}}}}) // this one is valid
+	return f
 }
 
 func checkStatic(p Provider) error {

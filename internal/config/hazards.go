@@ -62,8 +62,7 @@ func (f *File) Warnings() []string {
 }
 
 func newHazards(f *File, known []*File) hazards {
-	h := hazards{File: f, known: known}
-	h.text, _ = decode(f.Bytes())
+	h := hazards{File: f, known: known, text: Text(f.Bytes())}
 	for _, file := range append(slices.Clone(known), f) {
 		for _, e := range file.entries() {
 			if e.secret != nil {
@@ -79,19 +78,6 @@ type hazards struct {
 	known   []*File
 	text    string
 	secrets secrets
-}
-
-// entries yields all of the file's entries, in order.
-func (f *File) entries() iter.Seq2[place, Entry] {
-	return func(yield func(place, Entry) bool) {
-		for i, b := range f.blocks {
-			for j, e := range b.Entries {
-				if !yield(f.places[i][j], e) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // wasLive reports whether a known file has a key that match accepts.

@@ -108,6 +108,6 @@ func savedForms(s string) map[string][]byte {
 	crlf := strings.ReplaceAll(s, "\n", "\r\n")
 	return map[string][]byte{
 		"LF": []byte(s), "CRLF": []byte(crlf), "CR": []byte(strings.ReplaceAll(s, "\n", "\r")),
-		"BOM": markedEncodings[0].encode(s), "UTF-16LE": markedEncodings[1].encode(crlf), "UTF-16BE": markedEncodings[2].encode(s),
+		"BOM": encodings[0].encode(s), "UTF-16LE": encodings[1].encode(crlf), "UTF-16BE": encodings[2].encode(s),
 	}
 }

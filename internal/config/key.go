@@ -13,6 +13,9 @@ const (
 	Identity  Provider = "identity"
 )
 
+// IsStatic reports whether the provider's secret is written in the file.
+func (p Provider) IsStatic() bool { return p == AESCBC || p == AESGCM || p == Secretbox }
+
 // IsKMS reports whether the provider's secret lives in a KMS plugin.
 func (p Provider) IsKMS() bool { return p == KMSv1 || p == KMSv2 }
 

@@ -49,8 +49,7 @@ func checkSize(data []byte) *Error {
 	if isPlainJSON(data) {
 		return nil
 	}
-	s, _ := decode(data)
-	_, err := parseTree(s)
+	_, err := parseTree(Text(data))
 	return err
 }
 
@@ -65,7 +64,8 @@ func checkAliases(root *yaml.Node) *Error {
 		total += nodeWeight + len(n.Value)
 		if n.Kind == yaml.AliasNode {
 			weight, ended := weights[n.Alias]
-			if total += weight; !ended || total > maxExpanded {
+			total += weight
+			if !ended || total > maxExpanded {
 				return &Error{Line: n.Line, Cause: "the aliases in this file expand without end, or to megabytes", Hint: "write the values out in place of the aliases"}
 			}
 		}
@@ -90,7 +90,8 @@ func checkListLengths(doc *apiserver.EncryptionConfiguration) *Error {
 			_, static, _ := staticKeys(p)
 			keys += max(1, len(static))
 		}
-		if pairs += len(b.Resources) * (len(b.Resources) + 16*keys); pairs > maxPairs {
+		pairs += len(b.Resources) * (len(b.Resources) + 16*keys)
+		if pairs > maxPairs {
 			return &Error{
 				Field: fmt.Sprintf("resources[%d]", i), Cause: causeLists,
 				Hint: `use a wildcard such as "*.apps", and retire the keys that are not in use`,

@@ -55,8 +55,7 @@ func Parse(data []byte) (*File, error) {
 
 // Resembles reports whether data names a config's kind, as one that is damaged may still do.
 func Resembles(data []byte) bool {
-	s, _ := decode(data)
-	return strings.Contains(s, legacyKind) // with which kind starts
+	return strings.Contains(Text(data), legacyKind) // the usual kind starts with it
 }
 
 func newFile(data []byte, doc *apiserver.EncryptionConfiguration) *File {

@@ -176,7 +176,7 @@ func TestBombsAreRefused(t *testing.T) {
 	}
 	for name, tc := range map[string]struct{ file, want string }{
 		"nested aliases": {laughs, "aliases"},
-		"UTF-16":         {string(markedEncodings[1].encode(laughs)), "aliases"},
+		"UTF-16":         {string(encodings[1].encode(laughs)), "aliases"},
 		// Upstream's own guard counts values, and would expand this to 5 GB.
 		"long value": {header + "a: &a " + strings.Repeat("x", 500_000) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]\n", "aliases"},
 		"loop":       {header + "resources: &a [{<<: *a}]\n", "aliases"},

@@ -22,16 +22,14 @@ type Reader struct {
 func (f *File) WithReaders(readers []Reader) (*File, error) {
 	want := slices.Clone(f.blocks)
 	for _, r := range readers {
-		shape := ShapeOf(want)
-		if shape.Reads(r.Resource, r.Key) {
+		if ShapeOf(want).Reads(r.Resource, r.Key) {
 			continue
 		}
-		pattern, named := Match(shape.Rules, r.Resource)
-		if !named {
+		i := BlockOf(want, r.Resource)
+		if i < 0 {
 			want = append(want, Block{Resources: []string{r.Resource}, Entries: []Entry{{Key: Plaintext}, r.Entry}})
 			continue
 		}
-		i := slices.IndexFunc(want, func(b Block) bool { return slices.Contains(b.Resources, pattern) })
 		want[i].Entries = append(slices.Clip(want[i].Entries), r.Entry)
 	}
 	if sameBlocks(want, f.blocks) {
@@ -43,15 +41,14 @@ func (f *File) WithReaders(readers []Reader) (*File, error) {
 	return Render(want)
 }
 
-// appendEntries edits the text towards want. As with a rotation, the result counts
-// only if it parses to exactly that.
+// appendEntries edits the text towards want, and reports false if its layout does not allow that.
 func (f *File) appendEntries(want []Block) (*File, bool) {
 	s, enc := decode(f.Bytes())
 	if !isJSON(s) && !strings.HasSuffix(s, "\n") {
 		s += lineEnd(s)
 	}
 	root, _ := parseTree(s)
-	ed := newEditor(s)
+	ed := newEditor(s, enc)
 	for i, b := range f.blocks {
 		added := want[i].Entries[len(b.Entries):]
 		if len(added) == 0 {
@@ -63,12 +60,7 @@ func (f *File) appendEntries(want []Block) (*File, bool) {
 			return nil, false
 		}
 	}
-	s, ok := ed.result()
-	if !ok {
-		return nil, false
-	}
-	edited, err := Parse(enc.encode(s))
-	return edited, err == nil && sameBlocks(edited.blocks, want)
+	return ed.result(want)
 }
 
 func (ed *editor) appendProviders(list *yaml.Node, added []Entry) bool {
@@ -96,10 +88,7 @@ func (ed *editor) appendProviders(list *yaml.Node, added []Entry) bool {
 }
 
 func (ed *editor) appendFlowProviders(last *yaml.Node, added []Entry) bool {
-	start, ok := ed.offset(last)
-	if !ok {
-		return false
-	}
+	start := ed.offset(last)
 	end, _, ok := flowItemEnd(ed.text, start)
 	if !ok {
 		return false

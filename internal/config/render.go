@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"unicode"
 )
 
 // Render writes blocks as YAML. The same blocks always give the same bytes.
@@ -76,18 +76,5 @@ func scalar(s string) string {
 	if plainScalar.MatchString(s) && !slices.Contains(keywords, strings.ToLower(s)) {
 		return s
 	}
-	var b strings.Builder
-	for _, r := range s {
-		switch {
-		case r == '"' || r == '\\':
-			b.WriteString(`\` + string(r))
-		case r > 0xFFFF:
-			fmt.Fprintf(&b, `\U%08X`, r)
-		case !unicode.IsPrint(r):
-			fmt.Fprintf(&b, `\u%04X`, r)
-		default:
-			b.WriteRune(r)
-		}
-	}
-	return `"` + b.String() + `"`
+	return strconv.Quote(s) // YAML has all of Go's escapes
 }

@@ -123,12 +123,11 @@ func nextInSeries(old Key, inFile map[string]bool) string {
 	return fmt.Sprintf("%s%0*d", stem, width, last+1)
 }
 
-// applyTurns edits the file's text. The edit goes by layout and can be fooled,
-// so its result counts only if it parses to exactly the intended keys.
+// applyTurns edits the file's text, and reports false if its layout does not allow that.
 func (f *File) applyTurns(turns []turn) (*File, bool) {
 	s, enc := decode(f.Bytes())
 	root, _ := parseTree(s)
-	ed := newEditor(s)
+	ed := newEditor(s, enc)
 	want := slices.Clone(f.blocks)
 	for _, t := range turns {
 		if !ed.turnBlock(root, t, f.places[t.block]) {
@@ -142,12 +141,8 @@ func (f *File) applyTurns(turns []turn) (*File, bool) {
 		}
 		want[t.block].Entries = entries
 	}
-	s, ok := ed.result()
+	rotated, ok := ed.result(want)
 	if !ok {
-		return nil, false
-	}
-	rotated, err := Parse(enc.encode(s))
-	if err != nil || !sameBlocks(rotated.blocks, want) {
 		return nil, false
 	}
 	for _, e := range rotated.KMSEntries() {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -108,10 +109,5 @@ func Patterns(shapes ...Shape) []string {
 		}
 		return 0
 	}
-	return slices.SortedFunc(maps.Keys(set), func(a, b string) int {
-		if d := breadth(a) - breadth(b); d != 0 {
-			return d
-		}
-		return strings.Compare(a, b)
-	})
+	return slices.SortedFunc(maps.Keys(set), func(a, b string) int { return cmp.Or(breadth(a)-breadth(b), strings.Compare(a, b)) })
 }

@@ -12,21 +12,21 @@ import (
 
 // explainDecoding says why upstream's decoder refused data.
 func explainDecoding(data []byte) *Error {
-	s, _ := decode(data)
+	s := Text(data)
 	return blameStrayCharacter(s, firstFault(s, isPlainJSON(data)))
 }
 
 // ExplainSyntax says why any file is not valid YAML, without quoting it. It is nil if it is.
 func ExplainSyntax(data []byte) error {
-	s, _ := decode(data)
+	s := Text(data)
 	if _, err := firstDocument(s); err != nil {
 		return blameStrayCharacter(s, explainYAML(s, err))
 	}
 	return nil
 }
 
-// blameStrayCharacter looks for one on e's line and the one before. It derails the
-// parser, whose view of that would send the user looking for something else.
+// blameStrayCharacter returns another error if e's line, or the one before it, has one of
+// strayCharacters. The parser's own error for those points to the wrong cause.
 func blameStrayCharacter(s string, e *Error) *Error {
 	lines := splitLines(s)
 	for n := max(1, e.Line-1); n <= min(e.Line, len(lines)); n++ {

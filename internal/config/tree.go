@@ -107,8 +107,7 @@ func find(root *yaml.Node, path string) (value *yaml.Node, line int) {
 // locatedIn gives e the line of its field. Only a refusal pays for the parse.
 func (e *Error) locatedIn(data []byte) *Error {
 	if e.Line == 0 {
-		s, _ := decode(data)
-		root, _ := parseTree(s)
+		root, _ := parseTree(Text(data))
 		_, e.Line = find(root, e.Field)
 	}
 	return e

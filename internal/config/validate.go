@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
+	"k8s.io/apiserver/pkg/features"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	kmsutil "k8s.io/kms/pkg/util"
 
 	"github.com/keyturn-project/keyturn/internal/config/resource"
@@ -98,4 +100,17 @@ func secretsOfDocument(doc *apiserver.EncryptionConfiguration) secrets {
 		}
 	}
 	return all
+}
+
+// CheckFeatureGates refuses KMS v1, unless this process's feature gate turns it on.
+func (f *File) CheckFeatureGates() error {
+	for _, e := range f.KMSEntries() {
+		if e.Key.Provider == KMSv1 && !utilfeature.DefaultFeatureGate.Enabled(features.KMSv1) {
+			return &Error{
+				Cause: fmt.Sprintf("provider %q uses KMS v1, which is deprecated and switched off", e.Key.Name),
+				Hint:  `set "apiVersion: v2" on the provider if its plugin speaks v2, or pass --feature-gates=KMSv1=true, as kube-apiserver needs too`,
+			}
+		}
+	}
+	return nil
 }

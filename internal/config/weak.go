@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"encoding/base64"
 	"slices"
 )
 
@@ -16,7 +15,7 @@ func (e Entry) Weakness() string {
 	if !e.Key.Provider.IsStatic() {
 		return ""
 	}
-	raw, _ := base64.StdEncoding.DecodeString(e.secret.reveal()) // Parse has checked it
+	raw := e.rawSecret()
 	isText := !slices.ContainsFunc(bytes.TrimSpace(raw), func(b byte) bool { return b < ' ' || b > '~' })
 	distinct := len(slices.Compact(slices.Sorted(slices.Values(raw))))
 	switch {

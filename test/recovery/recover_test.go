@@ -204,3 +204,28 @@ func TestRecoverWithSharing(t *testing.T) {
 		}
 	}
 }
+
+func TestRecoverTellsAnOverridingEtcdFromTheMainOne(t *testing.T) {
+	t.Parallel()
+	other := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	override := "--etcd-servers-overrides=/secrets#" + other.Endpoints[0] + ",/namespaces#" + other.Endpoints[0]
+	// The API server ignores this one, which is what makes APIServices the mark of the main etcd.
+	ignored := ",apiregistration.k8s.io/apiservices#" + other.Endpoints[0]
+	m := startMember(t, "cp1", aescbc("old"), testenv.APIServerOptions{Flags: []string{override + ignored}}, override)
+	private, public := m.RecoveryKey()
+	awaitSealed(t, m, "aescbc/old")
+	mainBackup, otherBackup := snapshot(t, m.API.Etcd), snapshot(t, other)
+	const mark = "--etcd-servers-overrides"
+
+	fx.Contains(t, m.Expect(0, "recover", "--snapshot", otherBackup, "--apply"), mark, "namespaces, secrets", "Do not restore it into the main etcd")
+	fx.Equal(t, "whether the main etcd is taken for another", strings.Contains(m.Expect(0, "recover", "--snapshot", mainBackup, "--apply"), mark), false)
+
+	// A rebuild takes both snapshots, and the second must not replace the first one's copy.
+	blank := heir(t, m.API.Etcd)
+	fx.Contains(t, rebuild(blank, 0, "--snapshot", otherBackup, "--keys-from", private, "--recovery-key", public), mark)
+	rebuild(blank, 0, "--snapshot", mainBackup, "--keys-from", private, "--recovery-key", public)
+	copies, err := filepath.Glob(filepath.Join(blank.StateDir, "restore*.db"))
+	fx.Must(t, err)
+	fx.Equal(t, "copies", len(copies), 2)
+	fx.Contains(t, blank.SourceText(), "name: old")
+}

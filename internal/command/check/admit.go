@@ -16,8 +16,8 @@ func (c *checker) admit() {
 	} else if cause := plan.ReusedName(c.in); cause != nil {
 		c.object(status.False, cause)
 	}
-	// The ledger has no secrets to make a published file of. The rules for a
-	// first publish need none, and hold the file to all that any member writes.
+	// Without the current file, or if the ledger names another, the file is also judged as a first
+	// publish. Those rules need no secret, and make it read all that any member writes.
 	published, isMember := c.in.Self.Published()
 	if (c.Current == nil && (isMember || len(c.in.Peers) > 0)) || (c.Current != nil && isMember && published.Hash != c.Current.Hash()) {
 		in := c.in
@@ -29,7 +29,7 @@ func (c *checker) admit() {
 func (c *checker) ask(in plan.Input) {
 	cause := causeOf(in)
 	if cause != nil && cause.Reason == status.ApprovalNeeded {
-		// It may be for want of proof, or for real harm.
+		// Asking again as if everything were proved tells real harm from a mere lack of proof.
 		unproved := cause
 		cause = causeOf(in.Supposing(plan.Scan | plan.EndpointTrial))
 		if cause == nil {

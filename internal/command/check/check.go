@@ -75,6 +75,9 @@ func Run(ctx context.Context, opts Options) *Result {
 	}
 	c.admit()
 	c.requireComparison()
+	if c.file.Shape().WritesAESGCM() && (c.Current == nil || !c.Current.Shape().WritesAESGCM()) {
+		c.warn("%s", config.AESGCMLimit)
+	}
 	c.describe()
 	return c.Result
 }
@@ -91,7 +94,7 @@ func (c *checker) open() (err error) {
 
 func (c *checker) vet() error {
 	c.Hash = c.file.Hash()
-	return cmp.Or(c.file.Hazards(c.Current), requireGates(c.file))
+	return cmp.Or(c.file.Hazards(c.Current), c.file.CheckFeatureGates())
 }
 
 // takeSurvey finds out what each API server may be running. The planner is told
@@ -139,12 +142,9 @@ func (c *checker) requireComparison() {
 		c.find(Finding{status.Unknown, status.NoEvidence, "the cluster has several API servers, and nothing shows what they read and write",
 			"pass --current with the config that they all run"})
 	}
-	if c.file.Shape().WritesAESGCM() && (c.Current == nil || !c.Current.Shape().WritesAESGCM()) {
-		c.warn("%s", config.AESGCMLimit)
-	}
 }
 
-// describe fills in all but the grounds for a no.
+// describe fills in the changes, and then the steps for a no or the message for a yes.
 func (c *checker) describe() {
 	from, known := c.in.Self.Published()
 	if c.Current != nil {

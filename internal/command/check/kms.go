@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apiserver/pkg/features"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
-
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
@@ -16,18 +13,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
-
-func requireGates(file *config.File) error {
-	for _, e := range file.KMSEntries() {
-		if e.Key.Provider == config.KMSv1 && !utilfeature.DefaultFeatureGate.Enabled(features.KMSv1) {
-			return &config.Error{
-				Cause: fmt.Sprintf("provider %q uses KMS v1, which is deprecated and switched off", e.Key.Name),
-				Hint:  `set "apiVersion: v2" on the provider if its plugin speaks v2, or pass --feature-gates=KMSv1=true, as kube-apiserver needs too`,
-			}
-		}
-	}
-	return nil
-}
 
 // checkPlugins reports whether each of the file's KMS plugins encrypts and decrypts.
 func (c *checker) checkPlugins(ctx context.Context) (healthy bool) {

@@ -14,7 +14,8 @@ import (
 // readObjects decrypts all that etcd holds with the file.
 func (c *checker) readObjects(ctx context.Context) {
 	q := plan.Question{Reader: c.file}
-	// A copy of the file shows nothing to be lost already: the edit that lost it may be in both.
+	// The current config shows which objects were unreadable before. A copy of the file itself
+	// cannot show that, as the edit that made them unreadable may be in both.
 	if c.Current != nil && c.Current.Hash() != c.file.Hash() {
 		q.Held = []*config.File{c.Current}
 	}

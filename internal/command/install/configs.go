@@ -46,7 +46,7 @@ func (s *setup) planConfigs(ctx context.Context) error {
 		return fault.Errorf("the API server reads %s, but keyturn has published a different config at %s\n"+
 			"  Either may hold a key that stored objects need. Nothing was changed.", currentPath, s.publishedPath).
 			WithHint("find one that reads everything with \"keyturn scan --config FILE %s\",\n"+
-				"  then keep a copy of the other and overwrite it", shellWords(s.clusterFlags))
+				"  then keep a copy of the other and overwrite it", text.ShellLine(s.clusterFlags...))
 	}
 	existed := s.published != nil
 	switch {
@@ -62,8 +62,8 @@ func (s *setup) planConfigs(ctx context.Context) error {
 	if err := s.planSource(currentPath); err != nil {
 		return err
 	}
-	if s.writesWith(config.AESGCM) && !s.scheduled() {
-		s.warn("An aesgcm key is safe for only 200,000 writes, and nothing rotates it. Add a schedule, as in \"-- --rotate-every=7d\", or use secretbox.")
+	if s.source.Shape().WritesAESGCM() && !s.scheduled() {
+		s.warn("%s", config.AESGCMLimit)
 	}
 	if existed {
 		return nil
@@ -103,42 +103,6 @@ func (s *setup) stateDirFlag() string {
 		return ""
 	}
 	return " --state-dir " + text.ShellWord(s.stateDir)
-}
-
-// isNewMember reports whether other members already use the cluster's keys, and
-// this API server has no config that could be adopted.
-func (s *setup) isNewMember(ctx context.Context, currentPath string) (bool, error) {
-	switch {
-	case s.host.exists(s.publishedPath):
-		return false, nil
-	case s.joining || currentPath == s.publishedPath:
-		return true, nil
-	case currentPath != "" || s.host.exists(s.sourcePath):
-		return false, nil
-	}
-	const unchecked = "Nothing has checked that no other machine has made a key already"
-	if s.host != "" {
-		s.warn("%s, because --root is another machine.", unchecked)
-		return false, nil
-	}
-	peers, err := s.peers(ctx)
-	switch {
-	case err == nil:
-	case s.common.Offline:
-		s.warn("%s: %s", unchecked, fault.Message(err))
-	default:
-		return false, fault.Unknown(fault.Errorf("no key was made, because another machine may have made one already: %w", err).
-			WithHint("mend that; or put the cluster's source at %s first", s.sourcePath))
-	}
-	if len(peers) > 0 && !s.sharing {
-		return false, errSecondKey("keyturn runs on "+text.Safe(strings.Join(peers, ", ")), s.sourcePath)
-	}
-	return len(peers) > 0, nil
-}
-
-func errSecondKey(evidence, source string) error {
-	return fault.Errorf("no key was made, because %s, and a second key would keep the cluster from encrypting", evidence).
-		WithHint("copy that machine's source to %s; or, if it shares its source and \"keyturn status\" answers there, run this again with --share", source)
 }
 
 // currentConfig returns the file that the API server reads now, or "".
@@ -215,15 +179,12 @@ func (s *setup) requireAskedShape() error {
 				WithHint("leave the flag out, and add the resource to that file")
 		}
 	}
-	if s.common.Provider != "" && !s.writesWith(s.common.Provider) {
+	writesWithIt := func(b config.Block) bool { return b.Entries[0].Key.Provider == s.common.Provider }
+	if s.common.Provider != "" && !slices.ContainsFunc(s.source.Blocks(), writesWithIt) {
 		return fault.Wrap(OptionError(fmt.Sprintf("--provider only shapes a new source, and %s does not write with %q", s.sourcePath, s.common.Provider))).
 			WithHint(`leave the flag out; "keyturn rotate --provider" changes the provider`)
 	}
 	return nil
-}
-
-func (s *setup) writesWith(provider config.Provider) bool {
-	return slices.ContainsFunc(s.source.Blocks(), func(b config.Block) bool { return b.Entries[0].Key.Provider == provider })
 }
 
 func (s *setup) openIfThere(path string) (*config.File, error) {

@@ -70,20 +70,15 @@ func (k *installer) httpProbe(path string, period, failures int32) *corev1.Probe
 }
 
 // escapeAll keeps the kubelet from expanding $(NAME) in a command line.
-func escapeAll(args ...string) []string {
-	var escaped []string
-	for _, arg := range args {
-		escaped = append(escaped, strings.ReplaceAll(arg, "$", "$$"))
-	}
-	return escaped
-}
+func escapeAll(args ...string) []string { return replaceInEach(args, "$", "$$") }
 
-func unescapeAll(args []string) []string {
-	var plain []string
+func unescapeAll(args []string) []string { return replaceInEach(args, "$$", "$") }
+
+func replaceInEach(args []string, old, with string) (replaced []string) {
 	for _, arg := range args {
-		plain = append(plain, strings.ReplaceAll(arg, "$$", "$"))
+		replaced = append(replaced, strings.ReplaceAll(arg, old, with))
 	}
-	return plain
+	return replaced
 }
 
 // probeAddress returns where the kubelet, which shares the Pod's network,

@@ -80,14 +80,6 @@ func (s *setup) loadCA() (ca tls.Certificate, err error) {
 	return clientcert.LoadCA(s.host.path(s.clientCA))
 }
 
-// renewalFlags returns what the installer adds to the daemon's flags.
-func (s *setup) renewalFlags() []string {
-	if s.clientCA == "" {
-		return nil
-	}
-	return []string{"--client-ca-file=" + s.clientCA}
-}
-
 func (s *setup) kubeconfig(serverName string) ([]byte, error) {
 	server, err := s.server.URL()
 	if err != nil {

@@ -26,6 +26,14 @@ func flagValue(args []string, name string) string {
 	return values[len(values)-1]
 }
 
+// optionalFlag returns "--name=value", or nothing for an empty value.
+func optionalFlag(name, value string) []string {
+	if value == "" {
+		return nil
+	}
+	return []string{"--" + name + "=" + value}
+}
+
 // flagName returns "" for a word that is no flag. "keyturn run" takes no arguments,
 // so such a word is the value of the flag before it.
 func flagName(word string) string {

@@ -123,6 +123,22 @@ func (h host) needsDACOverride(path string) bool {
 	return false
 }
 
+// ownedByRoot reports whether a file and its directory are wholly root's, so that
+// replacing the file takes no capability.
+func (h host) ownedByRoot(path string) bool {
+	for _, name := range []string{path, filepath.Dir(path)} {
+		info, err := os.Stat(h.path(name))
+		if err != nil {
+			continue // not there yet, and so will be root's
+		}
+		owner := info.Sys().(*syscall.Stat_t)
+		if int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() {
+			return false
+		}
+	}
+	return true
+}
+
 // OptionError is a fault in what the operator asked for, not in the machine.
 type OptionError string
 

@@ -22,16 +22,20 @@ func (k *installer) expectServer() error {
 		return fault.Errorf("this machine has joined a cluster, as %s shows, but has no %s", kubelet, k.Manifest).
 			WithHint(`put the manifest back; only to join afresh, run "kubeadm reset" first, which erases this machine's etcd data and certificates`)
 	}
-	k.server = staticpod.FromPod(k.Manifest, &corev1.Pod{Spec: corev1.PodSpec{
-		Containers: []corev1.Container{{
-			Name:         "kube-apiserver",
-			Command:      escapeAll("--client-ca-file="+k.CertDir+"/ca.crt", "--service-account-signing-key-file="+k.CertDir+"/sa.key"),
-			VolumeMounts: []corev1.VolumeMount{{Name: "k8s-certs", MountPath: k.CertDir, ReadOnly: true}},
-		}},
-		Volumes: []corev1.Volume{{Name: "k8s-certs", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: k.CertDir}}}},
-	}})
+	command := []string{"--client-ca-file=" + k.CertDir + "/ca.crt", "--service-account-signing-key-file=" + k.CertDir + "/sa.key"}
+	k.server = standInServer(k.Manifest, command, "k8s-certs", k.CertDir)
+	k.server.Container.VolumeMounts[0].ReadOnly = true
 	k.servingCA = k.CertDir + "/ca.crt"
 	return nil
+}
+
+// standInServer returns a Pod for an API server that has no manifest, so that its flags
+// can be read in the usual way. It sees the machine's dir at the same path, as volume.
+func standInServer(path string, command []string, volume, dir string) *staticpod.Manifest {
+	return staticpod.FromPod(path, &corev1.Pod{Spec: corev1.PodSpec{
+		Containers: []corev1.Container{{Name: "kube-apiserver", Command: escapeAll(command...), VolumeMounts: []corev1.VolumeMount{{Name: volume, MountPath: dir}}}},
+		Volumes:    []corev1.Volume{{Name: volume, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}}},
+	}})
 }
 
 // planJoin plans the files of a machine that has yet to join. "kubeadm reset"

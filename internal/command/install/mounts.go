@@ -122,7 +122,7 @@ func (k *installer) mountFiles(m *mounts) error {
 		k.mountFile(m, "pki", k.clientCA)
 		k.mountFile(m, "pki", filepath.Join(filepath.Dir(k.clientCA), filepath.Base(clientcert.KeyOf(k.host.path(k.clientCA)))))
 	}
-	for _, secret := range flagValues(slices.Concat(k.shareFlags(), k.Args), shareFlag) {
+	for _, secret := range flagValues(slices.Concat(k.ownFlags(), k.Args), shareFlag) {
 		if err := cleanPaths(&secret); err != nil {
 			return err
 		}
@@ -152,6 +152,14 @@ func (k *installer) mountSource(m *mounts) error {
 		m.allow("CHOWN", "DAC_OVERRIDE", "FOWNER")
 	}
 	return nil
+}
+
+// writable reports whether keyturn may be given a source's directory to write
+// in. Among the certificates or the manifests it could take over the machine.
+func (k *installer) writable(source string) bool {
+	ca, _ := k.server.File("client-ca-file")
+	dir := filepath.Dir(source)
+	return k.host.mountable(source) && !within(k.Manifest, dir) && !within(ca, dir) && !within(k.patchPath(), dir)
 }
 
 // mountChanging shows keyturn a file that it follows. Only a mount of the

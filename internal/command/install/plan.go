@@ -68,8 +68,11 @@ func (p *Plan) Apply(ctx context.Context) error {
 	}
 	for _, c := range p.Changes {
 		if err := c.apply(ctx); err != nil {
-			return fault.Errorf("cannot %s %s: %w", c.Action, c.Path, err).
-				WithHint("what was changed so far is harmless; mend this and run the command again")
+			failure := fault.Errorf("cannot %s %s: %w", c.Action, c.Path, err)
+			if _, hint := fault.Split(err); hint != "" {
+				return failure
+			}
+			return failure.WithHint("what was changed so far is harmless; mend this and run the command again")
 		}
 	}
 	return nil

@@ -12,6 +12,9 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
+// WhileServerIsDown is the hint for a request to the API server that has failed.
+const WhileServerIsDown = `to install while the API server is down, pass --kubeconfig=""`
+
 // Record adds the change that puts the API server's flags and mounts in the
 // cluster's ClusterConfiguration, if every other machine has them. It comes after
 // the published file, and before the manifest takes the API server down.
@@ -52,7 +55,7 @@ func (p *KubeadmPlan) RequireFirstKey(ctx context.Context, admin *apiserver.Clie
 	others, err := kubeadm.Encrypting(ctx, admin, node, p.Manifest)
 	if err != nil {
 		return fault.Unknown(fault.Errorf("no key was made, because another API server may have one already: %w", err).
-			WithHint(`to install while the API server is down, pass --kubeconfig=""`))
+			WithHint(WhileServerIsDown))
 	}
 	if len(others) > 0 {
 		return errSecondKey("the API server on "+text.Safe(strings.Join(others, ", "))+" has an encryption config", p.newSource)

@@ -51,14 +51,6 @@ func needsRecoveryKey(what string) error {
 
 func (s *setup) sealsKeys() bool { return s.recoveryKey != "" && s.recoveryKey != recovery.None }
 
-// recoveryFlags returns what the installer adds to the daemon's flags.
-func (s *setup) recoveryFlags() []string {
-	if s.recoveryKey == "" {
-		return nil
-	}
-	return []string{"--" + recoveryFlag + "=" + s.recoveryKey}
-}
-
 // adviseBackup says what the operator has to keep, now that there is a new key.
 func (s *setup) adviseBackup() {
 	if s.sealsKeys() {

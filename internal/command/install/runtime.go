@@ -80,7 +80,7 @@ func (r *Runtime) Check(ctx context.Context, image string) error {
 		return err
 	}
 	return fault.Errorf("the image %s is not on this machine, and is never pulled", image).
-		WithHint("pass the release's tarball with --image-file, or import it: %s", shellWords(r.importCommand(image, "TARBALL")))
+		WithHint("pass the release's tarball with --image-file, or import it: %s", text.ShellLine(r.importCommand(image, "TARBALL")...))
 }
 
 // Import gives the runtime an image from a release's tarball, unless it has it.
@@ -95,7 +95,7 @@ func (r *Runtime) Import(ctx context.Context, image, tarball string) error {
 	}
 	command := r.importCommand(image, tarball)
 	if out, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {
-		return fault.Errorf("cannot import keyturn's image: %s: %w %s", shellWords(command), err, text.Safe(string(bytes.TrimSpace(out))))
+		return fault.Errorf("cannot import keyturn's image: %s: %w %s", text.ShellLine(command...), err, text.Safe(string(bytes.TrimSpace(out))))
 	}
 	// containerd's CRI learns of an import by an event, a moment later.
 	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, importLag, true, func(context.Context) (bool, error) {
@@ -131,7 +131,7 @@ func (r *Runtime) Secure(ctx context.Context, image string) (warning string, err
 		// The CRI has no call that pins.
 		label := r.ctr("images", "label", image, "io.cri-containerd.pinned=pinned")
 		if out, err := exec.CommandContext(ctx, label[0], label[1:]...).CombinedOutput(); err != nil {
-			return fmt.Sprintf(risk+"Pinning it failed: %s: %v %s", image, shellWords(label), err, bytes.TrimSpace(out)), nil
+			return fmt.Sprintf(risk+"Pinning it failed: %s: %v %s", image, text.ShellLine(label...), err, bytes.TrimSpace(out)), nil
 		}
 		return "", nil
 	case "cri-o":

@@ -83,7 +83,7 @@ func (s *setup) scheduled() bool { return flagValue(s.args, "rotate-every") != "
 
 // ownFlags returns the daemon's flags that follow from the installer's, however it is run.
 func (s *setup) ownFlags() []string {
-	return slices.Concat(s.shareFlags(), s.recoveryFlags(), s.renewalFlags())
+	return slices.Concat(optionalFlag(shareFlag, s.shareSecret), optionalFlag(recoveryFlag, s.recoveryKey), optionalFlag("client-ca-file", s.clientCA))
 }
 
 // loadManifest reads kube-apiserver's static Pod.
@@ -131,12 +131,4 @@ func (s *setup) planRBAC() (*RBAC, error) {
 		return nil, err
 	}
 	return rbac, s.file(rbac.Path, "keyturn's rights", data, 0o600)
-}
-
-func shellWords(args []string) string {
-	words := make([]string, len(args))
-	for i, arg := range args {
-		words[i] = text.ShellWord(arg)
-	}
-	return strings.Join(words, " ")
 }

@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
@@ -39,32 +35,6 @@ func (s *setup) settleSharing(share bool, asked *bool) (err error) {
 			WithHint("name a secret file that every machine has, after --: --%s=FILE; or pass --share=false", shareFlag)
 	}
 	return nil
-}
-
-// shareFlags returns what the installer adds to the daemon's flags.
-func (s *setup) shareFlags() []string {
-	if s.shareSecret == "" {
-		return nil
-	}
-	return []string{"--" + shareFlag + "=" + s.shareSecret}
-}
-
-// peers returns the other machines with keyturn that etcd shows, whose source this one must take.
-func (s *setup) peers(ctx context.Context) ([]string, error) {
-	client, err := s.dialEtcd()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = client.Close() }()
-	store, err := ledger.NewStore(client)
-	if err != nil {
-		return nil, err
-	}
-	l, err := store.Load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(l.Names(), func(name string) bool { return name == s.member() }), nil
 }
 
 // planFirstPublish leaves the published file to the daemon, which proves it
@@ -96,28 +66,4 @@ func (s *setup) awaitFirstPublish() {
 			return nil
 		},
 	})
-}
-
-// writable reports whether keyturn may be given a source's directory to write
-// in. Among the certificates or the manifests it could take over the machine.
-func (k *installer) writable(source string) bool {
-	ca, _ := k.server.File("client-ca-file")
-	dir := filepath.Dir(source)
-	return k.host.mountable(source) && !within(k.Manifest, dir) && !within(ca, dir) && !within(k.patchPath(), dir)
-}
-
-// ownedByRoot reports whether a file and its directory are wholly root's, so that
-// replacing the file takes no capability.
-func (h host) ownedByRoot(path string) bool {
-	for _, name := range []string{path, filepath.Dir(path)} {
-		info, err := os.Stat(h.path(name))
-		if err != nil {
-			continue // not there yet, and so will be root's
-		}
-		owner := info.Sys().(*syscall.Stat_t)
-		if int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() {
-			return false
-		}
-	}
-	return true
 }

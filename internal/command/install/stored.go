@@ -50,7 +50,7 @@ func (s *setup) requireReadableData(ctx context.Context) error {
 	return fault.Errorf("the API server has no encryption config, but etcd holds %s\n"+
 		"  Only the config that encrypted them can read them. Nothing was changed.", strings.Join(lost, ", ")).
 		WithHint("find that config, perhaps on another machine or in a backup of the manifest, and pass it with --config;\n"+
-			"  \"keyturn scan --config FILE %s\" tells whether it is the one", shellWords(s.clusterFlags))
+			"  \"keyturn scan --config FILE %s\" tells whether it is the one", text.ShellLine(s.clusterFlags...))
 }
 
 // requireSafeRestart guards a restart of the API server. It empties a cache that

@@ -219,20 +219,17 @@ func clusterFlagsOf(server *staticpod.Manifest) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags := []string{"--apiserver-url=" + url}
-	add := func(name, value string) {
-		if value != "" {
-			flags = append(flags, "--"+name+"="+value)
-		}
-	}
-	add("etcd-servers", strings.Join(store.Servers, ","))
-	add("etcd-servers-overrides", strings.Join(store.Overrides, ","))
-	add("etcd-prefix", store.Prefix)
-	add("etcd-cafile", store.CAFile)
-	add("etcd-certfile", store.CertFile)
-	add("etcd-keyfile", store.KeyFile)
+	flags := slices.Concat(
+		optionalFlag("apiserver-url", url),
+		optionalFlag("etcd-servers", strings.Join(store.Servers, ",")),
+		optionalFlag("etcd-servers-overrides", strings.Join(store.Overrides, ",")),
+		optionalFlag("etcd-prefix", store.Prefix),
+		optionalFlag("etcd-cafile", store.CAFile),
+		optionalFlag("etcd-certfile", store.CertFile),
+		optionalFlag("etcd-keyfile", store.KeyFile),
+	)
 	if gate, ok := server.FeatureGate("KMSv1"); ok {
-		add("feature-gates", "KMSv1="+gate)
+		flags = append(flags, "--feature-gates=KMSv1="+gate)
 	}
 	return flags, nil
 }
@@ -259,9 +256,9 @@ func (o Systemd) serverStep() string {
 
 // grantAccess returns the command that lets a user read the published file.
 func (o Systemd) grantAccess(user string) string {
-	command := "chown -R " + shellWords([]string{user, filepath.Dir(o.Published)})
+	command := "chown -R " + text.ShellLine(user, filepath.Dir(o.Published))
 	if within(o.Published, o.Dir) { // the installer makes these two for root alone
-		command += " && chmod o+x " + shellWords([]string{filepath.Dir(o.Dir), o.Dir})
+		command += " && chmod o+x " + text.ShellLine(filepath.Dir(o.Dir), o.Dir)
 	}
 	return command
 }

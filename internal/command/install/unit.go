@@ -65,14 +65,9 @@ func (h host) loadUnit(name string) (*staticpod.Manifest, *distribution, error) 
 	if d != nil {
 		command, s.user = append([]string{"kube-apiserver"}, d.args...), d.user
 	}
-	server := staticpod.FromPod(paths[0], &corev1.Pod{Spec: corev1.PodSpec{
-		Containers: []corev1.Container{{
-			Command: escapeAll(command...), WorkingDir: s.directory,
-			SecurityContext: &corev1.SecurityContext{RunAsUser: new(s.uid())},
-			VolumeMounts:    []corev1.VolumeMount{{Name: "host", MountPath: "/"}},
-		}},
-		Volumes: []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}},
-	}})
+	server := standInServer(paths[0], command, "host", "/")
+	server.Container.WorkingDir = s.directory
+	server.Container.SecurityContext = &corev1.SecurityContext{RunAsUser: new(s.uid())}
 	if len(server.List("etcd-servers")) == 0 {
 		return nil, nil, fault.Errorf("%s has no --etcd-servers in its ExecStart", paths[0]).
 			WithHint("name kube-apiserver's unit; if that starts it from a script, leave --apiserver-unit out and put the cluster flags after --")

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/store/unpack"
@@ -31,11 +29,8 @@ const (
 	shortestSecret = 22
 )
 
-func isText(head []byte) bool { return !bytes.Contains(toUTF8(head[:min(len(head), 512)]), []byte{0}) }
-
-func toUTF8(data []byte) []byte {
-	converted, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // what is malformed is replaced
-	return converted
+func isText(head []byte) bool {
+	return !strings.Contains(config.Text(head[:min(len(head), 512)]), "\x00")
 }
 
 // search adds the config that data is, or else the keys in it. It knows no
@@ -81,7 +76,7 @@ func (s *textSearch) text(data []byte, line, depth int) (configs int) {
 			}
 		}
 	}
-	plain := string(toUTF8(data))
+	plain := config.Text(data)
 	if decoded, ok := fromBase64(strings.Join(strings.Fields(plain), "")); ok {
 		return s.decoded(decoded, line, depth)
 	}

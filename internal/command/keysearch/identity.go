@@ -7,16 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"filippo.io/age"
 	"filippo.io/age/agessh"
 	"golang.org/x/crypto/ssh"
+
+	"github.com/keyturn-project/keyturn/internal/config"
 )
 
 // tidy undoes what an editor or a password manager may have done to a key file.
 func tidy(data []byte) []byte {
 	var tidied []byte
-	for line := range bytes.Lines(bytes.ReplaceAll(toUTF8(data), []byte("\r"), []byte("\n"))) {
+	for line := range bytes.Lines([]byte(strings.ReplaceAll(config.Text(data), "\r", "\n"))) {
 		if line := bytes.TrimSpace(line); len(line) > 0 {
 			tidied = append(append(tidied, line...), '\n')
 		}

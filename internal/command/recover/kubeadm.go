@@ -20,6 +20,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/kube/kubeadm"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
 // clusterConfiguration is as much of kubeadm's as a rebuild depends on.
@@ -49,14 +50,17 @@ skipPhases: [addon]
 // planStart works out the commands that start the rebuilt cluster. kubeadm's
 // configuration need not have been kept, as the snapshot has it.
 func (p *Plan) planStart(ctx context.Context) error {
-	snapshot := filepath.Join(p.opts.StateDir, copyName)
+	snapshot := filepath.Join(p.opts.StateDir, p.copyName())
+	if p.planOverrideRestore(snapshot) {
+		return nil
+	}
 	if !p.opts.Snapshot.IsEtcd() {
 		// k3s takes its certificates from the database, so it has to start before the installer can run.
 		p.planKineRestore(snapshot, "start it with "+kubeadm.ConfigFlag+"="+p.Source+` for its API server, and run "keyturn install systemd" with --recovery-key`)
 		p.planServing()
 		return nil
 	}
-	removal := command("rm", snapshot)
+	removal := text.ShellLine("rm", snapshot)
 	document := p.configMap(ctx, kubeadm.ConfigMap)["ClusterConfiguration"]
 	var cluster clusterConfiguration
 	if yaml.Unmarshal([]byte(document), &cluster) != nil || cluster.Etcd.Local == nil {
@@ -95,7 +99,7 @@ func (p *Plan) planStart(ctx context.Context) error {
 	p.Next = append(p.Next, Step{"Restore etcd and start the cluster, in the directory that has keyturn's image", []string{
 		p.etcdutl(snapshot, dataDir, etcdMember{name, peerURL, name + "=" + peerURL}),
 		p.join(certDir),
-		command("kubeadm", "init", "--config", configuration, "--ignore-preflight-errors=DirAvailable-"+strings.ReplaceAll(dataDir, "/", "-")),
+		text.ShellLine("kubeadm", "init", "--config", configuration, "--ignore-preflight-errors=DirAvailable-"+strings.ReplaceAll(dataDir, "/", "-")),
 	}})
 	p.planServing(removal, "keyturn install kubeadm --apply --wait")
 	return nil

@@ -85,8 +85,7 @@ func (p *Plan) planNames(source, published *config.File) error {
 }
 
 func (p *Plan) archive(archive *statedir.Archive, need scan.Need) error {
-	pattern, _ := config.Match(p.after.Shape().Rules, need.Resource)
-	i := slices.IndexFunc(p.after.Blocks(), func(b config.Block) bool { return slices.Contains(b.Resources, pattern) })
+	i := config.BlockOf(p.after.Blocks(), need.Resource)
 	f, err := config.Render([]config.Block{{Resources: p.after.Blocks()[i].Resources, Entries: []config.Entry{{Key: config.Plaintext}, need.Entry}}})
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
+	"github.com/keyturn-project/keyturn/internal/ui/text"
 	"github.com/keyturn-project/keyturn/kms"
 )
 
@@ -116,7 +117,7 @@ func (p *Plan) planCopy() error {
 		}
 		return value, name != key && !slices.ContainsFunc(gone, func(start string) bool { return strings.HasPrefix(name, start) })
 	}
-	p.addFile(copyName, "the snapshot without the old machines' members, Leases and status", func(path string) error { return snapshot.Copy(path, forget) })
+	p.addFile(p.copyName(), "the snapshot without the old machines' members, Leases and status", func(path string) error { return snapshot.Copy(path, forget) })
 	return nil
 }
 
@@ -168,7 +169,7 @@ func (p *Plan) planLiveRebuild(ctx context.Context) error {
 		for _, name := range p.Cleared {
 			words = append(words, announce.ConfigMapName(name))
 		}
-		last.Commands = slices.Insert(last.Commands, 0, command(words...))
+		last.Commands = slices.Insert(last.Commands, 0, text.ShellLine(words...))
 	}
 	return nil
 }
@@ -215,7 +216,7 @@ func (p *Plan) planServing(first ...string) {
 	})
 	commands := append(first, p.keyturn("wait", "--for=live"), p.keyturn("rewrite"))
 	if len(nodes) > 0 {
-		commands = append(commands, command(append([]string{"kubectl", "delete", "node", "--ignore-not-found"}, nodes...)...))
+		commands = append(commands, text.ShellLine(append([]string{"kubectl", "delete", "node", "--ignore-not-found"}, nodes...)...))
 	}
 	p.Next = append(p.Next, Step{"Once keyturn is installed, with --recovery-key, and the API server is up", commands})
 }

@@ -8,35 +8,22 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/keyturn-project/keyturn/internal/command/defaults"
 	"github.com/keyturn-project/keyturn/internal/kube/staticpod"
-	"github.com/keyturn-project/keyturn/internal/store/scan"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
-
-// copyName is that of the snapshot's copy, in the state directory.
-const copyName = "restore.db"
-
-// command returns a line for a shell.
-func command(words ...string) string {
-	for i, word := range words {
-		words[i] = text.ShellWord(word)
-	}
-	return strings.Join(words, " ")
-}
 
 // keyturn returns a command for this machine's daemon.
 func (p *Plan) keyturn(args ...string) string {
 	if p.opts.StateDir != defaults.UserStateDir() {
 		args = append(args, "--state-dir", p.opts.StateDir)
 	}
-	return "keyturn " + command(args...)
+	return "keyturn " + text.ShellLine(args...)
 }
 
 // etcdMember is who a restored member is to be. It is empty where that is not known.
@@ -52,21 +39,26 @@ func (p *Plan) etcdutl(file, dataDir string, m etcdMember) string {
 	if m != (etcdMember{}) {
 		words = append(words, "--name", m.name, "--initial-advertise-peer-urls", m.peerURLs, "--initial-cluster", m.cluster)
 	}
-	return command(words...)
+	return text.ShellLine(words...)
 }
 
 // planRestore works out the commands that restore a member's etcd in place.
 func (p *Plan) planRestore(ctx context.Context) error {
-	if snapshot := p.opts.Snapshot; !snapshot.IsEtcd() {
-		file := p.addFile(copyName, "kine's database and its log, as one file", func(path string) error { return snapshot.Copy(path, nil) })
-		p.planKineRestore(file, "start it again")
-		return nil
-	}
-	file := p.opts.SnapshotPath
-	if !p.isPlain() {
-		file = p.addFile(copyName, "the snapshot as etcdutl takes it, to be deleted afterwards", func(path string) error { return p.opts.Snapshot.Copy(path, nil) })
+	snapshot, file := p.opts.Snapshot, p.opts.SnapshotPath
+	copyTo := func(path string) error { return snapshot.Copy(path, nil) }
+	if !snapshot.IsEtcd() {
+		file = p.addFile(p.copyName(), "kine's database and its log, as one file", copyTo)
+	} else if !p.isPlain() {
+		file = p.addFile(p.copyName(), "the snapshot as etcdutl takes it, to be deleted afterwards", copyTo)
 	} else if absolute, err := filepath.Abs(file); err == nil {
 		file = absolute
+	}
+	if p.planOverrideRestore(file) {
+		return nil
+	}
+	if !snapshot.IsEtcd() {
+		p.planKineRestore(file, "start it again")
+		return nil
 	}
 	pods, found := findPods(p.opts.Member.Cluster.Manifest)
 	if !found {
@@ -93,7 +85,7 @@ func (p *Plan) planRestore(ctx context.Context) error {
 	p.mustStop = len(pods.running) == 0
 	if !p.mustStop {
 		p.Next = append(p.Next, Step{"Once this has run on every member, stop the API server and etcd on each", []string{
-			command(slices.Concat([]string{"mv"}, pods.running, []string{pods.aside + "/"})...),
+			text.ShellLine(slices.Concat([]string{"mv"}, pods.running, []string{pods.aside + "/"})...),
 			"while pgrep --exact 'kube-apiserver|etcd' >/dev/null 2>&1; do sleep 1; done",
 		}})
 	}
@@ -101,8 +93,8 @@ func (p *Plan) planRestore(ctx context.Context) error {
 	restored := filepath.Join(dataDir, "restored")
 	p.Next = append(p.Next, Step{"Once every machine has come this far, restore etcd on each", []string{
 		p.etcdutl(file, restored, m),
-		command("mv", "--backup=numbered", restored+"/member", dataDir+"/"),
-		command("mv", filepath.Join(pods.aside, pods.names[0]), filepath.Join(pods.aside, pods.names[1]), pods.dir+"/"),
+		text.ShellLine("mv", "--backup=numbered", restored+"/member", dataDir+"/"),
+		text.ShellLine("mv", filepath.Join(pods.aside, pods.names[0]), filepath.Join(pods.aside, pods.names[1]), pods.dir+"/"),
 	}})
 	return nil
 }
@@ -144,65 +136,6 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// etcdCluster returns the present members, for --initial-cluster. kubeadm's manifest will
-// not do: it lists only those that were there when this machine joined.
-func (p *Plan) etcdCluster(ctx context.Context, dataDir string) string {
-	var members []scan.EtcdMember
-	// An etcd that is stopping answers no longer, and still has its file locked.
-	_ = wait.PollUntilContextTimeout(ctx, time.Second, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
-		var err error
-		members, err = storedMembers(filepath.Join(dataDir, "member", "snap", "db"))
-		if !fault.IsUnknown(err) {
-			return true, nil
-		}
-		members, err = p.liveMembers(ctx)
-		return err == nil, nil
-	})
-	if len(members) == 0 {
-		p.warn("this machine's etcd does not say who its members are, so --initial-cluster is the snapshot's. See that it is the same on every machine")
-		members, _ = p.opts.Snapshot.EtcdMembers() // with none, etcdutl says that this member is not in the list
-	}
-	return initialCluster(members)
-}
-
-// storedMembers fails with "could not tell" while etcd is using the file.
-func storedMembers(path string) ([]scan.EtcdMember, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	database, err := scan.OpenSnapshot(file, path, scan.SnapshotOptions{Prefix: "/", Salvage: true})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = database.Close() }()
-	return database.EtcdMembers()
-}
-
-func (p *Plan) liveMembers(ctx context.Context) ([]scan.EtcdMember, error) {
-	c, err := p.opts.Member.Cluster.Open()
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	return scan.LiveEtcdMembers(ctx, c.Etcd)
-}
-
-func initialCluster(members []scan.EtcdMember) string {
-	var peers []string
-	for _, m := range members {
-		for _, url := range m.PeerURLs {
-			if m.Name != "" { // one with no name was added, and never started
-				peers = append(peers, m.Name+"="+url)
-			}
-		}
-	}
-	slices.Sort(peers)
-	return strings.Join(peers, ",")
-}
-
 // awaitStopped returns once this machine runs neither etcd nor an API server. One that
 // outlived the restore would serve from its cache, perhaps without the new readers.
 func awaitStopped(ctx context.Context) error {
@@ -219,4 +152,13 @@ func awaitStopped(ctx context.Context) error {
 			WithHint("see that the kubelet is running, and run this again")
 	}
 	return nil
+}
+
+// planKineRestore works out the commands that put a copy in the place of kine's database.
+// A log that was left beside it would be replayed over the copy.
+func (p *Plan) planKineRestore(file, then string) {
+	p.Next = append(p.Next, Step{"Stop k3s, k0s or kine. With DB set to the path of its state.db, run this. Then " + then, []string{
+		`for f in "${DB:?}" "$DB-wal" "$DB-shm"; do [ ! -e "$f" ] || mv --backup=numbered "$f" "$f.replaced"; done`,
+		text.ShellLine("mv", file) + ` "$DB" && chown --reference="$(dirname "$DB")" "$DB"`,
+	}})
 }

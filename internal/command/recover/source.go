@@ -172,9 +172,9 @@ func withNamesakes(needs []scan.Need) []string {
 	return slices.Sorted(maps.Keys(resources))
 }
 
-// widen has the block of Secrets take in the encrypted resources that base does not name,
-// as it may be from before they were encrypted. A member's daemon would otherwise decrypt
-// them. A new one would publish no file at all, and the API server waits for that file.
+// widen adds to the block of Secrets each resource that the backup has encrypted and base
+// does not name. Otherwise a member's daemon would decrypt those objects, and a new daemon
+// would never publish the file that the API server waits for.
 func (p *Plan) widen(base *config.File) (*config.File, error) {
 	shape, blocks := base.Shape(), slices.Clone(base.Blocks())
 	var unnamed []string
@@ -187,8 +187,7 @@ func (p *Plan) widen(base *config.File) (*config.File, error) {
 		return base, nil
 	}
 	unnamed = slices.Compact(unnamed)
-	pattern, _ := config.Match(shape.Rules, "secrets")
-	i := slices.IndexFunc(blocks, func(b config.Block) bool { return slices.Contains(b.Resources, pattern) })
+	i := config.BlockOf(blocks, "secrets")
 	blocks[i].Resources = slices.Concat(blocks[i].Resources, unnamed)
 	p.warn("the backup has %s encrypted, so the source now encrypts that as it does Secrets", text.Safe(strings.Join(unnamed, ", ")))
 	return config.Render(blocks)

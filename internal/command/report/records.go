@@ -6,18 +6,16 @@ import (
 	"github.com/keyturn-project/keyturn/internal/rotation/revoke"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/store/scrub"
 )
 
 // readRecords gives the checks what the daemons and commands have left in etcd.
 func (f *facts) readRecords(ctx context.Context) {
-	store, err := ledger.NewStore(f.Cluster.Etcd)
-	l := f.survey.Ledger
-	if err != nil || l == nil {
-		return // there can be none, or LiveConfig says why they cannot be read
+	if f.store == nil {
+		return
 	}
-	revoked, err := revoke.Read(ctx, store)
+	l := f.survey.Ledger
+	revoked, err := revoke.Read(ctx, f.store)
 	if err != nil {
 		f.checked.Found["RevokedKeys"] = cannotTell(err)
 	}
@@ -26,17 +24,18 @@ func (f *facts) readRecords(ctx context.Context) {
 		f.checked.Peers = append(f.checked.Peers, member.Running...)
 	}
 
-	if debt, err := scrub.LoadDebt(ctx, store); err != nil {
+	if debt, err := scrub.LoadDebt(ctx, f.store); err != nil {
 		f.checked.Residue = cannotTell(err)
-	} else if debt.Owed() || (debt == scrub.Debt{} && f.Cluster.Etcd.HasKine()) { // whose rows nobody has vouched for
+	} else if debt.Owed() || (debt == scrub.Debt{} && f.Cluster.Etcd.HasKine()) { // a kine that was never scrubbed
 		f.checked.Residue = checks.OldValues
 	}
 
 	if len(l.Members) == 0 {
 		return
 	}
-	healths, err := store.Healths(ctx)
-	// The report has a fresher answer about the stored objects, and what a daemon cannot tell, it says itself.
+	healths, err := f.store.Healths(ctx)
+	// Conditions about the stored objects are left out, as the report's own scan is fresher.
+	// So are the unknown ones: other findings say what could not be told.
 	counts := func(c status.Condition) bool {
 		return c.Status == status.False && c.Type != status.Readable && c.Type != status.Rewritten && (c.Type != status.Encrypted || c.Reason == string(status.KeyRevoked))
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
-	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
 // recoverable goes by the daemon, which alone knows what its operator has chosen.
@@ -18,14 +17,13 @@ func (f *facts) recoverable(ctx context.Context) status.Finding {
 		return status.Finding{Verdict: c.Status, Message: c.Message, Hint: c.Hint}
 	}
 	skipped := status.Finding{Verdict: status.Skipped}
-	store, err := ledger.NewStore(f.Cluster.Etcd)
-	if err != nil || f.file == nil || f.survey.Ledger == nil {
+	if f.store == nil || f.file == nil {
 		return skipped // other findings say what is lacking
 	}
 	var recipients []string
 	allSealed, made := true, recovery.MadeIn(f.history)
 	for _, key := range recovery.KeysOf(f.file) {
-		sealedTo, err := recovery.Recipients(ctx, store.Places(), key)
+		sealedTo, err := recovery.Recipients(ctx, f.store.Places(), key)
 		switch {
 		case err != nil:
 			return cannotTell(err)

@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/store/scan"
 )
 
@@ -85,6 +87,8 @@ type facts struct {
 	file    *config.File
 	archive *statedir.Archive
 	survey  *survey.Survey
+	// store is nil if the ledger could not be read. The finding LiveConfig says why.
+	store *ledger.Store
 	// scan is nil if it failed, and then checked says why.
 	scan    *scan.Summary
 	checked checks.Facts
@@ -113,9 +117,7 @@ func Gather(ctx context.Context, opts Options) (_ *Report, err error) {
 			f.archive = archive
 		}
 	}
-	if err := f.takeSurvey(ctx); err != nil {
-		return nil, err
-	}
+	f.takeSurvey(ctx)
 	r.Servers = f.servers(ctx)
 	r.Objects = f.objects(ctx)
 	f.readHistory(ctx)
@@ -128,8 +130,8 @@ func Gather(ctx context.Context, opts Options) (_ *Report, err error) {
 	return r, nil
 }
 
-func (f *facts) takeSurvey(ctx context.Context) (err error) {
-	request := survey.Request{Etcd: f.Cluster.Etcd, Source: f.file, Published: f.file, Member: f.Member, Hostname: f.Hostname}
+func (f *facts) takeSurvey(ctx context.Context) {
+	request := survey.Request{Etcd: f.Cluster.Etcd, Source: cmp.Or(f.file, config.IdentityOnly()), Published: f.file, Member: f.Member, Hostname: f.Hostname}
 	request.API, request.Flags = f.Cluster.API, &survey.Flags{Cluster: f.Cluster}
 	if f.Member != "" {
 		request.Flags.Published = f.ConfigPath // anyone else may give a copy of the file
@@ -137,13 +139,10 @@ func (f *facts) takeSurvey(ctx context.Context) (err error) {
 	if f.archive != nil {
 		request.StateDir = f.StateDir
 	}
-	if f.file == nil {
-		request.Source, err = config.Render([]config.Block{{Resources: []string{"secrets"}, Entries: []config.Entry{{Key: config.Plaintext}}}})
+	f.survey = request.Take(ctx)
+	if f.survey.Ledger != nil {
+		f.store, _ = ledger.NewStore(f.Cluster.Etcd) // the survey has read the ledger through one
 	}
-	if err == nil {
-		f.survey = request.Take(ctx)
-	}
-	return err
 }
 
 func (f *facts) objects(ctx context.Context) *Objects {

@@ -46,14 +46,10 @@ func (f *facts) readHistory(ctx context.Context) {
 	if f.archive != nil {
 		f.history, f.lives = f.archive.History(), f.archive.Lives()
 	}
-	if f.survey.Ledger == nil {
-		return // LiveConfig says why
+	if f.store != nil {
+		f.records, f.historyErr = rotation.Load(ctx, f.store)
+		f.history = append(f.history, statedir.Unrecorded(f.history, f.records.Rotations)...)
 	}
-	store, err := ledger.NewStore(f.Cluster.Etcd)
-	if err == nil {
-		f.records, err = rotation.Load(ctx, store)
-	}
-	f.history, f.historyErr = append(f.history, statedir.Unrecorded(f.history, f.records.Rotations)...), err
 }
 
 func (f *facts) rotations() []Rotation {
@@ -64,7 +60,7 @@ func (f *facts) rotations() []Rotation {
 		if next < 0 {
 			next = len(rotations)
 		}
-		if next == 0 { // of keys that were rotated before keyturn came
+		if next == 0 { // the keys were rotated before keyturn came, so there is no rotation to add to
 			rotations, next = slices.Insert(rotations, 0, Rotation{Started: at, NewKeys: []string{}}), 1
 		}
 		return &rotations[next-1]

@@ -27,7 +27,7 @@ type Server struct {
 
 	// shape is nil if the config's content is not known.
 	shape *config.Shape
-	// lastKnown is what it ran by a record that is no proof of the present, or nil.
+	// lastKnown is what an out-of-date record says that it ran, or nil.
 	lastKnown *config.Shape
 	// foreign is set if it runs a file that nobody can account for.
 	foreign bool
@@ -80,22 +80,23 @@ func (f *facts) servers(ctx context.Context) []Server {
 
 func (f *facts) memberServer(name string, m ledger.Member) Server {
 	s := Server{Name: name}
+	var live *config.Shape
+	if i := m.Index(m.LiveHash); i >= 0 && m.LiveHash != "" && m.LiveHash != plan.Unknown.Hash {
+		live = &m.Running[i]
+	}
 	switch trouble := m.TroubleAt(f.Now); {
 	case trouble != "":
-		s.Basis = trouble
-		if i := m.Index(m.LiveHash); i >= 0 && m.LiveHash != plan.Unknown.Hash {
-			s.lastKnown = &m.Running[i]
-		}
-	case m.LiveHash == "" || m.Index(m.LiveHash) < 0 || m.LiveHash == plan.Unknown.Hash:
+		s.Basis, s.lastKnown = trouble, live
+	case live == nil:
 		s.Basis = "it has not shown its keyturn which config it runs"
 	default:
-		s.runs(m.Running[m.Index(m.LiveHash)])
+		s.runs(*live)
 		s.Basis = "its keyturn's record of " + m.LastSeen.UTC().Format(time.RFC3339)
 	}
 	return s
 }
 
-// observed puts a server's own word before any record of it.
+// observed replaces what the ledger says of a server by what the server itself reports.
 func (f *facts) observed(s *Server, seen apiserver.Observation) {
 	s.Version = seen.Version
 	if !seen.ReportsHash {

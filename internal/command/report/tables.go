@@ -86,10 +86,7 @@ func (r *Report) objectTable() table {
 	}
 	t.Caption = fmt.Sprintf("%s at etcd revision %d. In plaintext that should not be: %s.", text.Count(o.Total, "object"), o.Revision, text.Number(o.Plaintext))
 	row := func(u scan.Usage) {
-		key, unreadable := u.Key.String(), ""
-		if u.KeyID != "" {
-			key += " (" + u.KeyID + ")"
-		}
+		key, unreadable := text.KeyWithID(u.Key.String(), u.KeyID), ""
 		if u.Resource != "" && (o.Decrypted || u.Corrupt > 0) {
 			unreadable = text.Number(max(u.Unreadable, u.Corrupt))
 		}

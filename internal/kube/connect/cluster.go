@@ -68,9 +68,17 @@ type Cluster struct {
 	Options Options
 }
 
-// Open reads the files that o names, and connects to nothing. It also sets
-// this process's KMSv1 feature gate, which is where Kubernetes' loader looks for it,
-// so call it before parsing a config.
+// SetKMSv1Gate sets this process's feature gate, which is where Kubernetes' loader
+// looks for it. An empty value changes nothing.
+func SetKMSv1Gate(value string) error {
+	if value == "" {
+		return nil
+	}
+	return utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + value)
+}
+
+// Open reads the files that o names, and connects to nothing. It also calls
+// SetKMSv1Gate, so call it before loading a config.
 func (o Options) Open() (*Cluster, error) {
 	var err error
 	for _, path := range []*string{&o.EtcdCAFile, &o.EtcdCertFile, &o.EtcdKeyFile, &o.Kubeconfig, &o.Manifest, &o.ManifestCopy} {
@@ -93,10 +101,8 @@ func (o Options) Open() (*Cluster, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	if o.KMSv1 != "" {
-		if err := utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + o.KMSv1); err != nil {
-			return nil, fmt.Errorf("feature gates: %w", err)
-		}
+	if err := SetKMSv1Gate(o.KMSv1); err != nil {
+		return nil, fmt.Errorf("feature gates: %w", err)
 	}
 	if o.Kubeconfig != "" {
 		if c.API, err = APIServer(c.Manifest, o.Kubeconfig, o.APIServerURL); err != nil {

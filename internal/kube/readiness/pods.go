@@ -64,9 +64,9 @@ var ErrNoPod = errors.New("there is no Pod")
 // mirrorLag is how long after a static Pod has started the kubelet may take to show it, as just after a join.
 const mirrorLag = 90 * time.Second
 
-// AwaitHash is Hash for a Pod whose manifest is running. A mirror that shows another
-// is stale, as one is that an earlier machine of this name has left, and its hash may be
-// the very one that a change will give. It waits only on a Node that exists.
+// AwaitHash is Hash, but first waits until the mirror shows the Pod that is running. An
+// earlier machine of this name may have left a stale mirror, with the very hash that the
+// coming change will give. If the Node does not exist, it does not wait.
 func (p MirrorPod) AwaitHash(ctx context.Context, running *corev1.Pod) (hash string, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, time.Second, mirrorLag, true, func(context.Context) (bool, error) {
 		var mirror corev1.Pod

@@ -55,6 +55,14 @@ func Rules(keysByPattern map[string][]string) string {
 	return strings.Join(rules, "; ")
 }
 
+// KeyWithID writes "kms-v2/vault (key-7)", or the key alone if it has no ID.
+func KeyWithID(key, id string) string {
+	if id == "" {
+		return key
+	}
+	return key + " (" + id + ")"
+}
+
 // ShortHash cuts a config's hash to the 12 digits that commands accept back.
 func ShortHash(hash string) string {
 	digits := strings.TrimPrefix(hash, "sha256:")
@@ -76,4 +84,13 @@ func ShellWord(s string) string {
 		return s
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// ShellLine joins words, each quoted by ShellWord.
+func ShellLine(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = ShellWord(word)
+	}
+	return strings.Join(quoted, " ")
 }
