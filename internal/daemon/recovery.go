@@ -17,15 +17,18 @@ const (
 	recheckRetry    = 10 * time.Second
 )
 
+func (d *daemon) sealer() recovery.Sealer {
+	return recovery.Sealer{Recipients: d.Recovery.Recipients, Etcds: d.store.Places()}
+}
+
 // syncSeals seals every key in the archive, and tells the other members which of them it holds.
 func (d *daemon) syncSeals(ctx context.Context) time.Duration {
 	s := d.gate.Snapshot()
 	if s.Published == nil {
 		return loop.Idle
 	}
-	keys := recovery.KeysOf(append(d.dir.Files(), s.Published)...)
 	state := &recovery.State{Published: s.Published.Hash(), Restores: s.Restores}
-	state.SealAll(ctx, recovery.Sealer{Recipients: d.Recovery.Recipients, Etcds: d.store.Places()}, keys)
+	keys := state.SealArchive(ctx, d.sealer(), d.dir.Archive, s.Published)
 	if !d.Recovery.Made() {
 		state.Made = recovery.MadeIn(append(d.dir.History(), statedir.Unrecorded(nil, d.rotator.Rotations())...))
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/keyturn-project/keyturn/internal/daemon/hooks"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
-	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/reloader"
 )
@@ -35,7 +34,7 @@ func (d *daemon) wire(ctx context.Context, disk gate.Disk) (err error) {
 		cfg.Holds = append(cfg.Holds, d.kms.Hold)
 		cfg.Proofs = []gate.Proof{d.kms.Prove}
 		if len(d.Recovery.Recipients) > 0 {
-			cfg.Proofs = append(cfg.Proofs, recovery.Sealer{Recipients: d.Recovery.Recipients, Etcds: d.store.Places()}.Prove)
+			cfg.Proofs = append(cfg.Proofs, d.sealer().Prove)
 		}
 		cfg.Etcd = survey.Store{Store: d.store, Client: d.Cluster.Etcd, Keys: func() value.ResourceTransformers {
 			if d.reloader.Current() == nil {

@@ -24,6 +24,17 @@ type State struct {
 	Holdings Holdings
 }
 
+// SealArchive is SealAll for the keys of an archive and the published file, which it returns.
+func (s *State) SealArchive(ctx context.Context, sealer Sealer, archive *statedir.Archive, published *config.File) []Key {
+	// A backup needs the seals more than a destruction needs the lock, so a failure stops nothing.
+	if unlock, err := archive.Lock(ctx); err == nil {
+		defer unlock()
+	}
+	keys := KeysOf(append(archive.Files(), published)...)
+	s.SealAll(ctx, sealer, keys)
+	return keys
+}
+
 // SealAll seals keys, and notes in the state which have their records.
 func (s *State) SealAll(ctx context.Context, sealer Sealer, keys []Key) {
 	if len(sealer.Recipients) == 0 {

@@ -2,6 +2,7 @@ package statedir
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,6 +43,12 @@ func OpenSources(stateDir string) *Archive { return OpenArchive(filepath.Join(st
 // Path returns where the file with this hash is, or would be.
 func (a *Archive) Path(hash string) string {
 	return filepath.Join(a.dir, archiveDir, filepath.Base(strings.TrimPrefix(hash, "sha256:"))+".yaml")
+}
+
+// Lock is held while the archive's keys are read and sealed, and while a destroyed key's
+// records are deleted. Otherwise a key that was read just before its destruction would be sealed again.
+func (a *Archive) Lock(ctx context.Context) (unlock func(), err error) {
+	return LockDir(ctx, filepath.Join(a.dir, archiveDir))
 }
 
 // Put stores data durably, mending a damaged copy.

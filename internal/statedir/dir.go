@@ -2,6 +2,7 @@ package statedir
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -123,6 +125,14 @@ func (d *Dir) lock(path, what string) error {
 	}
 	d.locks = append(d.locks, lock)
 	return nil
+}
+
+// LockDir waits until no other caller, in any process, has locked a directory. The lock
+// is on the directory itself, as a file there would belong to whoever came first.
+func LockDir(ctx context.Context, dir string) (unlock func(), err error) {
+	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	_, err = lock.TryLockContext(ctx, 50*time.Millisecond)
+	return func() { _ = lock.Close() }, err
 }
 
 func (d *Dir) load() error {

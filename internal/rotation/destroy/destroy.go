@@ -194,7 +194,12 @@ func (p *Plan) Unseal(ctx context.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // no daemon runs on such a prefix
 	}
-	if p.Unsealed, err = recovery.Unseal(ctx, store.Places(), p.Fingerprint); err != nil {
+	unlock, err := p.archive.Lock(ctx)
+	if err == nil {
+		defer unlock()
+		p.Unsealed, err = recovery.Unseal(ctx, store.Places(), p.Fingerprint)
+	}
+	if err != nil {
 		return fault.Unknown(fault.Errorf("%s is erased here, but may still be sealed in etcd: %w", p.Key, err).WithHint("run this again"))
 	}
 	return nil

@@ -1,17 +1,22 @@
 package destroy
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/statedir"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/record"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
@@ -187,4 +192,47 @@ func TestAKeyInACommentOutlivesItsFile(t *testing.T) {
 	for _, key := range []string{"commented out", "in a second document", "beside it"} {
 		fx.Equal(t, "files with the key "+key, filesWith(t, m.opts.StateDir, key), 1)
 	}
+}
+
+// slowEtcd stops a sealing pass at its first request, when it has read the archive.
+type slowEtcd struct {
+	record.DeleteKV
+	reached, proceed chan struct{}
+}
+
+func (s slowEtcd) List(ctx context.Context, dir string) ([]record.Stored, error) {
+	close(s.reached)
+	<-s.proceed
+	return s.DeleteKV.List(ctx, dir)
+}
+
+func TestASealingPassDoesNotBringADestroyedKeyBack(t *testing.T) {
+	m := published(t, aescbc("leaked"), aescbc("new"))
+	server := testenv.StartEtcd(t, testenv.EtcdOptions{})
+	store, err := ledger.NewStore(server.Dial())
+	fx.Must(t, err)
+	recipient, err := recovery.Generate(filepath.Join(t.TempDir(), "recovery-key"))
+	fx.Must(t, err)
+	live, err := config.Open(m.opts.Published)
+	fx.Must(t, err)
+	plan, err := Prepare(t.Context(), "leaked", m.opts)
+	fx.Must(t, err)
+	plan.opts.Etcd = server.Dial() // it holds no cluster, which Prepare would object to
+
+	slow := slowEtcd{store, make(chan struct{}), make(chan struct{})}
+	var state recovery.State
+	var pass sync.WaitGroup
+	pass.Go(func() {
+		state.SealArchive(t.Context(), recovery.Sealer{Recipients: []recovery.Recipient{recipient}, Etcds: []ledger.Place{{DeleteKV: slow}}}, m.Archive, live)
+	})
+	<-slow.reached
+	fx.Must(t, plan.Apply(day(9)))
+	time.AfterFunc(500*time.Millisecond, func() { close(slow.proceed) })
+	fx.Must(t, plan.Unseal(t.Context()))
+	pass.Wait()
+
+	fx.Equal(t, "keys that the pass sealed", len(state.Sealed), 2)
+	left, err := store.List(t.Context(), recovery.RecordsOf(plan.Fingerprint))
+	fx.Must(t, err)
+	fx.Equal(t, "records of the destroyed key", len(left), 0)
 }

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -42,12 +39,11 @@ func (r *Rotation) start(ctx context.Context) error {
 	if r.Resumed {
 		return r.daemon.Rescan(ctx)
 	}
-	// The lock is on the directory itself, as a file there would belong to whoever came first.
-	lock := flock.New(r.opts.StateDir, flock.SetFlag(os.O_RDONLY))
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+	unlock, err := statedir.LockDir(ctx, r.opts.StateDir)
+	if err != nil {
 		return err
 	}
-	defer func() { _ = lock.Close() }()
+	defer unlock()
 	if _, err := r.readSource(); err != nil {
 		return err
 	}
@@ -70,7 +66,7 @@ func (r *Rotation) start(ctx context.Context) error {
 			return err
 		}
 	}
-	err := r.write()
+	err = r.write()
 	if err != nil {
 		_, _ = r.daemon.AbandonRotation(context.WithoutCancel(ctx), r.own) // or else it lapses
 	}
