@@ -71,7 +71,9 @@ func TestScrubByHand(t *testing.T) {
 		"operation":"Apply","apiVersion":"apps/v1","fieldsType":"FieldsV1","fieldsV1":{"f:metadata":{"f:annotations":{"f:keyturn-scrub":{}}}}},`), 1)
 	fx.Contains(t, string(api.MustDo(http.MethodPut, deployments+"/d", string(marked))), "keyturn-scrub")
 
+	renewed := string(api.MustDo(http.MethodGet, widgets+"/w", ""))
 	run(0, "scrub", "--apply")
+	fx.Equal(t, "an object that the failed scrub had renewed", string(api.MustDo(http.MethodGet, widgets+"/w", "")), renewed)
 	wantNoRowWith(t, store, value)
 	wantNoRowWith(t, store, "xxxxxxxxxxxxxxxx")
 	fx.Equal(t, "the objects", objects(t, api, secrets, deployments, widgets), before)

@@ -33,13 +33,14 @@ const (
 
 // Renew has the API server store each encrypted object afresh, and leaves it as it was but
 // for its resourceVersion. It takes those last updated by the revision that upTo has for
-// their store. It suits scrub.Options, and needs no Config.
-func (opts Options) Renew(ctx context.Context, upTo map[*etcd.Cluster]int64) error {
+// their store. With cutShort it also reads the later ones, and writes those that have a
+// mark left on. It suits scrub.Options, and needs no Config.
+func (opts Options) Renew(ctx context.Context, upTo map[*etcd.Cluster]int64, cutShort bool) error {
 	if opts.API == nil {
 		return fault.Errorf("on kine a scrub writes objects through the API server").WithHint("pass --kubeconfig")
 	}
 	r := newRun(opts)
-	r.renewing = true
+	r.renewing, r.renewed = true, map[string]bool{}
 	r.client.accept = apiserver.JSON // which can be edited without losing a field that only a newer server knows
 	ctx, cancel := context.WithCancel(ctx)
 	defer r.background.Wait()
@@ -54,8 +55,15 @@ func (opts Options) Renew(ctx context.Context, upTo map[*etcd.Cluster]int64) err
 			}
 		},
 		Visit: func(o scan.Object) error {
-			if o.Resource == "" || o.Key == config.Plaintext || o.Updated == 0 || o.Updated > upTo[r.Etcd.For(o.Resource)] {
+			if o.Resource == "" || o.Key == config.Plaintext || o.Updated == 0 {
 				return nil
+			}
+			limit, onKine := upTo[r.Etcd.For(o.Resource)]
+			if o.Updated > limit {
+				if !onKine || !cutShort {
+					return nil
+				}
+				r.renewed[o.Path] = true
 			}
 			if found.batches[o.Resource] == nil {
 				found.batches[o.Resource] = &batch{resource: o.Resource, want: target{key: o.Key}}
@@ -105,8 +113,10 @@ func (r *run) refusals(ctx context.Context) error {
 }
 
 func (r *run) renew(ctx context.Context, b *batch, o *object) error {
-	if err := r.mark(ctx, b, o, true); err != nil {
-		return err
+	if !r.renewed[o.path] {
+		if err := r.mark(ctx, b, o, true); err != nil {
+			return err
+		}
 	}
 	// An interruption must not leave the mark on.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*outagePatience)

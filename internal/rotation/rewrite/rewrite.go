@@ -90,6 +90,8 @@ type run struct {
 	// renewing is set for Options.Renew, and leftMark once that has failed between an object's two writes.
 	renewing bool
 	leftMark atomic.Bool
+	// renewed has the paths of the objects that need no renewal, and may still have the mark of one.
+	renewed map[string]bool
 	// landed is set once a write has been seen under the key that it should have.
 	landed bool
 	// keyIDDeadlines has the end of each wait for a key ID, which resources share.

@@ -92,13 +92,13 @@ func (r *Result) renew(ctx context.Context, store *ledger.Store, opts Options) e
 	for i, c := range r.Clusters {
 		switch {
 		case !c.Kine:
-		case i == 0 && debt.Owed() && !debt.Exposed && !debt.Renewing:
+		case i == 0 && debt.Owed() && !debt.Exposed:
 			upTo[c.client] = debt.Until // any later write replaced a value that was in order
 		default:
 			upTo[c.client] = c.Revision
 		}
 	}
-	refusal := opts.Renew(ctx, upTo)
+	refusal := opts.Renew(ctx, upTo, debt.Renewing)
 	if refusal != nil && !errors.Is(refusal, ErrRefused) {
 		return refusal
 	}

@@ -40,8 +40,9 @@ type Options struct {
 	// Scrubbed, if set, is told of each member as soon as it is done.
 	Scrubbed func(Member)
 	// Renew is needed to apply a scrub to kine. It writes again each encrypted object
-	// that was last updated by the revision which upTo has for its store.
-	Renew func(ctx context.Context, upTo map[*etcd.Cluster]int64) error
+	// that was last updated by the revision which upTo has for its store. With
+	// cutShort, it also takes off any later object the mark that an earlier call may have left.
+	Renew func(ctx context.Context, upTo map[*etcd.Cluster]int64, cutShort bool) error
 	// Notice, if set, is told of a wait.
 	Notice func(message string)
 }
