@@ -15,6 +15,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/rotation/rewrite"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
@@ -110,7 +111,16 @@ func (d *daemon) Rescan(context.Context) error {
 func (d *daemon) RemoveMember(ctx context.Context, r control.Removal) (control.Removal, error) {
 	defer d.reloader.Reload()
 	r.LastCopies = d.keysOnlyWith(ctx, r.Name)
-	return r, d.gate.RemoveMember(ctx, r.Name, r.Force)
+	if err := d.gate.RemoveMember(ctx, r.Name, r.Force); err != nil || d.store == nil {
+		return r, err
+	}
+	// Its list of revoked keys stays, as another member may have yet to take that in.
+	for _, records := range []string{ledger.HealthRecords, recovery.HeldRecords} {
+		if stored, err := d.store.Get(ctx, records+r.Name); err == nil && stored.Revision != 0 {
+			_ = d.store.Delete(ctx, stored) // one that is left is passed over
+		}
+	}
+	return r, nil
 }
 
 func (d *daemon) Route(ctx context.Context, source []byte) ([]status.Step, error) {

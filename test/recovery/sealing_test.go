@@ -15,6 +15,7 @@ import (
 	sealing "github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/test/rig"
@@ -129,6 +130,16 @@ func TestRetiredKeysThatOnlyOneMemberHolds(t *testing.T) {
 			return strings.Contains(fmt.Sprint(s.Warnings), "aescbc/retired, which older backups need, are only on old")
 		})
 	}
+	records, err := ledger.NewStore(store.Dial())
+	fx.Must(t, err)
+	isStored := func(name string) bool {
+		stored, err := records.Get(t.Context(), name)
+		fx.Must(t, err)
+		return stored.Revision != 0
+	}
+	veteran.Await("its conditions to be told", func(status.Status) bool { return isStored("health/old") })
 	veteran.Daemon.Stop()
 	fx.Contains(t, newcomer.Expect(0, "member", "remove", "old", "--force"), "old had the last copy of the retired keys aescbc/retired")
+	fx.Equal(t, "whether its conditions stay in etcd", isStored("health/old"), false)
+	fx.Equal(t, "whether its list of keys does", isStored("held/old"), false)
 }
