@@ -40,6 +40,30 @@ func testSamples(t *testing.T, e *testenv.Etcd) {
 		fx.Contains(t, fmt.Sprint(err), "has format 2", "upgrade keyturn")
 	})
 
+	t.Run("rotation that revokes", func(t *testing.T) {
+		const key = "/keyturn/records/registry#rotation"
+		e.DeletePrefix(key)
+		want := &Rotation{Member: "cp1", Revokes: true, Started: at}
+		fx.Must(t, store.SwapRotations(t.Context(), &Rotations{Current: want}))
+		e.Put(key, fx.JSONSample(t, "format1/rotation-revokes.json", e.Get(key)))
+		got, err := store.LoadRotations(t.Context())
+		fx.Must(t, err)
+		fx.Same(t, "rotation", got.Current, want)
+	})
+
+	t.Run("a later release's fields follow a rotation to its end", func(t *testing.T) {
+		const key = "/keyturn/records/registry#rotation"
+		e.Put(key, []byte(`{"version": 1, "current": {"member": "cp2", "started": "2026-01-02T03:04:05Z", "ticket": "new"},
+			"last": {"member": "cp1", "started": "2025-01-02T03:04:05Z", "ticket": "old"}}`))
+		r, err := store.LoadRotations(t.Context())
+		fx.Must(t, err)
+		r.Current.Completed = at.Add(time.Hour)
+		r.Current, r.Last = &Rotation{Member: "cp3", Started: at.Add(2 * time.Hour)}, r.Current
+		fx.Must(t, store.SwapRotations(t.Context(), &r))
+		fx.Equal(t, "stored", string(e.Get(key)), `{"current":{"member":"cp3","started":"2026-01-02T05:04:05Z"},`+
+			`"last":{"completed":"2026-01-02T04:04:05Z","member":"cp2","started":"2026-01-02T03:04:05Z","ticket":"new"},"version":1}`)
+	})
+
 	// Only its revision means anything, so it has no content to give a version.
 	t.Run("rewritten", func(t *testing.T) {
 		const key = "/keyturn/records/registry#rewritten"

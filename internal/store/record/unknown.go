@@ -3,11 +3,13 @@ package record
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"slices"
 )
 
 // identityFields tell one object from another. If one of them changes, the object
 // has been replaced, and the new one does not inherit what was said of the old.
+// If they turn up under another name beside it, the object has moved there.
 var identityFields = []string{"id", "hash", "started"}
 
 // Marshal is json.Marshal, but keeps the fields of previous that T does not have, at
@@ -57,22 +59,48 @@ func graftObject(stored, known, next map[string]json.RawMessage, unchanged json.
 		return unchanged
 	}
 	added := false
-	for name, value := range stored {
-		old, isKnown := known[name]
-		now, isWritten := next[name]
-		switch {
-		case !isKnown && !isWritten:
-			next[name] = value
-		case isKnown && isWritten:
-			next[name] = graft(value, old, now)
+	for name, now := range next {
+		if from := formerName(known, name, now); stored[from] != nil && known[from] != nil {
+			next[name] = graft(stored[from], known[from], now)
+			added = added || !bytes.Equal(next[name], now)
 		}
-		added = added || !bytes.Equal(next[name], now)
+	}
+	for name, value := range stored {
+		if known[name] == nil && next[name] == nil {
+			next[name], added = value, true
+		}
 	}
 	if !added {
 		return unchanged
 	}
 	data, _ := json.Marshal(next) // its parts have just been parsed
 	return data
+}
+
+// formerName returns the name that value had among the known fields, which is name unless it has moved.
+func formerName(known map[string]json.RawMessage, name string, value json.RawMessage) string {
+	id := identityOf(value)
+	if id == "" || id == identityOf(known[name]) {
+		return name
+	}
+	for _, other := range slices.Sorted(maps.Keys(known)) {
+		if identityOf(known[other]) == id {
+			return other
+		}
+	}
+	return name
+}
+
+// identityOf returns "" for a value that has none of identityFields.
+func identityOf(value json.RawMessage) (id string) {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(value, &fields) // only an object has any
+	for _, name := range identityFields {
+		if isString(fields[name]) {
+			id += name + string(fields[name])
+		}
+	}
+	return id
 }
 
 // isString tells a field from, say, the record of a member that is named "id".
