@@ -42,3 +42,13 @@ func TestSampleOfTheAges(t *testing.T) {
 	_, err = readAges(dir)
 	fx.Contains(t, fmt.Sprint(err), "ages.json has format 2")
 }
+
+func TestSampleOfTheAgeOfAnInstallersKey(t *testing.T) {
+	at, key := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), parse(t, "key1").Shape().WriteKey("secrets")
+	want := Ages{idOf(key): {Seen: at, Made: at.Add(-time.Minute)}}
+	written, err := agesFormat.Encode(storedAges{statedir.Version, want}, nil)
+	fx.Must(t, err)
+	records, err := Load(t.Context(), &bench{ages: ledger.Record{Data: fx.JSONSample(t, "format1/ages-made.json", written), Revision: 1}})
+	fx.Must(t, err)
+	fx.Same(t, "ages", records.Ages, want)
+}

@@ -138,3 +138,13 @@ func TestSampleOfAKeyDestroyedTwice(t *testing.T) {
 		{Time: sampleTime.Add(time.Hour), Kind: Destroyed, Hash: f.Hash(), Detail: key.String()},
 	})
 }
+
+func TestSampleOfAKeyThatTheInstallerMade(t *testing.T) {
+	dir, f := t.TempDir(), sampleConfig(t, "key1")
+	archive, path := OpenArchive(dir), filepath.Join(dir, HistoryFile)
+	fx.Must(t, archive.Put(f.Bytes()))
+	fx.Must(t, archive.Log(Event{Time: sampleTime, Kind: KeyMade, Key: new(f.Shape().WriteKey("secrets"))}))
+	fx.Must(t, archive.Log(Event{Time: sampleTime.Add(time.Minute), Kind: Published, Hash: f.Hash()}))
+	fx.Must(t, os.WriteFile(path, fx.JSONSample(t, "key-made1.jsonl", []byte(contentOf(t, path))), 0o600))
+	fx.Equal(t, "when the key was made", archive.Lives()[0].Made, sampleTime)
+}

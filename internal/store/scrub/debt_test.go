@@ -44,6 +44,14 @@ func TestTheRecordOfScrubs(t *testing.T) {
 	fx.Must(t, err)
 	fx.Equal(t, "the sample", got, want)
 
+	want.Renewing = true
+	_, err = AmendDebt(t.Context(), store, func(Debt) Debt { return want })
+	fx.Must(t, err)
+	server.Put(key, fx.JSONSample(t, "format1/scrub-renewing.json", server.Get(key)))
+	got, err = LoadDebt(t.Context(), store)
+	fx.Must(t, err)
+	fx.Equal(t, "the sample of a scrub that was cut short", got, want)
+
 	server.Put(key, []byte("{"))
 	got, err = LoadDebt(t.Context(), store)
 	fx.Must(t, err)
