@@ -65,6 +65,8 @@ func TestDecide(t *testing.T) {
 		"under way":             {change: func(in *Input) { in.Last.Started = saturday.Add(-time.Hour) }, waiting: "not complete"},
 		"tried again and again": {change: func(in *Input) { in.Every, in.Last.Started = 80*day, saturday }, overdue: true, waiting: "not complete"},
 		"stuck":                 {change: func(in *Input) { in.Last.Started = saturday.Add(-2 * day) }, overdue: true, waiting: "not complete"},
+		"24 hours under way":    {change: func(in *Input) { young(in); in.Last.Started = saturday.Add(-day) }, waiting: "not complete"},
+		"a second longer":       {change: func(in *Input) { young(in); in.Last.Started = saturday.Add(-day - time.Second) }, overdue: true, waiting: "not complete"},
 		"window to come":        {change: func(in *Input) { _ = in.Window.Set("* * * * SUN") }, waiting: "is closed"},
 		"window missed":         {change: func(in *Input) { _ = in.Window.Set("* 12 * * FRI") }, overdue: true, waiting: "is closed"},
 		"etcd down":             {change: func(in *Input) { in.Unknown, in.Members[1].Heard = errors.New("down"), time.Time{} }, overdue: true, waiting: "down"},

@@ -3,6 +3,7 @@ package assess
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
@@ -24,5 +25,13 @@ func TestNoEditIsAdvisedWhileTheFirstKeyIsStaged(t *testing.T) {
 		conditions := s.facts().Conditions()
 		i := slices.IndexFunc(conditions, func(c status.Condition) bool { return c.Type == status.Encrypted })
 		fx.Contains(t, conditions[i].Hint, hint)
+	}
+}
+
+func TestARotationIsStuckAfter24Hours(t *testing.T) {
+	now := time.Now()
+	for age, want := range map[time.Duration]string{24 * time.Hour: "NothingWaits", 24*time.Hour + time.Second: "RotationStuck"} {
+		s := Snapshot{Snapshot: &gate.Snapshot{At: now}, Rotation: &status.Rotation{Member: "cp1", Started: now.Add(-age), Delivered: true}}
+		fx.Equal(t, "the reason after "+age.String(), s.unblocked(status.Converging.Because(status.Rewriting, "moving")).Reason, want)
 	}
 }
