@@ -61,15 +61,15 @@ func auditAspectOf(s *gate.Snapshot) auditAspect { return auditAspect{hashOf(s.P
 
 // sync audits, once there is a published file.
 func (a *auditor) sync(ctx context.Context) time.Duration {
-	published := a.snapshot().Published
-	if published == nil {
+	s := a.snapshot()
+	if s.Published == nil {
 		return loop.Idle
 	}
 	if !a.due.IsZero() && !a.clock.Now().Before(a.due) {
 		a.onDue()
 	}
 	next := a.interval
-	err := a.audit(ctx, published)
+	err := a.audit(ctx, s)
 	a.failing.Store(err != nil)
 	if err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "The periodic scan failed")
@@ -84,16 +84,16 @@ func (a *auditor) sync(ctx context.Context) time.Duration {
 	return next
 }
 
-func (a *auditor) audit(ctx context.Context, published *config.File) error {
+func (a *auditor) audit(ctx context.Context, s *gate.Snapshot) error {
 	defer releaseMemory()
-	result, err := a.scan(ctx, published)
+	result, err := a.scan(ctx, s.Published)
 	if err != nil {
 		return err
 	}
 	if result.Empty {
 		return errors.New("etcd holds nothing under the API server's prefix")
 	}
-	latest := &assess.Audit{Result: result, At: a.clock.Now(), Hash: published.Hash()}
+	latest := &assess.Audit{Result: result, At: a.clock.Now(), Hash: s.Published.Hash(), Restores: s.Restores}
 	a.latest.Store(latest)
 	if cause := (&checks.Facts{Scan: result}).Unreadable(); cause != nil {
 		klog.FromContext(ctx).Error(nil, "Stored objects are unreadable", "detail", text.SafeLines(cause.Error()))

@@ -1,8 +1,13 @@
 package daemon
 
 import (
+	"slices"
+
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/recovery"
+	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 )
 
@@ -17,4 +22,15 @@ func (d *daemon) wireFileMode(cfg *gate.Config) {
 		}
 		return d.dir.CheckPublishedMode(in, step.File)
 	})
+}
+
+// openToAll returns those of the source and the published file that have a static key, and that everyone can read.
+func (d *daemon) openToAll(s *gate.Snapshot) (paths []string) {
+	for path, f := range map[string]*config.File{d.Source: s.Source, d.dir.PublishedPath(): s.Published} {
+		if f != nil && statedir.EveryoneCanRead(path) && len(recovery.KeysOf(f)) > 0 {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
 }

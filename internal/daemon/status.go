@@ -41,7 +41,7 @@ func (d *daemon) snapshot() assess.Snapshot {
 	if damaged := d.damaged.Load(); damaged != nil {
 		s.Damaged = *damaged
 	}
-	s.Upkeep = d.upkeeper.findings()
+	s.Upkeep, s.OpenToAll = d.upkeeper.findings(), d.openToAll(s.Snapshot)
 	rotations, keyIDs := d.rotator.Rotations(), d.keyIDs()
 	if r := rotations.Current; r != nil {
 		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}

@@ -40,6 +40,21 @@ func accessAt(path string) (access, bool) {
 
 func (a access) worldReadable() bool { return a.Mode&0o004 != 0 }
 
+// EveryoneCanRead reports whether a file's mode, and that of each directory above it, lets every user in.
+func EveryoneCanRead(path string) bool {
+	if file, _ := accessAt(path); !file.worldReadable() {
+		return false
+	}
+	path, err := Resolve(path)
+	for err == nil && path != "/" {
+		path = filepath.Dir(path)
+		if dir, _ := accessAt(path); dir.Mode&0o001 == 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // remember saves the published file's owner and mode, in case the file is deleted.
 func (d *Dir) remember(a access) {
 	usual := access{Version, uint32(os.Geteuid()), uint32(os.Getegid()), 0o600}

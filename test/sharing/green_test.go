@@ -143,6 +143,16 @@ func TestNoMemberIsGreenOverAnothersTrouble(t *testing.T) {
 	rig.Hurry(nil, machines, rig.InSync)
 	awaitVerdict(t, machines)
 
+	// A source that everyone may read is no fault until they can reach it.
+	fx.Must(t, os.Chmod(second.Source, 0o644))
+	second.Expect(0, "status", "--check")
+	fx.Must(t, os.Chmod(filepath.Dir(second.Source), 0o755))
+	fx.Must(t, os.Chmod(filepath.Dir(filepath.Dir(second.Source)), 0o755))
+	second.Daemon.Signal(syscall.SIGHUP)
+	awaitVerdict(t, machines, "can read the keys in "+second.Source, "chmod")
+	second.Deliver(aescbc("first"))
+	awaitVerdict(t, machines)
+
 	// With no flags, a check is against the daemon's cluster.
 	regenerated := testenv.WriteFile(t, "new.yaml", strings.Replace(aescbc("first"), fx.Secret("first"), fx.Secret("other"), 1))
 	first.Expect(1, "check", regenerated)

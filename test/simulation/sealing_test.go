@@ -14,6 +14,7 @@ import (
 	"github.com/keyturn-project/keyturn/internal/recovery"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
+	"github.com/keyturn-project/keyturn/internal/store/scan"
 )
 
 // placed is a set of keys for each of two etcds: the main one in the low half, and
@@ -176,7 +177,9 @@ func (d *daemon) sealArchive() {
 	d.hurry = hurry
 
 	choice, _ := recoveryKey()
-	for _, c := range assess.Status(assess.Snapshot{Snapshot: s, Recovery: choice, Sealed: d.sealed}).Conditions {
+	// The scan finds nothing wrong, so the condition has only the seals to go by.
+	audit := &assess.Audit{Result: &scan.Result{}, Hash: s.Published.Hash(), Restores: s.Restores}
+	for _, c := range assess.Status(assess.Snapshot{Snapshot: s, Audit: audit, Recovery: choice, Sealed: d.sealed}).Conditions {
 		lost := d.storedIn(d.etcd.contents) &^ d.opened()
 		if c.Type == status.Recoverable && c.Status == status.True && lost != 0 && !d.excused && d.otherEtcd == nil {
 			d.fail(errUnsafe, "%s shows Recoverable, and %v is not sealed", d.name, lost)

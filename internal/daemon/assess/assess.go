@@ -45,6 +45,8 @@ type Snapshot struct {
 	CertificateEnds time.Time
 	// Hazards are those of the published file.
 	Hazards []string
+	// OpenToAll are the paths of the configs whose keys every user of the machine can read.
+	OpenToAll []string
 	// Revoked and Unaware are as in checks.Facts.
 	Revoked map[string]string
 	Unaware []string
@@ -64,6 +66,8 @@ type Audit struct {
 	At time.Time
 	// Hash is that of the config that the objects were read with.
 	Hash string
+	// Restores counts those of etcd before the scan began.
+	Restores int64
 }
 
 // Rewriter is how the daemon's rewrites are going.

@@ -28,7 +28,6 @@ func (s Snapshot) facts() *checks.Facts {
 		f.KeyIDs[id.Provider] = id.ID
 	}
 	f.Found["Verified"], f.Found["KMSHealthy"] = s.verified(), s.kmsHealthy()
-	f.Found["Recoverable"] = s.recoverable(f)
 	if s.awaitsFirstWriteKey() {
 		f.Found["SecretsEncrypted"] = status.False.Finds("SecretsInPlaintext", "Secrets are written in plaintext until every API server has the source's key").
 			WithHint("the source needs no edit; install keyturn on any control-plane machine that lacks it")
@@ -47,6 +46,7 @@ func (s Snapshot) facts() *checks.Facts {
 	case s.AuditFailing:
 		f.Doubt = new(status.Unknown.Finds("ScanFailed", "the last scan failed, and the one before is from %s", s.Audit.At.UTC().Format(time.RFC3339)))
 	}
+	f.Found["Recoverable"] = s.recoverable(f)
 	return f
 }
 
@@ -56,9 +56,9 @@ func (s Snapshot) awaitsFirstWriteKey() bool {
 	return s.Source != nil && s.Published != nil && encrypts(s.Source) && !encrypts(s.Published)
 }
 
-// currentScan returns nil unless there is an audit of the published file.
+// currentScan returns nil unless there is an audit of the published file, and etcd has not been restored since.
 func (s Snapshot) currentScan() *scan.Result {
-	if s.Audit == nil || s.Published == nil || s.Audit.Hash != s.Published.Hash() {
+	if s.Audit == nil || s.Published == nil || s.Audit.Hash != s.Published.Hash() || s.Audit.Restores != s.Restores {
 		return nil
 	}
 	return s.Audit.Result

@@ -69,6 +69,9 @@ func (s Snapshot) allSealed(f *checks.Facts) status.Finding {
 	if f.Scan != nil && needsOtherKeys(f.Scan) {
 		return status.Unknown.Finds(string(status.KeyMissing), "some objects are under a key that this machine does not have")
 	}
+	if f.Doubt != nil {
+		return *f.Doubt // only a scan shows that no object needs a key which was never here
+	}
 	return status.True.Finds("Sealed", "every static key is sealed in etcd to %s", strings.Join(s.Recovery.Fingerprints(), " and "))
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
@@ -26,6 +27,10 @@ func (s Snapshot) addUpkeep(found map[string]status.Finding, headline *status.Ca
 	}
 	if len(s.Hazards) > 0 {
 		found["ConfigHazards"] = status.False.Finds("ConfigHazard", "%s", strings.Join(s.Hazards, "; "))
+	}
+	if len(s.OpenToAll) > 0 {
+		found["FileModes"] = status.False.Finds("KeysReadableByAll", "every user of this machine can read the keys in %s", plan.Abridge(s.OpenToAll)).
+			WithHint(`run "chmod o-r" on each, and have your tooling deliver the source with mode 0600; if the machine has other users, then run "keyturn rotate --revoke"`)
 	}
 	found["Unblocked"] = s.unblocked(headline)
 	if s.HasEtcd {

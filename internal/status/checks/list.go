@@ -83,6 +83,7 @@ var list = []Check{
 	{Name: "Verified", Condition: status.Verified},
 	{Name: "KMSHealthy", Condition: status.KMSHealthy},
 	{Name: "StateDirectory", Condition: status.Maintained},
+	{Name: "FileModes", Condition: status.Maintained},
 	{Name: "Sharing", Condition: status.Maintained},
 	{Name: "ConfigHazards", Condition: status.Maintained},
 	{Name: "Unblocked", Condition: status.Unblocked},
