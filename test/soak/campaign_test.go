@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 	"github.com/keyturn-project/keyturn/kms/kmstest"
@@ -33,6 +35,9 @@ type campaign struct {
 	plugins []*kmstest.Plugin
 	client  *client
 	files   *files
+	backups *backups
+	// webhook is nil unless one is installed.
+	webhook *webhook
 	// shareSecret and released are paths: of a file for --share-secret, and of the released keyturn.
 	shareSecret, released string
 
@@ -41,8 +46,12 @@ type campaign struct {
 	// known has all that has been in a source, good or bad. scheduled is the last that the schedule made.
 	known     map[string]bool
 	scheduled string
-	names     int
-	agenda    []task
+	// finished is the source of the last convergence, and replaced are those before it.
+	finished string
+	replaced []string
+
+	names  int
+	agenda []task
 	// pollUntil is when servers are restarted onto new files again, and no longer left to poll.
 	pollUntil time.Time
 	// keepConflicts stops the operator from settling them.
@@ -63,7 +72,7 @@ func newCampaign(t *testing.T, seed uint64, duration time.Duration, first round)
 	if first.from != nil {
 		c.sources[0] = first.from(c)
 	}
-	c.members = []*member{newMember(c, "cp1", "1.34"), newMember(c, "cp2", "1.29")}
+	c.members = []*member{newMember(c, "cp1", testenv.Kubernetes()), newMember(c, "cp2", "1.29"), newMember(c, "cp3", "1.34")}
 	c.files = watchFiles(c)
 	if first.name == "released" { // so that it makes the state directory, too
 		pick(c, c.members...).setBinary(c.released)
@@ -78,6 +87,8 @@ func newCampaign(t *testing.T, seed uint64, duration time.Duration, first round)
 	}
 	c.client = startClient(c, seed)
 	c.start, c.end = time.Now(), time.Now().Add(duration)
+	c.upgraded()[0].AwaitCondition(status.Recoverable, status.True)
+	c.backups = startBackups(c, seed)
 	c.converge((*campaign).newSource)
 	return c
 }
@@ -103,6 +114,27 @@ func (c *campaign) upTo(d time.Duration) time.Duration {
 }
 
 func pick[T any](c *campaign, from ...T) T { return from[c.rand.IntN(len(from))] }
+
+// some returns all the members, as often as not, or else one or two.
+func (c *campaign) some() []*member {
+	one := pick(c, c.members...)
+	return pick(c, c.members, c.members, []*member{one}, without(c.members, one))
+}
+
+// pair returns two members.
+func (c *campaign) pair() (one, other *member) {
+	one = pick(c, c.members...)
+	return one, pick(c, without(c.members, one)...)
+}
+
+// upgraded returns the members that do not run the last release.
+func (c *campaign) upgraded() []*member {
+	return slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return !m.isCurrent() })
+}
+
+func without(members []*member, m *member) []*member {
+	return slices.DeleteFunc(slices.Clone(members), func(other *member) bool { return other == m })
+}
 
 // tend does what is due, stands in for the kubelet and the operator, and pauses.
 func (c *campaign) tend() {
@@ -140,6 +172,8 @@ func (c *campaign) storm(n int, faults ...func()) {
 
 // report logs the counts, and after a failure keeps the daemons' logs.
 func (c *campaign) report() {
+	c.backups.halt()
+	c.countFromLogs()
 	c.t.Logf("after %v:\n%s", time.Since(c.start).Round(time.Second), c.counts)
 	if !c.t.Failed() {
 		return
@@ -152,7 +186,25 @@ func (c *campaign) report() {
 			fx.Must(c.t, os.WriteFile(filepath.Join(dir, m.Name+name), []byte(text), 0o600))
 		}
 	}
+	if c.backups.failed {
+		fx.Must(c.t, exec.Command("cp", c.backups.latest, c.backups.privateKey, dir).Run())
+	}
 	c.t.Logf("the daemons' logs and files are in %s", dir)
+}
+
+const sharedSources, automaticScrubs = "sources written by sharing", "automatic scrubs"
+
+// countFromLogs counts what the daemons have done unasked.
+func (c *campaign) countFromLogs() {
+	for event, line := range map[string]string{sharedSources: `"Replaced the source"`, automaticScrubs: `"Scrubbing the old values`} {
+		logged := 0
+		for _, m := range c.members {
+			logged += strings.Count(m.logs(), line)
+		}
+		for c.counts.get(event) < logged {
+			c.counts.add(event)
+		}
+	}
 }
 
 type counts struct {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -58,20 +57,16 @@ func (c *campaign) converge(fresh func(*campaign) string) {
 		return !slices.ContainsFunc(c.members, c.behind)
 	})
 	c.note("convergences", "after", time.Since(began).Round(time.Second), "on", c.members[0].PublishedKeys("secrets"))
+	c.noteFinished()
 	c.client.readBack(c.tend)
 	c.collect()
-	shared := 0
 	for _, m := range c.members {
 		c.files.requireSeen(m)
-		shared += strings.Count(m.logs(), `"Replaced the source"`)
-	}
-	for c.counts.get("sources written by sharing") < shared {
-		c.counts.add("sources written by sharing")
 	}
 }
 
 func (c *campaign) behind(m *member) bool {
-	return !m.ready || m.status.Phase != status.InSync || m.status.SourceHash != config.Hash([]byte(c.source())) || m.PublishedText() != c.source()
+	return !m.ready || m.expiring || m.status.Phase != status.InSync || m.status.SourceHash != config.Hash([]byte(c.source())) || m.PublishedText() != c.source()
 }
 
 // nameSpoilt reports whether a bad edit has got a secret of its own published
@@ -87,6 +82,9 @@ func (c *campaign) describe() (text string) {
 		text += fmt.Sprintf("\n%s [%s] ready=%v: %s (%s) %s", m.Name, m.PublishedKeys("secrets"), m.ready, m.status.Phase, m.status.Reason, m.status.Message)
 		if s := m.status.Schedule; s != nil && s.HeldBy != "" {
 			text += "; the schedule: " + s.HeldBy
+		}
+		if condition, found := m.status.First(status.False); found {
+			text += fmt.Sprintf("; not %s: %s", condition.Type, condition.Message)
 		}
 	}
 	return text

@@ -93,7 +93,7 @@ func (c *campaign) goodEdit() {
 	}
 	c.note("good edit: " + kind)
 	c.sources = append(c.sources, source)
-	c.spread(pick(c, c.members, c.members[:1], c.members[1:])...)
+	c.spread(c.some()...)
 }
 
 // edit makes source the good one, and delivers it now to one machine.
@@ -150,7 +150,7 @@ func (c *campaign) rotate() {
 // badEdit gives some machines a spoilt source for a while. Some of these are
 // valid configs, which the daemons have to follow without harm.
 func (c *campaign) badEdit() {
-	kind, source := pick(c, "truncation", "mutation", "reused name", "dropped keys", "dead socket"), c.source()
+	kind, source := pick(c, "truncation", "mutation", "reused name", "dropped keys", "dead socket", "stale save"), c.source()
 	switch kind {
 	case "truncation":
 		source = source[:c.rand.IntN(len(source))]
@@ -164,11 +164,13 @@ func (c *campaign) badEdit() {
 		source = secretValue.ReplaceAllLiteralString(pick(c, source, pick(c, c.sources...)), "secret: "+fx.Secret(c.newName()))
 	case "dropped keys":
 		source = pick(c, fx.File(fx.Identity), fx.File(c.staticProvider()), strings.Replace(source, keyEntry.FindString(source), "", 1))
+	case "stale save":
+		source = pick(c, "", staleComment) + pick(c, c.sources...)
 	case "dead socket":
 		socket := "unix://" + filepath.Join(filepath.Dir(strings.TrimPrefix(c.plugins[0].Endpoint(), "unix://")), "dead.sock")
 		source = fx.File(fmt.Sprintf("  - kms: {apiVersion: v2, name: %s, endpoint: %q, timeout: 1s}\n", pick(c, "dead", "plugin0"), socket))
 	}
-	victims := pick(c, c.members, c.members[:1], c.members[1:])
+	victims := c.some()
 	c.note("bad edit: "+kind, victims[0].Name, "and", len(victims)-1, "more")
 	for _, m := range victims {
 		c.courier(m)(source)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -86,7 +87,7 @@ func (c *campaign) fillDisk() {
 // damageState spoils files of the state directory, under a running daemon or a dead one.
 func (c *campaign) damageState() {
 	m := pick(c, c.members...)
-	target := pick(c, "state.json", "state.json", "member.json", "history.jsonl", "archive", "share.json", "ages.json", "sources", "everything")
+	target := pick(c, "state.json", "state.json", "member.json", "history.jsonl", "archive", "share.json", "ages.json", "revoked.json", "sources", "everything")
 	how, kill, cut := pick(c, "garbage", "truncation", "deletion"), c.rand.IntN(3) > 0, c.rand.Float64()
 	c.note("fault: damaged "+target, m.Name, how, "with a restart:", kill)
 	c.counts.add("damage by " + how)
@@ -108,6 +109,7 @@ func (c *campaign) damageState() {
 		paths = append(paths, found...)
 	}
 	m.damaged = true
+	m.forgetful = m.forgetful || slices.Contains([]string{"history.jsonl", "archive", "revoked.json", "everything"}, target)
 	m.lostID = m.lostID || target == "member.json" || target == "everything"
 	for _, path := range paths {
 		info, err := os.Stat(path)

@@ -62,11 +62,12 @@ func TestCampaign(t *testing.T) {
 	for n := 0; !c.over(); n++ {
 		// A generator for each round keeps one round's timing out of the next one's choices.
 		c.rand = rand.New(rand.NewPCG(seed, uint64(n+1)))
-		c.play(cycle[n%len(cycle)], cycle[(n+1)%len(cycle)], n >= len(cycle))
+		c.play(cycle[n%len(cycle)], cycle[(n+1)%len(cycle)], c.paceOf(n, len(cycle)))
 	}
 	for _, m := range c.members {
 		m.killDaemon(time.Hour) // or the schedule would go on publishing
 	}
+	c.backups.halt()
 	c.client.halt()
 	c.client.readBack(c.tend)
 	c.files.bootAll(c.tend)
@@ -74,7 +75,8 @@ func TestCampaign(t *testing.T) {
 	if duration < fullLength {
 		return
 	}
-	required := []string{"sources written by sharing"}
+	c.countFromLogs()
+	required := []string{sharedSources, snapshotsOpened}
 	for _, m := range c.members {
 		required = append(required, "keys promoted on "+m.Name, "keys retired on "+m.Name)
 	}

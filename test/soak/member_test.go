@@ -4,6 +4,7 @@ package soak
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -31,6 +32,7 @@ type member struct {
 	version string
 	daemons []*testenv.Process
 	status  status.Status
+	credentials
 
 	// A process that was killed stays down until its time.
 	daemonDue, serverDue time.Time
@@ -40,6 +42,8 @@ type member struct {
 	full    int
 	// damaged is whether the state directory has been since the daemon was started.
 	damaged bool
+	// forgetful is whether it may have lost its history since the last convergence.
+	forgetful bool
 	// lostID is whether member.json has been damaged, which excuses a DuplicateMember.
 	lostID bool
 	// startedOn is the file that the server was started on, and ready whether it has come up since.
@@ -58,6 +62,8 @@ type member struct {
 func newMember(c *campaign, name, version string) *member {
 	m := &member{Machine: rig.NewMachine(c.t, name), c: c, version: version}
 	m.WithAPIServer(testenv.APIServerOptions{Etcd: c.etcd, Version: version, Hostname: name, Flags: []string{requestTimeout, kmsV1}})
+	m.Unasked = true
+	m.makeCredentials()
 	m.setFlags(c.etcd)
 	mountSmallDisk(c.t, m.StateDir)
 	mountSmallDisk(c.t, filepath.Dir(m.Published))
@@ -67,9 +73,15 @@ func newMember(c *campaign, name, version string) *member {
 // setFlags and setBinary apply from the daemon's next start.
 func (m *member) setFlags(etcd *testenv.Etcd, more ...string) {
 	m.Flags = slices.Concat(etcd.Flags(), more, []string{
-		"--kubeconfig=" + m.API.Kubeconfig, "--auto-rewrite", kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m",
+		"--kubeconfig=" + m.kubeconfig, kmsV1, "--rewrite-qps=40", drain, "--scan-interval=1m",
 		"--share-secret=" + m.c.shareSecret, "--rotate-every=2m",
 	})
+	switch {
+	case !m.isCurrent():
+		m.Flags = append(m.Flags, "--auto-rewrite")
+	case !m.external:
+		m.Flags = append(m.Flags, "--client-ca-file="+m.caFile)
+	}
 }
 
 func (m *member) setBinary(path string) {
@@ -103,6 +115,7 @@ func (m *member) logs() string {
 func (m *member) tend() {
 	m.tendServer()
 	m.checkHeld()
+	m.checkRenewal()
 	if m.Daemon.Exited() {
 		m.status = status.Status{}
 		if !m.killed && (!m.starved || !strings.Contains(m.Daemon.Output(), "no space left")) {
@@ -125,6 +138,11 @@ func (m *member) tend() {
 	if s.Reason != m.status.Reason && s.Reason != "" {
 		m.c.counts.add("status " + string(s.Reason))
 	}
+	for _, condition := range s.Conditions {
+		if condition.Status == status.False && condition.Reason != m.condition(condition.Type).Reason {
+			m.c.counts.add(fmt.Sprintf("condition not %s: %s", condition.Type, condition.Reason))
+		}
+	}
 	m.status = s
 	if (time.Now().After(m.c.pollUntil) || m.c.over()) && m.hasFileToLoad() {
 		m.c.counts.add("API server restarted onto a new file")
@@ -132,6 +150,25 @@ func (m *member) tend() {
 		m.startServer()
 	}
 	m.mend()
+}
+
+func (m *member) says(reason status.Reason) bool {
+	return m.status.Reason == reason && m.status.SourceHash == m.SourceHash()
+}
+
+// condition returns the zero Condition if the daemon has not given this one.
+func (m *member) condition(t status.ConditionType) status.Condition {
+	for _, condition := range m.status.Conditions {
+		if condition.Type == t {
+			return condition
+		}
+	}
+	return status.Condition{}
+}
+
+// confirmed reports whether the daemon knows that its server runs the published file.
+func (m *member) confirmed() bool {
+	return m.status.LiveEvidence != "" && m.status.PublishedHash == config.Hash([]byte(m.PublishedText()))
 }
 
 // hasFileToLoad reports whether a restart would confirm the published file. The

@@ -73,7 +73,7 @@ func crowdEtcd(c *campaign) {
 		return m
 	}
 	for i := 0; i < bulk/chunk && !c.over(); {
-		if c.members[i%2].API.PutSecret("kube-public", testenv.SecretName(i), strings.Repeat("x", chunk)) == nil {
+		if c.members[i%len(c.members)].API.PutSecret("kube-public", testenv.SecretName(i), strings.Repeat("x", chunk)) == nil {
 			i++
 		} else {
 			c.tend()

@@ -26,6 +26,10 @@ func (m *member) publishesSourceKey() bool {
 	return slices.Contains(m.secretsKeys(m.Published), m.secretsKeys(m.Source)[0])
 }
 
+func (m *member) writesSourceKey() bool {
+	return m.hasGoodSource() && m.secretsKeys(m.Published)[0] == m.c.secretsWriteKey(m.c.source())
+}
+
 // checkHeld fails if a member has promoted or retired a key on a false premise.
 func (m *member) checkHeld() {
 	if m.held == nil {
@@ -67,7 +71,7 @@ func (c *campaign) tempt(victims []*member, premise, shown string) {
 // pointElsewhere gives daemons a copy of etcd, which has the ledger and the
 // Leases, or another prefix, where no key is in use.
 func pointElsewhere(c *campaign) {
-	victims := pick(c, c.members, c.members, c.members[:1], c.members[1:])
+	victims := c.some()
 	etcd, flags := c.etcd, []string{"--etcd-prefix=/" + c.newName()}
 	for _, m := range victims {
 		m.killDaemon(0)
@@ -119,6 +123,7 @@ func (m *member) saveState() string {
 func (m *member) replaceState(dir string) {
 	m.killDaemon(0)
 	m.c.files.requireSeen(m)
+	m.forgetful = true
 	entries, err := os.ReadDir(m.StateDir)
 	fx.Must(m.c.t, err)
 	for _, e := range entries {

@@ -15,36 +15,63 @@ import (
 
 // What the rounds count, each only once keyturn has done the right thing.
 const (
-	besideReleased   = "shown: convergence beside a released daemon"
-	tookLocal        = "shown: conflict settled by --take=local"
-	tookCluster      = "shown: conflict settled by --take=cluster"
-	caughtOtherEtcd  = "shown: another etcd or prefix caught"
-	caughtOtherFile  = "shown: a server on another file caught"
-	caughtOldState   = "shown: an old state directory caught"
-	caughtCopy       = "shown: a copied state directory caught"
-	heldForLostKey   = "shown: publishing held for a lost KMS key"
-	pausedForQuota   = "shown: rewrite paused short of the quota"
-	scheduleComplete = "shown: scheduled rotation completed"
+	besideReleased     = "shown: convergence beside a released daemon"
+	tookLocal          = "shown: conflict settled by --take=local"
+	tookCluster        = "shown: conflict settled by --take=cluster"
+	caughtOtherEtcd    = "shown: another etcd or prefix caught"
+	caughtOtherFile    = "shown: a server on another file caught"
+	caughtOldState     = "shown: an old state directory caught"
+	caughtCopy         = "shown: a copied state directory caught"
+	heldForLostKey     = "shown: publishing held for a lost KMS key"
+	pausedForQuota     = "shown: rewrite paused short of the quota"
+	scheduleComplete   = "shown: scheduled rotation completed"
+	heldForCertificate = "shown: promotion held for an expired certificate"
+	heldStaleSave      = "shown: a stale save held and not shared"
+	heldForWebhook     = "shown: an object held back from a webhook"
+	scrubbed           = "shown: nothing in the clear once Encrypted"
 )
 
 // A round starts and ends with the cluster converged.
 type round struct {
 	name string
 	// from, if set, makes the source that it has to start on.
-	from   func(*campaign) string
-	trials []func(*campaign)
-	shows  []string
+	from func(*campaign) string
+	// upgraded means that it has to start with no member on the last release.
+	upgraded bool
+	trials   []func(*campaign)
+	shows    []string
 }
 
 type trials = []func(*campaign)
 
 // A convergence takes minutes, so trials that fit together share one.
 var rounds = []round{
-	{"released", nil, trials{rollBack}, []string{besideReleased}},
-	{"etcd", nil, trials{copyState, conflict(true), pointElsewhere}, []string{caughtCopy, tookLocal, caughtOtherEtcd}},
-	{"kms", (*campaign).kmsSource, trials{loseKMSKey, restoreOldState, readOtherFile}, []string{heldForLostKey, caughtOldState, caughtOtherFile}},
-	{"quota", nil, trials{conflict(false), crowdEtcd}, []string{tookCluster, pausedForQuota}},
-	{"schedule", (*campaign).staticSource, trials{rotateOnSchedule}, []string{scheduleComplete}},
+	{
+		name: "released", upgraded: true,
+		trials: trials{rollBack, expireCertificate, awaitPromotion},
+		shows:  []string{besideReleased, heldForCertificate, certificateRenewed},
+	},
+	{
+		name:   "etcd",
+		trials: trials{copyState, conflict(true), pointElsewhere},
+		shows:  []string{caughtCopy, tookLocal, caughtOtherEtcd},
+	},
+	{
+		name: "kms", from: (*campaign).kmsSource,
+		trials: trials{loseKMSKey, restoreOldState, readOtherFile},
+		shows:  []string{heldForLostKey, caughtOldState, caughtOtherFile},
+	},
+	{
+		name:   "quota",
+		trials: trials{saveStale, conflict(false), crowdEtcd},
+		shows:  []string{heldStaleSave, tookCluster, pausedForQuota},
+	},
+	{
+		// The last release's rewrite would let the webhook change an object.
+		name: "schedule", from: (*campaign).staticSource, upgraded: true,
+		trials: trials{installWebhook, awaitScrub, rotateOnSchedule},
+		shows:  []string{automaticScrubs, scrubbed, heldForWebhook, scheduleComplete, openedSealed},
+	},
 }
 
 // chooseRounds returns the named rounds, or else all: the released daemon's, and then the rest in any order.
@@ -65,22 +92,42 @@ func chooseRounds(t *testing.T, seed uint64, names string) (chosen []round) {
 	return chosen
 }
 
-// play runs a round, and leaves the cluster as next needs it. With leisure,
-// there is time to leave a whole convergence to the servers' polls.
-func (c *campaign) play(r, next round, leisure bool) {
+// pace is how much time a round's storm may take.
+type pace struct {
+	faults int
+	// polling is how long servers may be left to find new files by themselves.
+	polling time.Duration
+}
+
+// paceOf returns a function for the pace of round n, to be called when its trials
+// are over. Until each round has been played, a slow machine saves time on the storms.
+func (c *campaign) paceOf(n, cycle int) func() pace {
+	return func() pace {
+		const reserve = 8 * time.Minute // for the last storm, and for one convergence that is slow
+		switch due := (fullLength - reserve) * time.Duration(n+1) / time.Duration(cycle); {
+		case n >= cycle:
+			return pace{18, 5 * time.Minute}
+		case time.Since(c.start) > due && n < cycle-1:
+			return pace{8, 0}
+		}
+		return pace{18, time.Minute}
+	}
+}
+
+// play runs a round, and leaves the cluster as next needs it.
+func (c *campaign) play(r, next round, pace func() pace) {
 	c.note("rounds", r.name)
 	for _, trial := range r.trials {
 		if !c.over() {
 			trial(c)
 		}
 	}
-	if c.pollUntil = time.Now().Add(pick(c, 0, time.Minute)); leisure {
-		c.pollUntil = time.Now().Add(pick(c, 0, 5*time.Minute))
-	}
+	p := pace()
+	c.pollUntil = time.Now().Add(pick(c, 0, p.polling))
 	if !c.over() {
 		pick(c, c.goodEdit, c.goodEdit, c.rotate)()
 	}
-	c.storm(18, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
+	c.storm(p.faults, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
 	for _, m := range c.members {
 		if m.damaged { // which would otherwise come to light in the next round's trials
 			m.killDaemon(0)
@@ -93,10 +140,15 @@ func (c *campaign) play(r, next round, leisure bool) {
 	}
 	c.converge(fresh)
 	c.pollUntil = time.Time{}
+	c.removeWebhook()
 
 	for _, m := range c.members {
-		if !m.isCurrent() {
-			c.note(besideReleased, m.Name)
+		if m.isCurrent() {
+			continue
+		}
+		c.note(besideReleased, m.Name)
+		if (next.upgraded || r.name != "released") && !c.over() {
+			c.note("upgrades", m.Name)
 			m.setBinary("")
 			m.killDaemon(0)
 			c.converge(fresh)
@@ -106,35 +158,24 @@ func (c *campaign) play(r, next round, leisure bool) {
 
 // faults are those that leave the sources and the state directories alone.
 func (c *campaign) faults() []func() {
-	return []func(){c.killDaemon, c.killDaemon, c.killServer, c.breakKMS, c.breakEtcd, c.fillDisk}
+	return []func(){c.killDaemon, c.killDaemon, c.killServer, c.breakKMS, c.breakEtcd, c.fillDisk, c.ageCertificate}
 }
 
-// pair returns the members in either order.
-func (c *campaign) pair() (one, other *member) {
-	i := c.rand.IntN(2)
-	return c.members[i], c.members[1-i]
-}
-
-func (m *member) says(reason status.Reason) bool {
-	return m.status.Reason == reason && m.status.SourceHash == m.SourceHash()
-}
-
-// rollBack has one member run the released daemon until the round ends.
+// rollBack has one member run the released daemon.
 func rollBack(c *campaign) {
 	if c.all((*member).isCurrent) {
 		m := pick(c, c.members...)
 		m.setBinary(c.released)
 		m.killDaemon(0)
 	}
-	// The storm is to find the two in the middle of a change that it cannot simply undo.
-	c.edit(c.staticSource())
-	promoted := func(m *member) bool {
-		return m.hasGoodSource() && m.secretsKeys(m.Published)[0] == m.secretsKeys(m.Source)[0]
-	}
-	c.await("a promotion", func() bool { return c.all(promoted) })
 }
 
-// conflict edits both sources while one daemon is down, and settles that as the hint says.
+// awaitPromotion has the storm find the members in the middle of a change that it cannot simply undo.
+func awaitPromotion(c *campaign) {
+	c.await("a promotion", func() bool { return c.all((*member).writesSourceKey) })
+}
+
+// conflict edits two sources while one daemon is down, and settles that as the hint says.
 func conflict(takeLocal bool) func(*campaign) {
 	return func(c *campaign) {
 		first, late := c.pair()
@@ -168,13 +209,14 @@ func conflict(takeLocal bool) func(*campaign) {
 			c.sources = append(c.sources, mine)
 		}
 		late.Expect(0, "share", take, "--timeout=2m")
-		if c.await("the choice to reach both", func() bool { return c.all(accepted) }) {
+		if c.await("the choice to reach all", func() bool { return c.all(accepted) }) {
 			c.note(shown, late.Name)
 		}
 	}
 }
 
-// rotateOnSchedule waits for the daemons to make a key, and has them finish that rotation through faults.
+// rotateOnSchedule waits for the daemons to make a key, and has them finish that rotation
+// through faults, and past the webhook.
 func rotateOnSchedule(c *campaign) {
 	m := pick(c, c.members...)
 	if r := m.status.Rotation; r != nil && c.source() != c.scheduled {
@@ -185,6 +227,7 @@ func rotateOnSchedule(c *campaign) {
 		return
 	}
 	c.storm(8, c.faults()...)
+	c.webhook.awaitHold()
 	// Last is about the published write keys, so they have to be the new ones.
 	complete := func(m *member) bool {
 		return !c.behind(m) && m.status.Schedule != nil && !m.status.Schedule.Last.IsZero()
