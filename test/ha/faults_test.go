@@ -3,7 +3,6 @@
 package ha
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -162,8 +161,6 @@ func joinAndLeave(t *testing.T, c *cluster) {
 		return exit == 0
 	})
 	c.awaitMembers(c.cp2, "cp1 cp2 cp3")
-	c.cp2.Await("no warning but of the objects that no scenario has rewritten", func(s status.Status) bool {
-		s.Warnings = slices.DeleteFunc(s.Warnings, func(w string) bool { return strings.HasPrefix(w, "not under the write key") })
-		return unwarned(s)
-	})
+	c.says(c.cp1, 0, "rewrite") // or every member would warn of the earlier scenarios' objects
+	c.cp2.Await("no warning", unwarned)
 }

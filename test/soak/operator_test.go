@@ -51,6 +51,9 @@ func (m *member) hasGoodSource() bool { return m.SourceText() == m.c.source() }
 // late delivery has displaced it everywhere, and over a file that is refused.
 func (c *campaign) insist() {
 	for _, m := range c.members {
+		if !c.known[m.SourceText()] {
+			return // a rotation has just begun, and is yet to be adopted
+		}
 		displaced := !slices.ContainsFunc(c.members, (*member).hasGoodSource)
 		refused := m.status.Rejects() && m.status.SourceHash == m.SourceHash()
 		if !m.hasGoodSource() && !c.keepConflicts && (displaced || refused) {
