@@ -271,7 +271,7 @@ func (i *installKubeadm) prepare(ctx context.Context, cmd *cobra.Command, plan *
 		}
 	}
 	if i.runtime != nil {
-		warning, err := i.runtime.Secure(ctx, plan.Image)
+		warning, err := i.runtime.PullOrPin(ctx, plan.Image)
 		if err != nil {
 			return nil, err
 		}

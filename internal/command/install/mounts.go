@@ -154,8 +154,8 @@ func (k *installer) mountSource(m *mounts) error {
 	return nil
 }
 
-// writable reports whether keyturn may be given a source's directory to write
-// in. Among the certificates or the manifests it could take over the machine.
+// writable reports whether keyturn may be allowed to write in a source's directory. It may
+// not if that holds the certificates or the manifests, as it could then take over the machine.
 func (k *installer) writable(source string) bool {
 	ca, _ := k.server.File("client-ca-file")
 	dir := filepath.Dir(source)

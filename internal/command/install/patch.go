@@ -109,7 +109,7 @@ func (k *installer) planServer(patch []byte) error {
 		return fmt.Errorf("patching %s: %w", k.Manifest, err)
 	}
 	k.result.settings = kubeadm.SettingsOf(staticpod.FromPod(k.Manifest, pod), k.kmsEntries())
-	if k.serves(pod) {
+	if k.isUpToDate(pod) {
 		return nil
 	}
 	backup := filepath.Join(k.tree.backups(), fmt.Sprintf("%s.%s.%.8s",
@@ -122,9 +122,9 @@ func (k *installer) planServer(patch []byte) error {
 	return k.file(k.Manifest, "the kubelet restarts the API server when this changes", patched, 0o600)
 }
 
-// serves reports whether the API server's Pod is as good as the one wanted. One
+// isUpToDate reports whether the API server's Pod is as good as the one wanted. One
 // that kubeadm has rendered with the same settings is not worth a restart.
-func (k *installer) serves(wanted *corev1.Pod) bool {
+func (k *installer) isUpToDate(wanted *corev1.Pod) bool {
 	if k.runsAs(Sidecar) || slices.ContainsFunc(k.server.Pod.Spec.Containers, isKeyturn) {
 		return equality.Semantic.DeepEqual(sorted(wanted), sorted(k.server.Pod))
 	}

@@ -108,9 +108,9 @@ func (r *Runtime) Import(ctx context.Context, image, tarball string) error {
 	return err
 }
 
-// Secure pulls an image if it must, and keeps the kubelet from collecting it. It
-// returns a warning if the operator has to do that.
-func (r *Runtime) Secure(ctx context.Context, image string) (warning string, err error) {
+// PullOrPin pulls an image that is missing, and pins an imported one so that the kubelet
+// does not delete it. It returns a warning if the operator has to do the pinning.
+func (r *Runtime) PullOrPin(ctx context.Context, image string) (warning string, err error) {
 	found, err := r.find(ctx, image)
 	if err != nil {
 		return "", err

@@ -92,7 +92,7 @@ func (o Systemd) Plan(ctx context.Context) (*SystemdPlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A service is given the same flags each time, so --join does not show that the files are stale.
+	// Tooling passes --join on every run, so unlike with kubeadm it is no reason to set the files aside.
 	if o.Join && s.host.exists(o.Published) {
 		s.warn("%s is there already. If this machine has been out of the cluster, its keys may have been retired: "+
 			"before the API server starts, stop keyturn, move that file, %s and %s away, and run this again.", o.Published, o.Source, o.StateDir)

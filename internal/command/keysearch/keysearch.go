@@ -38,8 +38,8 @@ type Found struct {
 	Snapshots []*scan.Snapshot
 	// Openings say what the Identities have opened, and where. Those keys are among Files.
 	Openings []Opening
-	// Skipped says why each file that may hold keys could not be used. One that
-	// was not asked for by name, and is plainly something else, is left out.
+	// Skipped says why each file that may hold keys could not be used. It leaves out
+	// the files of a folder that plainly hold none.
 	Skipped []error
 
 	// Passphrase asks for the passphrase of a file. If it is nil, none is known.

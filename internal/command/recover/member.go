@@ -60,9 +60,9 @@ func (p *Plan) planMember(ctx context.Context) error {
 	return nil
 }
 
-// planNames deals with a backup whose key has a name that this member has used for
-// another secret. The daemon refuses such a source unless stored objects vouch for it,
-// or the archive has that secret too.
+// planNames handles a needed key whose name this member has used for another secret. The
+// daemon refuses such a key unless it decrypts stored objects, which it cannot before the
+// restore, or is in the archive. So it is put in the archive.
 func (p *Plan) planNames(source, published *config.File) error {
 	if clashes := slices.Concat(p.clashes(source.Shape()), p.clashes(published.Shape())); len(clashes) > 0 {
 		return fault.Errorf("the backup needs another secret for %s than the cluster now has under that name, and no config may list both. Nothing was changed.", text.Safe(clashes[0].Key.String())).

@@ -144,7 +144,7 @@ func (f *facts) date(k *Key) {
 	}
 	keys, record := []config.Key{k.key}, f.records.Rotations
 	record.KeyIDs = statedir.KeyIDs(f.history) // which a restore of etcd does not take back
-	// Of a key that nothing dates, Learn takes the present for the start.
+	// Learn dates an unknown key at Now. With a Now in the future, such a key stands out.
 	soon := f.Now.Add(time.Second).Truncate(time.Second)
 	in := rotation.Input{Now: soon, WriteKeys: keys, Shared: f.records.Ages, FirstSeen: rotation.FirstSeen(keys, f.lives, record), Last: rotation.Latest(record, keys)}
 	in.Made = rotation.Made(f.lives)
