@@ -24,6 +24,9 @@ import (
 // DefaultPrefix is kube-apiserver's default --etcd-prefix.
 const DefaultPrefix = "/registry"
 
+// window is how many bytes etcd may send ahead.
+const window = 16 << 20
+
 // Config mirrors kube-apiserver's --etcd-* flags.
 type Config struct {
 	// Servers are the members of the main cluster. At least one is required.
@@ -103,6 +106,8 @@ func (c *Client) connect(servers []string, tlsConfig *tls.Config) (*clientv3.Cli
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 			grpc.WithChainUnaryInterceptor(explainTimeout, d.intercept),
+			// gRPC starts with a window of 64 KiB, and takes many round trips to open it for a page.
+			grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window), grpc.WithReadBufferSize(256 << 10),
 		},
 	})
 	if err != nil {

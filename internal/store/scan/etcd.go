@@ -13,6 +13,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/status"
 
 	"github.com/keyturn-project/keyturn/internal/config/resource"
@@ -95,7 +97,7 @@ func (v *etcdView) request(ctx context.Context, q query) (*etcdserverpb.RangeRes
 	}
 	resp, err := clientv3.RetryKVClient(v.cluster).Range(ctx, &etcdserverpb.RangeRequest{
 		Key: []byte(q.from), RangeEnd: []byte(q.to), Limit: q.limit, KeysOnly: q.keysOnly, Revision: v.revision(),
-	}, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(size))
+	}, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(size), grpc.ForceCodecV2(pageCodec{encoding.GetCodecV2(proto.Name)}))
 	if status.Code(err) == codes.DeadlineExceeded {
 		// The server can notice the deadline a moment before ctx does.
 		return nil, context.DeadlineExceeded

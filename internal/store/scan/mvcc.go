@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
 // etcd keeps every revision of every key in one bucket, under the revision: two
@@ -114,19 +114,11 @@ func parseChange(revision, record []byte) (c change, ok bool) {
 		return c, false
 	}
 	c.revision, c.deleted = int64(binary.BigEndian.Uint64(revision)), string(revision[revisionSize:]) == "t"
-	var written uint64
-	wellFormed := eachField(record, func(number protowire.Number, content, whole []byte) {
-		switch number {
-		case fieldKey:
-			c.key = string(content)
-		case fieldModRevision:
-			written, _ = protowire.ConsumeVarint(whole[1:])
-		case fieldValue:
-			c.value = content
-		}
-	})
+	var kv mvccpb.KeyValue
+	wellFormed := parseKeyValue(record, &kv)
+	c.key, c.value = string(kv.Key), kv.Value
 	if c.deleted {
 		return c, wellFormed && c.key != ""
 	}
-	return c, c.key != "" && int64(written) == c.revision && (wellFormed || c.value != nil)
+	return c, c.key != "" && kv.ModRevision == c.revision && (wellFormed || c.value != nil)
 }

@@ -10,13 +10,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Fields of mvccpb.KeyValue. Those between the two are numbers.
-const (
-	fieldKey         protowire.Number = 1
-	fieldModRevision protowire.Number = 3
-	fieldValue       protowire.Number = 5
-)
-
 // pages is a database file as bytes, free pages included. bbolt
 // writes whole runs of pages, each under one header, and frees them without
 // wiping them. So a free run is intact until another is written over part of it.
@@ -108,7 +101,8 @@ func (p *pages) intactUntil(from, to int) int {
 }
 
 // parseRecord reads a mvccpb.KeyValue up to its value, whose offset and length
-// it returns. Nothing marks where the record ends, so proto.Unmarshal cannot.
+// it returns. Nothing marks where the record ends, so proto.Unmarshal cannot. The
+// fields between the key and the value are numbers.
 func parseRecord(data []byte) (kv *mvccpb.KeyValue, value, length int, ok bool) {
 	key, n := protowire.ConsumeBytes(data[1:])
 	if n < 0 {
