@@ -45,13 +45,21 @@ func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue)
 		}
 		seen += int64(len(p.kvs))
 		if !p.more() || len(p.kvs) == 0 {
-			q.from, windows = w.to, windows[:len(windows)-1]
+			done := *w
+			q.from, windows = done.to, windows[:len(windows)-1]
+			// A window that filled a page is likely to have neighbours that do. Going
+			// straight to the next saves etcd a count of the window around them.
+			if len(windows) > 0 && seen-done.startedAt >= maxPageKeys {
+				if next, ok := windows[len(windows)-1].upTo(q.from, done.to, seen); ok {
+					windows = append(windows, next)
+				}
+			}
 			continue
 		}
 		last := string(p.kvs[len(p.kvs)-1].Key)
 		q.from, q.limit = last+"\x00", nextLimit(q.limit, p)
 		w.first = cmp.Or(w.first, string(p.kvs[0].Key))
-		if inner, ok := w.around(last); ok && p.count > maxWindowKeys {
+		if inner, ok := w.around(last, seen); ok && p.count > maxWindowKeys {
 			windows = append(windows, inner)
 		}
 	}
@@ -80,22 +88,30 @@ func nextLimit(limit int64, p page) int64 {
 type window struct {
 	// first is the first key that was read in it.
 	first, to string
+	// startedAt is how many keys of the span came before it.
+	startedAt int64
 }
 
 // around returns a shorter window that goes on after last. It ends where the keys
 // stop sharing what all of w's have so far or, if that is no sooner, a byte more.
 // What they share only shrinks, so w soon leaps by the widest branches of its
 // names, and is counted about once for each.
-func (w window) around(last string) (window, bool) {
+func (w window) around(last string, seen int64) (window, bool) {
 	shared := 0
 	for shared < min(len(w.first), len(last)) && w.first[shared] == last[shared] {
 		shared++
 	}
 	for _, length := range []int{shared, min(shared+1, len(last))} {
-		// kine on PostgreSQL refuses an end that cuts a character in two.
-		if end := clientv3.GetPrefixRangeEnd(last[:length]); last+"\x00" < end && end < w.to && utf8.ValidString(end) {
-			return window{to: end}, true
+		if inner, ok := w.upTo(last+"\x00", last[:length], seen); ok {
+			return inner, true
 		}
 	}
 	return window{}, false
+}
+
+// upTo returns the window from a key to the end of a prefix, unless that is empty, or all the rest of w.
+func (w window) upTo(from, prefix string, seen int64) (window, bool) {
+	end := clientv3.GetPrefixRangeEnd(prefix)
+	// kine on PostgreSQL refuses an end that cuts a character in two.
+	return window{to: end, startedAt: seen}, from < end && end < w.to && utf8.ValidString(end)
 }

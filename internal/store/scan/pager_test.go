@@ -109,7 +109,7 @@ func TestLongRangesStayCheapForEtcd(t *testing.T) {
 		for i := range keys {
 			keys[i] = "secrets/" + key(i)
 		}
-		if counts := countsForEach(t, keys); counts >= 25 {
+		if counts := countsForEach(t, keys); counts >= 13 {
 			t.Errorf("%s: etcd would count each key %d times", layout, counts)
 		}
 	}
