@@ -3,16 +3,24 @@ package bench
 import (
 	"crypto/rand"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 // BenchmarkIdle watches a daemon that is connected to etcd and an API server,
 // from the end of its start-up scan of 10,000 Secrets. The memory is the most
 // that was resident at any second, the binary's own pages included.
 func BenchmarkIdle(b *testing.B) {
+	// The daemon is a copy, as a package installs it. The kernel maps a file that the
+	// linker has just written in larger pieces, which makes 10 MiB more look resident.
+	installed := filepath.Join(b.TempDir(), "keyturn")
+	fx.Must(b, exec.Command("install", testenv.Keyturn(b), installed).Run())
+	b.Setenv("KEYTURN_BINARY", installed)
 	b.Run("plain", func(b *testing.B) { benchmarkIdle(b) })
 	b.Run("shared-and-scheduled", func(b *testing.B) {
 		benchmarkIdle(b, "--share-secret", testenv.WriteFile(b, "sa.key", rand.Text()+rand.Text()), "--rotate-every=90d")

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,11 +21,15 @@ import (
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
-const (
-	migrationGates = "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true"
-	migrations     = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations"
-	configMaps     = "/api/v1/namespaces/default/configmaps"
-)
+const configMaps = "/api/v1/namespaces/default/configmaps"
+
+// migrationAPI is how one version of Kubernetes offers StorageVersionMigration.
+type migrationAPI struct{ version, gates, secrets string }
+
+var migrationAPIs = map[string]migrationAPI{
+	"1.34": {"storagemigration.k8s.io/v1alpha1", "StorageVersionMigrator=true,InformerResourceVersion=true", "{version: v1, resource: secrets}"},
+	"1.37": {"storagemigration.k8s.io/v1", "", "{group: '', resource: secrets}"},
+}
 
 // BenchmarkRewriteBesideMigration has keyturn and Kubernetes' own
 // StorageVersionMigration rewrite the same Secrets in turns, while another client
@@ -38,12 +43,13 @@ func BenchmarkRewriteBesideMigration(b *testing.B) {
 
 func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) {
 	r := newRewriteBed(b, count, 1<<10)
-	r.Args = append(r.Args, migrationGates, "--runtime-config=storagemigration.k8s.io/v1alpha1=true")
+	api := migrationAPIs[testenv.Kubernetes()]
+	r.Args = append(r.Args, "--feature-gates="+api.gates, "--runtime-config="+api.version+"=true")
 	if roundTrip > 0 {
 		r.SetFlag("--etcd-servers", delayed(b, r.Etcd.Endpoints[0], roundTrip))
 	}
 	r.Restart()
-	testenv.Start(b, testenv.Tool(b, "kube-controller-manager"), "--kubeconfig="+r.Kubeconfig, migrationGates,
+	testenv.Start(b, testenv.KubeTool(b, "kube-controller-manager", testenv.Kubernetes()), "--kubeconfig="+r.Kubeconfig, "--feature-gates="+api.gates,
 		"--controllers=garbage-collector-controller,storage-version-migrator-controller", "--leader-elect=false", "--secure-port=0")
 	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
 
@@ -53,7 +59,7 @@ func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) 
 		rewrite := func() { r.keyturn(name) }
 		switch name {
 		case "migration":
-			rewrite = r.startMigration()
+			rewrite = r.startMigration(api)
 		case "default":
 			rewrite = func() { r.keyturn() }
 		}
@@ -75,23 +81,34 @@ func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) 
 	}
 }
 
-// startMigration returns once one is running. The controller waits until its cache
-// has seen a Secret that is newer than the migration, so one is written meanwhile.
-func (r *rewriteBed) startMigration() (finish func()) {
-	name := "secrets-" + strings.ToLower(rand.Text())
-	r.MustDo(http.MethodPost, migrations, "{metadata: {name: "+name+"}, spec: {resource: {version: v1, resource: secrets}}}")
-	await := func(condition string, meanwhile func()) {
-		fx.Must(r.b, wait.PollUntilContextTimeout(r.b.Context(), 100*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
-			meanwhile()
+// startMigration returns once one has written its first Secret. The controller waits until
+// its cache has seen a Secret that is newer than the migration, so one is written meanwhile.
+func (r *rewriteBed) startMigration(api migrationAPI) (finish func()) {
+	migrations, name := "/apis/"+api.version+"/storageversionmigrations", "secrets-"+strings.ToLower(rand.Text())
+	watching, stop := context.WithCancel(r.b.Context())
+	defer stop()
+	written := r.Etcd.Client.Watch(watching, "/registry/secrets/default/", clientv3.WithPrefix())
+	r.MustDo(http.MethodPost, migrations, "{metadata: {name: "+name+"}, spec: {resource: "+api.secrets+"}}")
+	await := func(done wait.ConditionWithContextFunc) {
+		fx.Must(r.b, wait.PollUntilContextTimeout(r.b.Context(), 100*time.Millisecond, 5*time.Minute, true, done))
+	}
+	await(func(context.Context) (bool, error) {
+		select {
+		case <-written:
+			return true, nil
+		default:
+			return false, r.PutSecret("kube-system", "nudge", rand.Text())
+		}
+	})
+	return func() {
+		await(func(context.Context) (bool, error) {
 			var migration struct {
 				Status struct{ Conditions []metav1.Condition }
 			}
 			err := json.Unmarshal(r.MustDo(http.MethodGet, migrations+"/"+name, ""), &migration)
-			return meta.IsStatusConditionTrue(migration.Status.Conditions, condition), err
-		}))
+			return meta.IsStatusConditionTrue(migration.Status.Conditions, "Succeeded"), err
+		})
 	}
-	await("Running", func() { fx.Must(r.b, r.PutSecret("kube-system", "nudge", rand.Text())) })
-	return func() { await("Succeeded", func() {}) }
 }
 
 // latenciesDuring updates and reads a ConfigMap in turn, with 10 ms between requests.
