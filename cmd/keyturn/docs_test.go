@@ -6,11 +6,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
+
+	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")
@@ -84,6 +87,35 @@ func TestReferenceIsComplete(t *testing.T) {
 		for _, match := range matches {
 			if name := c.prefix + match[1]; !strings.Contains(reference, "`"+name+"`") {
 				t.Errorf("docs/reference.md does not explain %s", name)
+			}
+		}
+	}
+}
+
+// anchors returns the ones that GitHub gives to a page's headings.
+func anchors(page string) (all []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		all = append(all, strings.ReplaceAll(words, " ", "-"))
+	}
+	return all
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	t.Chdir("../..")
+	pages, err := filepath.Glob("docs/*.md")
+	fx.Must(t, err)
+	for _, page := range append(pages, "README.md", "CHANGELOG.md") {
+		content, err := os.ReadFile(page)
+		fx.Must(t, err)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(content), -1) {
+			path := page
+			if link[1] != "" {
+				path = filepath.Join(filepath.Dir(page), link[1])
+			}
+			target, _ := os.ReadFile(path) // it may be a folder
+			if _, err := os.Stat(path); err != nil || (link[2] != "" && !slices.Contains(anchors(string(target)), link[2])) {
+				t.Errorf("%s has a broken link: %s", page, link[0])
 			}
 		}
 	}

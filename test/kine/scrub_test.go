@@ -113,7 +113,7 @@ func TestTheManualClearsADeletionThatCompactionMisses(t *testing.T) {
 	path, _ := copyDatabase(t, store)
 	fx.Contains(t, expect(t, 1, "scan", "--snapshot", path, "--config", testenv.WriteFile(t, "config.yaml", aescbc("first")), "--residue"), "Residue:")
 
-	manual, err := os.ReadFile("../../docs/kine.md")
+	manual, err := os.ReadFile("../../docs/leak.md")
 	fx.Must(t, err)
 	conn, err := sqlite3.Open(store.SQLite())
 	fx.Must(t, err)

@@ -21,7 +21,7 @@ func TestDisaster(t *testing.T) {
 	for _, m := range []*machine{first, second} {
 		m.restartedBy(runbook(t, "../README.md", "keyturn", 2)[0])
 	}
-	first.must(runbook(t, "disaster.md", "What to keep", 1)[0])
+	first.must(runbook(t, "backups.md", "What to keep", 1)[0])
 	first.must("keyturn wait --for=rewritten")
 	first.snapshot(second)
 
@@ -64,7 +64,7 @@ func TestDisaster(t *testing.T) {
 func (m *machine) rebuild(served func()) {
 	t := m.t
 	m.must("mkdir -p /etc/kubernetes") // as the kubelet's package does
-	steps := runbook(t, "disaster.md", "Get the cluster back", 2)
+	steps := runbook(t, "backups.md", "Rebuilding a lost cluster", 2)
 	fx.Equal(t, "the manual's commands", len(strings.Split(steps[0]+"\n"+steps[1], "\n")), 6)
 	printed := printedSteps(m.must(steps[0], "cp1, cp2"))
 	fx.Equal(t, "the printed commands", printed[0], inManual(steps[1]))

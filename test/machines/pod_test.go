@@ -41,7 +41,7 @@ func TestOwnPod(t *testing.T) {
 	second.leave(first)
 
 	server = first.serverID()
-	first.must(runbook(t, "install.md", "The way back", 1)[0])
+	first.must(runbook(t, "install.md", "Removing keyturn", 1)[0])
 	first.fails("pgrep --exact keyturn")
 	fx.Equal(t, "the API server's process after the removal", first.serverID(), server)
 	first.storedUnder("secretbox/")
