@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -119,7 +120,8 @@ func parse(data []byte, env environment) (*Hooks, error) {
 	return h, nil
 }
 
-var hookName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_. -]{0,62}$`)
+// The length is checked apart: a pattern would copy Unicode's tables for each character, at every start.
+var hookName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_. -]*$`)
 
 func (s *handler) build(index int, env environment, h *Hooks) (hook, error) {
 	if s == nil || countTrue(s.Exec != nil, s.HTTPGet != nil, s.HTTPPost != nil, s.Sleep != nil) != 1 {
@@ -129,7 +131,7 @@ func (s *handler) build(index int, env environment, h *Hooks) (hook, error) {
 	switch {
 	case s.Name == "":
 		built.label = fmt.Sprint("number ", index+1)
-	case !hookName.MatchString(s.Name):
+	case !hookName.MatchString(s.Name) || utf8.RuneCountInString(s.Name) > 63:
 		return hook{}, hinted("name: the name is not valid", "use up to 63 letters, digits, spaces, dots and dashes")
 	}
 	if s.Sleep != nil {
