@@ -62,7 +62,8 @@ var own = []wayOut{
 		source := func(keys ...string) string {
 			return aescbc("a") + fx.Block("podtemplates", fx.Static("aescbc", keys...))
 		}
-		s.Machine = adopting(t, "cp1", testenv.APIServerOptions{}, source("a"), "--etcd-servers-overrides=/podtemplates#"+other.Config().Servers[0])
+		override := "--etcd-servers-overrides=/podtemplates#" + other.Endpoints[0]
+		s.Machine = adopting(t, "cp1", testenv.APIServerOptions{Flags: []string{override}}, source("a"), override)
 		s.AwaitInSync()
 		other.Stop()
 		s.Deliver(source("b", "a"))
@@ -175,7 +176,7 @@ var own = []wayOut{
 		cp2.Deliver(aescbc("b", "a"))
 		return func(string) { restartDaemon(s.Machine, flags...) }
 	}},
-	{status.KeyRevoked, "put the current key first: the published file has it", func(t *testing.T, s *scene) func(string) {
+	{status.KeyRevoked, "the published file has the current key", func(t *testing.T, s *scene) func(string) {
 		s.Machine = adopting(t, "cp1", testenv.APIServerOptions{}, aescbc("a"))
 		s.AwaitInSync()
 		rotate(t, s.Machine, "--revoke")
