@@ -146,6 +146,12 @@ func TestOutageIsSeenWithoutWaitingForAProbe(t *testing.T) {
 	h.await("the restart", func() bool { return h.Check(nil) == nil && h.Health()[0].KeyID == "key-2" })
 	p.Stop()
 	h.await("the outage", func() bool { return h.Check(nil) != nil })
+
+	// A plugin in a crash loop is back for less time than it takes to watch it again.
+	fx.Must(t, p.Restart())
+	h.await("the recovery", func() bool { return h.Check(nil) == nil })
+	p.Stop()
+	h.await("the second outage", func() bool { return h.Check(nil) != nil })
 }
 
 // Each denial makes such a plugin, and so its API server, unready.

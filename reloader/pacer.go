@@ -14,6 +14,9 @@ const (
 	// may be passing every call on to a KMS that is overloaded.
 	unreachableProbeInterval = 100 * time.Millisecond
 	failingProbeInterval     = time.Second
+	// kmsclient.Watch takes up to a second to reconnect after an outage, and
+	// misses a plugin that ends again meanwhile. One more probe covers that.
+	rewatchTime = 2 * time.Second
 )
 
 // pacer spaces the probes of one provider.
@@ -22,6 +25,8 @@ type pacer struct {
 	// failing is the last pause, while the plugin answers with errors.
 	failing time.Duration
 	denied  wait.Backoff
+	// unreachable is when the plugin was last found to be away.
+	unreachable time.Time
 }
 
 // after returns the pause that follows a probe with this result.
@@ -29,10 +34,14 @@ func (p *pacer) after(err error) time.Duration {
 	switch {
 	case err == nil:
 		p.failing, p.denied = 0, kmsclient.Backoff()
+		if time.Since(p.unreachable) < rewatchTime {
+			return min(p.interval, rewatchTime)
+		}
 		return p.interval
 	case errors.Is(err, errUnchecked):
 		return 0
 	case errors.Is(err, kmsclient.ErrUnreachable):
+		p.unreachable = time.Now()
 		return min(p.interval, unreachableProbeInterval)
 	case kmsclient.IsFragile(err):
 		return p.denied.Step()
