@@ -111,3 +111,22 @@ func Patterns(shapes ...Shape) []string {
 	}
 	return slices.SortedFunc(maps.Keys(set), func(a, b string) int { return cmp.Or(breadth(a)-breadth(b), strings.Compare(a, b)) })
 }
+
+// WriteKeys returns each write key once, in order of their names, and leaves out identity.
+func (s Shape) WriteKeys() []Key { return s.distinct(func(keys []Key) []Key { return keys[:1] }) }
+
+// AllKeys is WriteKeys with the keys that only read.
+func (s Shape) AllKeys() []Key { return s.distinct(func(keys []Key) []Key { return keys }) }
+
+func (s Shape) distinct(pick func([]Key) []Key) (all []Key) {
+	for _, keys := range s.Rules {
+		all = append(all, pick(keys)...)
+	}
+	slices.SortFunc(all, Key.Compare)
+	return slices.DeleteFunc(slices.Compact(all), func(key Key) bool { return key == Plaintext })
+}
+
+// Compare orders keys by their names, and namesakes by their fingerprints.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.String(), other.String()), cmp.Compare(k.Fingerprint, other.Fingerprint))
+}

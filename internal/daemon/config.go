@@ -123,3 +123,16 @@ func (c Config) validateCluster() error {
 	}
 	return api.RequireLocal()
 }
+
+// FollowManifest takes from the API server's manifest what the flags left out.
+func (c *Config) FollowManifest(drainGiven bool) (err error) {
+	m := c.Cluster.Manifest
+	if value, ok := m.Flag("request-timeout"); ok && !drainGiven {
+		timeout, _ := time.ParseDuration(value) // the API server would not have started
+		c.Drain = max(c.Drain, timeout)
+	}
+	if c.Publish == "" {
+		c.Publish, err = m.EncryptionConfig()
+	}
+	return err
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keyturn-project/keyturn/internal/command/check"
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/control"
 	"github.com/keyturn-project/keyturn/internal/gate/survey"
 	"github.com/keyturn-project/keyturn/internal/kmsplugin/kmsclient"
@@ -34,13 +35,16 @@ func (d *daemon) calls() control.Daemon {
 }
 
 func (d *daemon) Report(context.Context) (control.Report, error) {
+	// These are read first: once they show a rotation or a rewrite as ended, the status is from after that.
+	rotations, rewriteFor := d.rotator.Rotations(), d.gate.Rewrites.AskedFor()
+	s := d.snapshot()
 	r := control.Report{
-		Rotations: d.rotator.Rotations(), ServerSilent: !d.gate.Snapshot().Tracker.Answered(),
-		RewriteFor: d.gate.Rewrites.AskedFor(), Status: d.status(), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
-		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(d.kms.Lost()) > 0,
+		Rotations: rotations, ServerSilent: !s.Tracker.Answered(),
+		RewriteFor: rewriteFor, Status: assess.Status(s), SourcePath: d.Source, PublishedPath: d.dir.PublishedPath(),
+		Cluster: d.Cluster.Options, HasEtcd: d.Cluster.Etcd != nil, HasServer: d.Cluster.API != nil, KeyLost: len(s.Lost) > 0,
 		MayMakeKeys: d.Recovery.Made(),
 	}
-	if err := d.snapshot().Unfit(); err != nil {
+	if err := s.Unfit(); err != nil {
 		r.Unfit = err.Error()
 	}
 	if data, err := config.ReadFile(d.Source); err == nil {

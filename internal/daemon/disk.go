@@ -1,8 +1,13 @@
 package daemon
 
 import (
+	"bytes"
 	"context"
+	"os"
+	"path/filepath"
 	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/config/watch"
@@ -39,4 +44,17 @@ func (d *disk) ReadPublished() (statedir.Content, error) {
 func (d *disk) Publish(f *config.File) error {
 	d.known = watch.Snapshot{Data: f.Bytes(), Hash: f.Hash()}
 	return d.Dir.Publish(f)
+}
+
+// keepManifest copies the API server's manifest to the state directory.
+func (d *daemon) keepManifest(ctx context.Context) {
+	path := filepath.Join(d.StateDir, statedir.ManifestCopy)
+	kept, _ := os.ReadFile(path) // none is as good as another
+	data, err := os.ReadFile(d.Cluster.Options.Manifest)
+	if err == nil && !bytes.Equal(data, kept) {
+		err = statedir.WriteFile(path, data)
+	}
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot keep a copy of the API server's manifest")
+	}
 }

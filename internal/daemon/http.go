@@ -1,17 +1,17 @@
 package daemon
 
 import (
-	"container/list"
 	"context"
 	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/klog/v2"
+
+	"k8s.io/utils/lru"
 
 	"github.com/keyturn-project/keyturn/healthz"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
@@ -47,7 +47,7 @@ func (d *daemon) publicServer() *http.Server {
 		WriteTimeout:   requestLimit,
 		IdleTimeout:    6 * requestLimit,
 		MaxHeaderBytes: maxHeader,
-		ConnState:      (&connLimit{index: map[net.Conn]*list.Element{}}).track,
+		ConnState:      limitConns(),
 	}
 }
 
@@ -64,32 +64,15 @@ func serve(ctx context.Context, l net.Listener, server *http.Server) {
 	}
 }
 
-// connLimit makes room for a new connection by closing the one that has been
+// limitConns makes room for a new connection by closing the one that has been
 // quiet longest. Refusing the new one would let idle clients lock the kubelet's probe out.
-type connLimit struct {
-	mu    sync.Mutex
-	order list.List
-	index map[net.Conn]*list.Element
-}
-
-func (c *connLimit) track(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.forget(conn)
-	if state == http.StateClosed || state == http.StateHijacked {
-		return
-	}
-	c.index[conn] = c.order.PushBack(conn)
-	if len(c.index) > maxConns {
-		oldest := c.order.Front().Value.(net.Conn)
-		c.forget(oldest)
-		_ = oldest.Close()
-	}
-}
-
-func (c *connLimit) forget(conn net.Conn) {
-	if e, ok := c.index[conn]; ok {
-		c.order.Remove(e)
-		delete(c.index, conn)
+func limitConns() func(net.Conn, http.ConnState) {
+	open := lru.NewWithEvictionFunc(maxConns, func(conn lru.Key, _ any) { _ = conn.(net.Conn).Close() })
+	return func(conn net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			open.Remove(conn)
+		} else {
+			open.Add(conn, nil)
+		}
 	}
 }

@@ -116,8 +116,8 @@ func (d *daemon) background() []func(context.Context) {
 	return run
 }
 
-// onRecord wakes the loop that reads a record in etcd. An empty name stands for any
-// record, and comes once a minute, which is too often to read all the sealed keys.
+// onRecord wakes the loop that reads a record in etcd. An empty name stands for any record.
+// That comes once a minute, so it does not wake the loops for sealing and scrubbing, which cost more.
 func (d *daemon) onRecord(name string) {
 	is := func(prefix string) bool { return name == "" || strings.HasPrefix(name, prefix) }
 	if is(ledger.RotationRecord) || is(rotation.AgesRecord) {

@@ -36,7 +36,7 @@ func (s sink) gauge(name, help string, value float64, labels ...string) {
 	s.send(prometheus.GaugeValue, name, help, value, labels...)
 }
 
-func flag(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}
@@ -53,14 +53,14 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		}
 	}
 	for _, phase := range status.Phases {
-		out.gauge("phase", "1 for the current phase.", flag(phase == s.Phase), "phase", string(phase))
+		out.gauge("phase", "1 for the current phase.", oneIf(phase == s.Phase), "phase", string(phase))
 	}
 	if s.Reason != "" {
 		out.gauge("reason_info", "Why the phase is not InSync.", 1, "reason", string(s.Reason))
 	}
 	for _, condition := range s.Conditions {
 		for _, truth := range []status.Verdict{status.True, status.False, status.Unknown} {
-			out.gauge("condition", "1 for each condition's current status.", flag(truth == condition.Status), "type", string(condition.Type), "status", string(truth))
+			out.gauge("condition", "1 for each condition's current status.", oneIf(truth == condition.Status), "type", string(condition.Type), "status", string(truth))
 		}
 	}
 	for _, fingerprint := range s.RecoveryKeys {
@@ -74,15 +74,15 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	if last := c.d.rotator.Rotations().Last; last != nil {
 		out.gauge("last_rotation_timestamp_seconds", "When the cluster's last rotation was completed.", float64(last.Completed.Unix()))
 	}
-	out.gauge("kms_lost_objects", "Stored objects whose key their KMS no longer decrypts with.", float64(c.d.kms.Lost().Objects()))
-	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", flag(view.Unconfirmed()))
+	out.gauge("kms_lost_objects", "Stored objects whose key their KMS no longer decrypts with.", float64(view.Lost.Objects()))
+	out.gauge("publish_unconfirmed", "1 while the API server has not confirmed the published file.", oneIf(view.Unconfirmed()))
 	out.send(prometheus.CounterValue, "foreign_changes_total", "Times that someone else changed or deleted the published file.", float64(view.Tamperings))
 	out.send(prometheus.CounterValue, "rewritten_objects_total", "Objects that this daemon has moved to the write key.", float64(c.d.rewriter.moved.Load()))
 
 	if len(s.Members) > 0 {
 		var disagreeing float64
 		for _, m := range s.Members {
-			disagreeing += flag(m.Name != s.Member && (!m.SameKeys || (m.SourceHash != s.SourceHash && m.SourceHash != m.PublishedHash)))
+			disagreeing += oneIf(m.Name != s.Member && (!m.SameKeys || (m.SourceHash != s.SourceHash && m.SourceHash != m.PublishedHash)))
 		}
 		out.gauge("members", "Members in the ledger.", float64(len(s.Members)))
 		out.gauge("members_disagreeing", "Members whose keys differ from this one's, or that are on their way to another source.", disagreeing)
@@ -95,10 +95,8 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			}
 		}
 	}
-	if api := c.d.Cluster.API; api != nil {
-		if expiry, ok := api.CertificateExpiry(); ok {
-			out.gauge("client_certificate_expiration_timestamp_seconds", "When the kubeconfig's client certificate expires.", float64(expiry.Unix()))
-		}
+	if expiry := view.CertificateEnds; !expiry.IsZero() {
+		out.gauge("client_certificate_expiration_timestamp_seconds", "When the kubeconfig's client certificate expires.", float64(expiry.Unix()))
 	}
 	if view.Share != nil {
 		collectSharing(out, view.Share)

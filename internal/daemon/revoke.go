@@ -60,11 +60,3 @@ func (d *daemon) syncRevocations(ctx context.Context) time.Duration {
 	d.reloader.Reload()
 	return loop.Idle
 }
-
-// revocations returns what checks.Facts has as Revoked and Unaware.
-func (d *daemon) revocations(s *gate.Snapshot) (revoked map[string]string, unaware []string) {
-	if s.Ledger != nil {
-		unaware = d.revoked.Lacking(s.Ledger.Names())
-	}
-	return revoke.Names(d.revoked.Keys()), unaware
-}

@@ -27,7 +27,7 @@ func (d *daemon) rewrite(ctx context.Context, opts rewrite.Options) (*rewrite.Re
 	opts.AllowChanges = d.gate.Requests.Allows(status.AllowChanges)
 	result, err := rewrite.RunExclusively(ctx, d.store, opts)
 	if result != nil && result.Rewritten > 0 {
-		d.log(ctx, statedir.RewriteEvent(d.clock.Now(), result.Rewritten, result.Remaining, result.Revision))
+		d.dir.Note(ctx, statedir.RewriteEvent(d.clock.Now(), result.Rewritten, result.Remaining, result.Revision))
 	}
 	return result, err
 }

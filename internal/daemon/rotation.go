@@ -21,7 +21,7 @@ import (
 
 func (d *daemon) newRotator(ctx context.Context) (*rotation.Rotator, error) {
 	cfg := rotation.Config{
-		Policy: d.Schedule, Clock: d.clock, Dir: d.dir, StateDir: d.StateDir, Observe: d.observeForRotation, Start: d.startRotation,
+		Policy: d.Schedule, Clock: d.clock, Dir: d.dir, Observe: d.observeForRotation, Start: d.startRotation,
 		AskRewrite: func(hash string) { _ = d.AskRewrite(ctx, hash) }, // it stands even if it could not be saved
 	}
 	if d.store != nil {

@@ -34,12 +34,14 @@ const (
 type scrubber struct {
 	latest atomic.Pointer[assess.Scrub]
 
-	// awaited has each etcd's revision as of since, when the debt was owedUntil and no object was exposed.
+	// awaited has the revision that each etcd has to compact past. They were read at since,
+	// for a debt whose Until was owedUntil.
 	awaited   []int64
 	since     time.Time
 	owedUntil int64
-	failure   error
-	retryAt   time.Time
+	// failure is why the last attempt failed. No other is made before retryAt.
+	failure error
+	retryAt time.Time
 }
 
 // syncScrub is woken by each audit, each revocation and each change of the record.
@@ -74,14 +76,14 @@ func (d *daemon) syncScrub(ctx context.Context) time.Duration {
 
 func (d *daemon) debtAfterAudit(debt scrub.Debt, revision int64, exposed bool) scrub.Debt {
 	if debt == (scrub.Debt{}) {
-		debt.Scrubbed = 1 // so that there is a record, and this is asked only once
+		debt.Scrubbed = 1 // which creates the record, so the history is searched only once
 		// kine's rows keep what was replaced however long ago.
 		if d.Cluster.Etcd.HasKine() || d.mayHaveEncryptedUnrecorded() {
 			debt.Until = revision
 		}
 	}
-	if revoked := len(d.revoked.Keys()); revoked > debt.Revoked {
-		// The objects may be on their way already, so this is settled by the rewrite, or a later scan.
+	if revoked := len(d.revoked.Names()); revoked > debt.Revoked {
+		// A rewrite may have moved the objects before any scan saw them under the revoked key.
 		debt.Revoked, debt.Until = revoked, max(debt.Until, revision)
 	}
 	return debt.AfterScan(revision, exposed)
@@ -113,7 +115,7 @@ func (d *daemon) scrubIfSafe(ctx context.Context, debt scrub.Debt) (waiting stri
 		s.failure, s.retryAt = err, now.Add(4*scrubPoll)
 		return "", err
 	}
-	if plan.HasKine() && (s.awaited == nil || s.owedUntil != debt.Until) {
+	if plan.HasKine() && !s.isAwaiting(debt) {
 		return d.supersede(ctx, plan, opts, debt)
 	}
 	compacted, err := s.awaitCompaction(ctx, opts, debt, now)
@@ -162,6 +164,11 @@ func (d *daemon) supersede(ctx context.Context, plan *scrub.Result, opts scrub.O
 	return nextCompaction, nil
 }
 
+// isAwaiting reports whether s.awaited is for this debt.
+func (s *scrubber) isAwaiting(debt scrub.Debt) bool {
+	return s.awaited != nil && s.owedUntil == debt.Until
+}
+
 // fail puts the next attempt off.
 func (s *scrubber) fail(ctx context.Context, err error, now time.Time) {
 	klog.FromContext(ctx).Error(err, "The scrub failed")
@@ -171,7 +178,7 @@ func (s *scrubber) fail(ctx context.Context, err error, now time.Time) {
 func (s *scrubber) awaitCompaction(ctx context.Context, opts scrub.Options, debt scrub.Debt, now time.Time) (compacted bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	defer cancel()
-	if s.awaited == nil || s.owedUntil != debt.Until {
+	if !s.isAwaiting(debt) {
 		if s.awaited, err = scrub.Revisions(ctx, opts.Etcd); err != nil {
 			return false, err
 		}

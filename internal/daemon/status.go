@@ -9,11 +9,12 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/keyturn-project/keyturn/internal/daemon/announce"
 	"github.com/keyturn-project/keyturn/internal/daemon/assess"
 	"github.com/keyturn-project/keyturn/internal/daemon/loop"
 	"github.com/keyturn-project/keyturn/internal/gate"
-	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
@@ -21,27 +22,21 @@ import (
 
 // snapshot gathers what the gate and the loops know.
 func (d *daemon) snapshot() assess.Snapshot {
+	now := d.gate.Snapshot()
 	s := assess.Snapshot{
-		Snapshot: d.gate.Snapshot(), Audit: d.auditor.latest.Load(), KMS: d.reloader.Health(), Lost: d.kms.Lost(), Faults: slices.Clone(d.dir.Damage),
-		AuditFailing: d.auditor.failing.Load(), Rewriter: d.rewriter.report(),
-		Share: d.sharer.view(), Schedule: (*assess.Schedule)(d.rotator.Schedule()), PostSwap: d.notifier.failure.Load(),
+		Snapshot: now, Rewriter: d.rewriter.report(), Audit: d.auditor.latest.Load(), AuditFailing: d.auditor.failing.Load(),
+		KMS: d.reloader.Health(), Lost: d.kms.Lost(), Share: d.sharer.view(), Schedule: (*assess.Schedule)(d.rotator.Schedule()),
+		Recovery: d.Recovery, Sealed: d.sealed.Load(), Damaged: ptr.Deref(d.damaged.Load(), nil),
+		Upkeep: d.upkeeper.findings(), Hazards: ptr.Deref(d.fileWarnings.Load(), nil), OpenToAll: d.openToAll(now),
+		Revoked: d.revoked.Names(), Scrub: d.scrubber.latest.Load(), Healths: ptr.Deref(d.healths.Load(), nil),
+		PostSwap: d.notifier.failure.Load(), Faults: slices.Clone(d.dir.Damage),
 	}
-	s.Revoked, s.Unaware = d.revocations(s.Snapshot)
-	s.Scrub = d.scrubber.latest.Load()
-	if healths := d.healths.Load(); healths != nil {
-		s.Healths = *healths
+	if now.Ledger != nil {
+		s.Unaware = d.revoked.Lacking(now.Ledger.Names())
 	}
 	if d.Cluster.API != nil {
 		s.CertificateEnds, _ = d.Cluster.API.CertificateExpiry()
 	}
-	if warnings := d.fileWarnings.Load(); warnings != nil {
-		s.Hazards = *warnings
-	}
-	s.Recovery, s.Sealed = d.Recovery, d.sealed.Load()
-	if damaged := d.damaged.Load(); damaged != nil {
-		s.Damaged = *damaged
-	}
-	s.Upkeep, s.OpenToAll = d.upkeeper.findings(), d.openToAll(s.Snapshot)
 	rotations, keyIDs := d.rotator.Rotations(), d.keyIDs()
 	if r := rotations.Current; r != nil {
 		s.Rotation = &status.Rotation{Member: r.Member, Started: r.Started, NewKeys: r.KeyNames(), Delivered: r.WrittenBy(s.Source)}
@@ -51,8 +46,6 @@ func (d *daemon) snapshot() assess.Snapshot {
 	}
 	return s
 }
-
-func (d *daemon) status() status.Status { return assess.Status(d.snapshot()) }
 
 // loggedHeadline is the part of a headline whose change is worth a line in the log.
 type loggedHeadline struct {
@@ -117,13 +110,4 @@ func (d *daemon) newAnnouncer() *announce.Announcer {
 		API: d.Cluster.API, Member: d.MemberName, Version: d.Version, Archive: d.dir.Archive, Clock: d.clock,
 		Status: func() status.Status { return assess.ForCluster(d.snapshot()) },
 	})
-}
-
-// log adds to the history, on which nothing depends.
-func (d *daemon) log(ctx context.Context, events ...statedir.Event) {
-	for _, event := range events {
-		if err := d.dir.Log(event); err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot add to the history", "event", event.Kind)
-		}
-	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -53,12 +55,7 @@ func (u *upkeeper) sync(ctx context.Context) time.Duration {
 	return next
 }
 
-func (u *upkeeper) findings() map[string]status.Finding {
-	if latest := u.latest.Load(); latest != nil {
-		return *latest
-	}
-	return nil
-}
+func (u *upkeeper) findings() map[string]status.Finding { return ptr.Deref(u.latest.Load(), nil) }
 
 func (d *daemon) lookOverInstallation(ctx context.Context) map[string]status.Finding {
 	s := d.gate.Snapshot()

@@ -56,7 +56,7 @@ func (g *Gate) commit(ctx context.Context, step *plan.Step) error {
 		}
 	}
 	if g.Restores != restores {
-		return errOvertaken // what was proved was of another etcd
+		return errOvertaken // etcd has been restored since the proofs were made
 	}
 	if err := g.publish(ctx, step); err != nil {
 		return err
@@ -140,7 +140,7 @@ func (g *Gate) publish(ctx context.Context, step *plan.Step) error {
 		r.done = append(slices.Clip(r.done), status.Step{Kind: step.Kind, Summary: step.Summary, Done: true})
 	})
 	g.failure = failure{}
-	g.SaveErr = g.save() // Pending stands in for it
+	g.SaveErr = g.save() // if this fails, the Pending on disk tells a restart of the publish
 	return nil
 }
 

@@ -105,7 +105,7 @@ type Gate struct {
 	run string
 
 	snapshot atomic.Pointer[Snapshot]
-	// rescan is set when what is stored, or a hook's mind, may have changed.
+	// rescan is set when what is stored, or a hook's answer, may have changed.
 	rescan atomic.Bool
 	// looks counts the calls of LookAgain.
 	looks atomic.Int64
@@ -148,7 +148,7 @@ func New(cfg Config) *Gate {
 	return g
 }
 
-// Rescan has the next pass take nothing on the word of an earlier scan or hook.
+// Rescan has the next pass repeat any scan, and any hook that failed.
 func (g *Gate) Rescan() { g.rescan.Store(true) }
 
 // LookAgain has the next pass ask the API server afresh. A snapshot with at least

@@ -39,8 +39,8 @@ func (f *Facts) observeInterval(now time.Time) time.Duration {
 	return slowInterval
 }
 
-// observe asks the API server what it runs, if that is due, and ends drains.
-func (g *Gate) observe(ctx context.Context, now bool) {
+// observe asks the API server what it runs, if that is due or forced, and ends drains.
+func (g *Gate) observe(ctx context.Context, force bool) {
 	if !g.HasServer {
 		return
 	}
@@ -55,7 +55,7 @@ func (g *Gate) observe(ctx context.Context, now bool) {
 			g.Tracker.NewSource = g.SourceHash
 		}
 	}
-	if now || g.cfg.Now().Sub(g.observed) >= g.observeInterval(g.cfg.Now()) {
+	if force || g.cfg.Now().Sub(g.observed) >= g.observeInterval(g.cfg.Now()) {
 		limited, cancel := context.WithTimeout(ctx, observeLimit)
 		defer cancel()
 		asked := g.cfg.Now()

@@ -29,8 +29,8 @@ func (g *Gate) Next(ctx context.Context, pass reloader.Pass) (reloader.Step, err
 	}
 	g.scans.Age()
 
-	// 1. Square the record with the published file, and serve that whatever its
-	// KMS and the source are like.
+	// 1. Bring the record into line with the published file. The reloader gets that
+	// file first, even if its KMS is out or the source is invalid.
 	if err := g.tend(ctx); err != nil {
 		g.Failure = status.Waiting.Because(status.PublishFailed, "%w", err)
 		g.takeSnapshot(ctx)
@@ -206,7 +206,7 @@ func (g *Gate) planRoute() {
 	if g.Source == nil {
 		return
 	}
-	if g.Accepted { // so a name that it reuses is a repair
+	if g.Accepted { // an accepted source reuses a name only as a repair
 		in = in.Supposing(plan.FreeNames)
 	}
 	var obstacle *status.Cause

@@ -51,8 +51,8 @@ func (g *Gate) pastIsOutdated(l *ledger.Ledger) bool {
 	return !remembers(last.Hash) && !reserved
 }
 
-// remembersTooOld reports whether the file that the state directory would put
-// back is known not to be the last that was published. With etcd away it is not:
+// remembersTooOld reports whether the ledger shows that a later file was published than the
+// one which the state directory would put back. With etcd away it returns false, because
 // the API server may be waiting for a file.
 func (g *Gate) remembersTooOld(ctx context.Context) bool {
 	if !g.HasEtcd || g.registered {

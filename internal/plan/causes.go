@@ -85,12 +85,13 @@ func (p planner) writerCause(m Member, s keyUse, v verdict) *status.Cause {
 			WithHint("give the new plugin a new provider name, and keyturn will move the objects to it")
 	case v == mismatched && !self && current && !p.isRepairing(m, s):
 		return mismatchCause(m, s, "writes what this member could not decrypt")
-	case v == untried && self && !p.Offline:
-		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", label(s.key)).
-			WithHint("keep both plugins running until keyturn has tried one on the other; or run %s", p.approval(status.AllowDropKey))
 	case v == untried && self:
+		remedy := "keep both plugins running until keyturn has tried one on the other"
+		if p.Offline {
+			remedy = "give keyturn the etcd flags"
+		}
 		return status.Waiting.Because(status.ApprovalNeeded, "%s has a new endpoint, and nothing shows that it decrypts what the old one encrypts", label(s.key)).
-			WithHint("give keyturn the etcd flags; or run %s", p.approval(status.AllowDropKey))
+			WithHint("%s; or run %s", remedy, p.approval(status.AllowDropKey))
 	case v == untried:
 		return p.pending(m, true, "writes %s, and this machine's plugin has yet to decrypt a sample of that", label(s.key))
 	case current && (self || p.Published == nil):

@@ -137,13 +137,17 @@ func (in Input) files() []*config.File {
 	return append([]*config.File{in.Published}, in.Overwritten...)
 }
 
+func shapesOf(files []*config.File) (shapes []config.Shape) {
+	for _, f := range files {
+		shapes = append(shapes, f.Shape())
+	}
+	return shapes
+}
+
 // CurrentConfigs returns those whose write keys are in use here. Before the first
 // publish, they are the ones that the API servers have been given last.
 func (in Input) CurrentConfigs() []config.Shape {
-	var shapes []config.Shape
-	for _, f := range in.files() {
-		shapes = append(shapes, f.Shape())
-	}
+	shapes := shapesOf(in.files())
 	if in.Published != nil {
 		return shapes
 	}
@@ -165,24 +169,17 @@ func (in Input) AllWriteAlike() bool {
 
 // NewKeys returns the keys of next that neither the published file has, nor one that it overwrote.
 func (in Input) NewKeys(next *config.File) []config.Key {
-	var added []config.Key
-	for _, keys := range next.Shape().Rules {
-		for _, key := range keys {
-			has := func(f *config.File) bool { _, found := f.Entry(key); return found }
-			if key != config.Plaintext && !slices.ContainsFunc(in.files(), has) {
-				added = appendNew(added, key)
-			}
-		}
-	}
-	return added
+	return slices.DeleteFunc(next.Shape().AllKeys(), func(key config.Key) bool {
+		return slices.ContainsFunc(in.files(), func(f *config.File) bool {
+			_, found := f.Entry(key)
+			return found
+		})
+	})
 }
 
 // patterns splits the resources as finely as any config in play does.
 func (in Input) patterns() []string {
-	shapes := []config.Shape{in.Source.Shape()}
-	for _, f := range in.files() {
-		shapes = append(shapes, f.Shape())
-	}
+	shapes := append([]config.Shape{in.Source.Shape()}, shapesOf(in.files())...)
 	for _, m := range in.members() {
 		shapes = slices.Concat(shapes, m.Running, m.Draining)
 	}

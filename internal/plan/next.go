@@ -103,7 +103,7 @@ func (p planner) stage(held layout, promotion *config.File) Decision {
 	case cause == nil:
 		return p.propose(f)
 	case p.alone():
-		return p.propose(promotion) // for what it waits for, since no stage is needed
+		return p.propose(promotion) // one server needs no stage, so this says what the promotion waits for
 	}
 	if writers, found := p.detour(held); found {
 		return p.handOver(held, writers)

@@ -20,10 +20,7 @@ type reuse struct {
 }
 
 func (p planner) reuses() (found []reuse) {
-	shapes := append([]config.Shape{p.Source.Shape()}, p.Archived...)
-	for _, f := range p.held() {
-		shapes = append(shapes, f.Shape())
-	}
+	shapes := slices.Concat([]config.Shape{p.Source.Shape()}, p.Archived, shapesOf(p.held()))
 	for _, pattern := range config.Patterns(shapes...) {
 		found = append(found, p.reusesFor(pattern)...)
 	}
@@ -31,10 +28,7 @@ func (p planner) reuses() (found []reuse) {
 }
 
 func (p planner) reusesFor(pattern string) (found []reuse) {
-	var held []config.Shape
-	for _, f := range p.held() {
-		held = append(held, f.Shape())
-	}
+	held := shapesOf(p.held())
 	for _, key := range p.Source.Shape().Keys(pattern) {
 		// The archive may have both secrets, after someone else's edit. That
 		// does not free the name while the other secret is in use.

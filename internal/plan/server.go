@@ -68,6 +68,7 @@ func sameWriters(a, b config.Shape) bool {
 	return everyPattern(a, b, func(pattern string) bool { return portable(a.WriteKey(pattern)) == portable(b.WriteKey(pattern)) })
 }
 
+// portable leaves out a KMS provider's endpoint, which may differ between machines.
 func portable(key config.Key) config.Key {
 	if key.Provider.IsKMS() {
 		return key.Named()
@@ -90,12 +91,14 @@ func (s Server) writers(pattern string) []config.Key {
 	return keys
 }
 
-// WellFormed reports whether a shape that was read back from storage has a
-// write key for each of its rules.
-func WellFormed(s config.Shape) bool {
-	for _, keys := range s.Rules {
-		if len(keys) == 0 {
-			return false
+// WellFormed reports whether shapes that were read back from storage have a
+// write key for each of their rules.
+func WellFormed(shapes ...config.Shape) bool {
+	for _, s := range shapes {
+		for _, keys := range s.Rules {
+			if len(keys) == 0 {
+				return false
+			}
 		}
 	}
 	return true

@@ -3,7 +3,6 @@ package recovery
 import (
 	"bytes"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -83,7 +82,7 @@ func (h *Holdings) add(member string, list held, isSealed map[config.Key]bool) {
 // only they hold. current is the published file, whose keys are not retired.
 func (h Holdings) Scarce(members []string, current config.Shape) map[string][]string {
 	told := slices.DeleteFunc(slices.Clone(members), func(name string) bool { return !slices.Contains(h.told, name) })
-	inUse := slices.Concat(slices.Collect(maps.Values(current.Rules))...)
+	inUse := current.AllKeys()
 	scarce := map[string][]string{}
 	for key, holders := range h.holders {
 		holders = slices.DeleteFunc(slices.Clone(told), func(name string) bool { return !slices.Contains(holders, name) })

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -105,15 +104,18 @@ func (s Sealer) Seal(ctx context.Context, keys []Key) (unsealed []config.Key, er
 	for _, etcd := range s.Etcds {
 		left := slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return len(s.Recipients) == 0 || !needs(etcd, key) })
 		var failure error
-		for attempt := 0; len(left) > 0 && attempt < sealAttempts && (attempt == 0 || errors.Is(failure, ledger.ErrConflict)); attempt++ {
+		for attempt := 0; len(left) > 0 && attempt < sealAttempts; attempt++ {
 			left, failure = s.sealIn(ctx, etcd, left)
+			if !errors.Is(failure, ledger.ErrConflict) {
+				break
+			}
 		}
 		for _, key := range left {
 			failed[key.Key] = true
 		}
 		err = cmp.Or(err, failure)
 	}
-	return slices.SortedFunc(maps.Keys(failed), func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) }), err
+	return slices.SortedFunc(maps.Keys(failed), config.Key.Compare), err
 }
 
 // sealIn returns the keys that it could not seal in one etcd, and why.

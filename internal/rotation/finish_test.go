@@ -64,7 +64,7 @@ func (b *bench) onMachine(stateDir string, policy Policy) {
 	fx.Must(b.t, err)
 	b.t.Cleanup(func() { dir.Close() })
 	b.Rotator, err = New(Config{
-		Policy: policy, Clock: b.now, Store: b, Dir: dir, StateDir: stateDir, AskRewrite: func(string) { b.asks++ },
+		Policy: policy, Clock: b.now, Store: b, Dir: dir, AskRewrite: func(string) { b.asks++ },
 		Observe: func() (Cluster, bool) {
 			b.cluster.KeyIDs = map[string]string{"kms-v2/vault": b.keyID}
 			b.cluster.Members = []Member{{Name: "cp1", InSync: true, Heard: b.now.Now(), Source: "source", Current: true}}

@@ -24,7 +24,7 @@ func TestSampleOfTheAges(t *testing.T) {
 		Now: at, WriteKeys: []config.Key{static, {Provider: config.KMSv2, Name: "vault"}},
 		FirstSeen: map[config.Key]time.Time{static: at.Add(-time.Hour)}, Last: Rotation{Completed: at, Keys: []config.Key{static}},
 	})
-	fx.Must(t, writeAges(stateDir, want))
+	fx.Must(t, writeAges(dir, want))
 	path := filepath.Join(stateDir, "ages.json")
 	written, err := os.ReadFile(path)
 	fx.Must(t, err)

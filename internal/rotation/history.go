@@ -2,9 +2,7 @@ package rotation
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
@@ -69,19 +67,6 @@ func Turned(usage []scan.Usage, keyIDs []status.KeyID) map[string]time.Time {
 		}
 	}
 	return turned
-}
-
-// WriteKeys returns those of a config, without identity, in order of their names.
-func WriteKeys(f *config.File) []config.Key {
-	var keys []config.Key
-	rules := f.Shape().Rules
-	for _, pattern := range slices.Sorted(maps.Keys(rules)) {
-		if key := rules[pattern][0]; key != config.Plaintext && !slices.Contains(keys, key) {
-			keys = append(keys, key)
-		}
-	}
-	slices.SortFunc(keys, func(a, b config.Key) int { return strings.Compare(a.String(), b.String()) })
-	return keys
 }
 
 // Latest returns the rotation that is under way, or else the last one, as it bears on keys.

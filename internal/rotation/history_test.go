@@ -14,7 +14,7 @@ import (
 func TestAKeysAgeCountsFromItsPromotion(t *testing.T) {
 	archive, day := statedir.OpenArchive(t.TempDir()), func(n int) time.Time { return time.Date(2030, 1, n, 0, 0, 0, 0, time.UTC) }
 	first := func(f *config.File) time.Time {
-		return FirstSeen(WriteKeys(f), archive.Lives(), ledger.Rotations{})[WriteKeys(f)[0]]
+		return FirstSeen(f.Shape().WriteKeys(), archive.Lives(), ledger.Rotations{})[f.Shape().WriteKeys()[0]]
 	}
 	log := func(n int, kind statedir.EventKind, f *config.File) {
 		fx.Must(t, archive.Put(f.Bytes()))
@@ -32,7 +32,7 @@ func TestAKeysAgeCountsFromItsPromotion(t *testing.T) {
 func TestAnAgeSurvivesARestoreAndNewMachines(t *testing.T) {
 	b := newBench(t, ledger.Rotation{})
 	b.stored.Current, b.cluster.Published = nil, b.cluster.Source
-	key, installed := WriteKeys(b.cluster.Published)[0], b.now.Now()
+	key, installed := b.cluster.Published.Shape().WriteKeys()[0], b.now.Now()
 	b.after(0)
 
 	b.ages = ledger.Record{}

@@ -3,7 +3,6 @@ package rotation
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/keyturn-project/keyturn/internal/statedir"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
@@ -24,7 +23,7 @@ type Store interface {
 	record.KV
 }
 
-// storedAges is the format of both.
+// storedAges is the format of the ages, on disk and in etcd.
 type storedAges struct {
 	Version int  `json:"version"`
 	Ages    Ages `json:"ages"`
@@ -61,6 +60,6 @@ func readAges(dir *statedir.Dir) (Ages, error) {
 	return stored.Ages, err
 }
 
-func writeAges(stateDir string, ages Ages) error {
-	return statedir.Store(agesFormat, filepath.Join(stateDir, agesFile), storedAges{statedir.Version, ages})
+func writeAges(dir *statedir.Dir, ages Ages) error {
+	return statedir.Store(agesFormat, dir.File(agesFile), storedAges{statedir.Version, ages})
 }

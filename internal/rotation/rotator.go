@@ -49,9 +49,7 @@ type Config struct {
 	Clock  clock.PassiveClock
 	// Store is nil without etcd.
 	Store Store
-	// Dir is at StateDir.
-	Dir      *statedir.Dir
-	StateDir string
+	Dir   *statedir.Dir
 	// Observe returns false until the first pass has ended.
 	Observe    func() (Cluster, bool)
 	AskRewrite func(sourceHash string)
@@ -163,7 +161,8 @@ func (r *Rotator) swap(ctx context.Context, next ledger.Rotations) error {
 	})
 }
 
-// write caches the records as change leaves them. If it fails, they may have been stored or not.
+// write runs change, which stores records in etcd, and caches the result. After an error
+// they may have been stored or not, so the next Sync reads them again.
 func (r *Rotator) write(change func(*Records) error) error {
 	r.etcd.Lock()
 	defer r.etcd.Unlock()
@@ -231,16 +230,15 @@ func (r *Rotator) chronicle(ctx context.Context) {
 	}
 	r.logged = record.Revision
 	for _, event := range statedir.Unrecorded(r.cfg.Dir.History(), record) {
-		if err := r.cfg.Dir.Log(event); err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot add to the history", "event", event.Kind)
-		}
+		r.cfg.Dir.Note(ctx, event)
 	}
 }
 
 // Input returns what a decision would rest on now, with the ages learnt, or false
 // if nothing is published.
 func (r *Rotator) Input() (Input, bool) {
-	// The record is read first. If it shows no rotation, the rest is from after the last one.
+	// The record is read before the cluster is observed. So if it shows a rotation as
+	// complete, the published file is not from before that rotation.
 	records := r.records.Load()
 	cluster, ok := r.cfg.Observe()
 	if !ok || cluster.Published == nil {
@@ -248,7 +246,7 @@ func (r *Rotator) Input() (Input, bool) {
 	}
 	in := Input{
 		Policy: r.cfg.Policy, Readiness: cluster.Readiness, Now: r.cfg.Clock.Now(), Source: cluster.SourceHash,
-		WriteKeys: WriteKeys(cluster.Published), Ages: r.Ages(), Shared: records.Ages, Revision: records.Revision,
+		WriteKeys: cluster.Published.Shape().WriteKeys(), Ages: r.Ages(), Shared: records.Ages, Revision: records.Revision,
 	}
 	in.Last = Latest(records.Rotations, in.WriteKeys)
 	// The history may be long, and is read only for a key that is new to the ages.
@@ -278,7 +276,7 @@ func (r *Rotator) keepAges(ctx context.Context, ages Ages, verified bool) error 
 	if ages.equal(r.saved) {
 		return nil
 	}
-	err := writeAges(r.cfg.StateDir, ages)
+	err := writeAges(r.cfg.Dir, ages)
 	if err == nil {
 		r.saved = ages
 	}

@@ -15,8 +15,8 @@ const (
 	// MaxSilence is the age at which a member's record no longer vouches for it,
 	// and so also how far the members' clocks may differ.
 	MaxSilence = 90 * time.Second
-	// maxUnderWay is how long a rotation may take before it counts as overdue.
-	maxUnderWay = 24 * time.Hour
+	// MaxUnderWay is how long a rotation may take before it counts as overdue.
+	MaxUnderWay = 24 * time.Hour
 )
 
 // Input is all that a decision rests on.
@@ -31,8 +31,9 @@ type Input struct {
 	// Shared are the ages in etcd, and FirstSeen is when keys first wrote on this machine.
 	Shared    Ages
 	FirstSeen map[config.Key]time.Time
-	// Made and Turned are what the functions of those names return.
-	Made   map[config.Key]time.Time
+	// Made is when the installer made keys on this machine.
+	Made map[config.Key]time.Time
+	// Turned is when KMS keys were turned with no rotation, by provider.
 	Turned map[string]time.Time
 	Last   Rotation
 	// Revision is that of the record which Last is from. A rotation may start only on that.
@@ -40,7 +41,7 @@ type Input struct {
 	Readiness
 }
 
-// Readiness is how the cluster stands to a rotation.
+// Readiness is what decides whether the cluster could start a rotation.
 type Readiness struct {
 	// CanTurnKMS is whether there is a turnKey hook.
 	CanTurnKMS bool
@@ -122,12 +123,12 @@ func Decide(in Input) Decision {
 	// A key that keyturn cannot turn is overdue, but must not set off rotations of the others.
 	turnable := slices.DeleteFunc(slices.Clone(in.WriteKeys), func(key config.Key) bool { return !in.canTurn(key) })
 	unfit := in.unfitMember(turnable)
-	d.Broken = cmp.Or(unfit, in.fixedKey())
+	d.Broken = cmp.Or(unfit, in.unturnableKey())
 	if in.Last.UnderWay() {
-		// Attempts that come to nothing, one after another, must not hide that.
-		d.Overdue = in.Now.Sub(earlier(in.Last.Started, in.Window.opening(d.Due))) > maxUnderWay
+		// The time counts from when it was due, or each new attempt would start the 24 hours again.
+		d.Overdue = in.Now.Sub(earlier(in.Last.Started, in.Window.opening(d.Due))) > MaxUnderWay
 		d.Waiting = fmt.Errorf("the rotation that started at %s is not complete", in.Last.Started.UTC().Format(time.RFC3339))
-		if in.Now.Sub(in.Last.Started) > maxUnderWay {
+		if in.Now.Sub(in.Last.Started) > MaxUnderWay {
 			d.Waiting = fault.Wrap(d.Waiting).WithHint(`see "keyturn status" on each member; if its source is lost, run "keyturn rotate --abandon"`)
 		}
 		return d
@@ -151,7 +152,8 @@ func Decide(in Input) Decision {
 	return d
 }
 
-func (in Input) fixedKey() error {
+// unturnableKey says why keyturn cannot rotate one of the write keys, or returns nil.
+func (in Input) unturnableKey() error {
 	for _, key := range in.WriteKeys {
 		switch {
 		case key.Provider == config.KMSv1:
@@ -166,7 +168,7 @@ func (in Input) fixedKey() error {
 	return nil
 }
 
-// unfitMember finds what no waiting would mend.
+// unfitMember finds a member that cannot follow a rotation until it is set up differently.
 func (in Input) unfitMember(turnable []config.Key) error {
 	if len(in.Members) > 1 && !in.Sharing {
 		return fault.Errorf("the cluster has %d members, and does not share its source", len(in.Members)).WithHint("give each of them --share-secret")

@@ -1,14 +1,11 @@
 package statedir
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -113,6 +110,14 @@ type Item struct {
 	File *config.File
 }
 
+// shape has only a hash if the item is not a config.
+func (i Item) shape() config.Shape {
+	if i.File == nil {
+		return config.Shape{Hash: i.Hash}
+	}
+	return i.File.Shape()
+}
+
 // List returns the archive's files, oldest first.
 func (a *Archive) List() ([]Item, error) {
 	hashes, err := a.current()
@@ -166,58 +171,21 @@ func (a *Archive) Files() []*config.File {
 	return files
 }
 
-// Log adds a line to the history. Only an approval is worth an fsync: the
-// other events are about files that the archive holds durably.
-func (a *Archive) Log(e Event) error {
-	line, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
-	f, err := os.OpenFile(filepath.Join(a.dir, HistoryFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	if last := []byte{'\n'}; endOf(f, last) && last[0] != '\n' {
-		line = append([]byte{'\n'}, line...) // after a line that a crash cut short
-	}
-	if _, err = f.Write(append(line, '\n')); err == nil && e.Kind == Approved {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
-}
-
-// endOf reads the last bytes of f into buf.
-func endOf(f *os.File, buf []byte) bool {
-	info, err := f.Stat()
-	if err == nil {
-		_, err = f.ReadAt(buf, info.Size()-int64(len(buf)))
-	}
-	return err == nil
-}
-
-// History returns the events that can be read, oldest first.
-func (a *Archive) History() []Event {
-	events, _ := a.HistoryFrom(0)
-	return events
-}
-
-// HistoryFrom returns the events after an offset in the history, and the offset
-// after them. A line that is still being written is left for the next call.
-func (a *Archive) HistoryFrom(offset int64) (events []Event, next int64) {
-	f, err := os.Open(filepath.Join(a.dir, HistoryFile))
-	if err != nil {
-		return nil, 0 // none yet, or lost
-	}
-	defer func() { _ = f.Close() }()
-	data, _ := io.ReadAll(io.NewSectionReader(f, offset, math.MaxInt64))
-	for line := range bytes.Lines(data) {
-		var e Event
-		if json.Unmarshal(line, &e) == nil && e.Kind != "" {
-			events = append(events, e)
-		} else if !bytes.HasSuffix(line, []byte("\n")) {
-			break
+// Verify reads every archived file again, and returns the paths of those whose
+// content is not what was archived. One that this process read while it was
+// whole is written again instead.
+func (a *Archive) Verify() (damaged []string) {
+	hashes, _ := a.current() // Put reports what is wrong with the directory
+	for _, hash := range hashes {
+		if _, err := a.Read(hash); err == nil {
+			continue
 		}
-		offset += int64(len(line))
+		if _, err := os.Stat(a.Path(hash)); errors.Is(err, fs.ErrNotExist) {
+			continue // another process has just buried it
+		}
+		if f, ok := a.Get(hash); !ok || a.Put(f.Bytes()) != nil {
+			damaged = append(damaged, a.Path(hash))
+		}
 	}
-	return events, offset
+	return damaged
 }

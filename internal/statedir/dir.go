@@ -198,3 +198,9 @@ func (d *Dir) Close() {
 		_ = lock.Close() // the kernel releases it with the process in any case
 	}
 }
+
+// IsUsed reports whether a daemon has ever run on a state directory.
+func IsUsed(path string) bool {
+	_, err := os.Stat(filepath.Join(path, memberFile))
+	return err == nil
+}

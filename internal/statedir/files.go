@@ -1,9 +1,8 @@
 package statedir
 
 import (
-	"context"
 	"errors"
-	"hash/crc32"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,40 +10,16 @@ import (
 	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
-// Files is the record.KV of this machine's disk. A record's name is its path, and
-// its revision a checksum. The state directory's lock keeps other writers out.
-type Files struct{}
-
-// Get implements record.KV.
-func (Files) Get(_ context.Context, path string) (record.Stored, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return record.Stored{Name: path}, nil
-	}
-	return record.Stored{Name: path, Data: data, Revision: revisionOf(data)}, err
-}
-
-// Put implements record.KV.
-func (f Files) Put(ctx context.Context, path string, data []byte, revision int64) (int64, error) {
-	stored, err := f.Get(ctx, path)
-	if err != nil {
-		return 0, err
-	}
-	if stored.Revision != revision {
-		return 0, record.ErrConflict
-	}
-	return revisionOf(data), WriteFile(path, data)
-}
-
-func revisionOf(data []byte) int64 { return 1 + int64(crc32.ChecksumIEEE(data)) }
-
 // read fails with fs.ErrNotExist if there is no file.
-func read[T any](format record.Format[T], path string) (T, error) {
-	v, revision, err := format.Load(context.Background(), Files{}, path)
-	if err == nil && revision == 0 {
-		err = &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
+func read[T any](format record.Format[T], path string) (v T, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return v, err
 	}
-	return v, err
+	if v, err = format.Decode(data); err != nil {
+		return v, fmt.Errorf("%s %w", path, err)
+	}
+	return v, nil
 }
 
 // Load reads one of the daemon's records. A newer format is an error. A damaged file
@@ -62,11 +37,15 @@ func Load[T any](format record.Format[T], path string, damage *[]string) (v T, f
 	return v, err == nil, err
 }
 
-// Store writes a record durably.
+// Store writes a record durably. The state directory's lock keeps other writers out.
 func Store[T any](format record.Format[T], path string, v T) error {
-	stored, err := Files{}.Get(context.Background(), path)
-	if err == nil {
-		_, err = format.Replace(context.Background(), Files{}, stored, v)
+	previous, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return err
+	data, err := format.Encode(v, previous)
+	if err != nil {
+		return fmt.Errorf("%s %w", path, err)
+	}
+	return WriteFile(path, data)
 }

@@ -1,112 +1,111 @@
 package statedir
 
 import (
+	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
-	"slices"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
-	"github.com/keyturn-project/keyturn/internal/ui/text"
+	"github.com/keyturn-project/keyturn/internal/status"
+	"github.com/keyturn-project/keyturn/internal/store/ledger"
 )
 
-// Entry is an archived config, with all that has happened to it.
-type Entry struct {
-	Hash     string    `json:"hash"`
-	Archived time.Time `json:"archived"`
-	// Keys maps each rule to its keys, write key first. It is absent for a
-	// file that is not a config.
-	Keys   map[string][]string `json:"keys,omitempty"`
-	Events []Event             `json:"events"`
-	// Destroyed is set if the file held a destroyed key, and only its record is left.
-	Destroyed bool `json:"destroyed,omitempty"`
-	// RestOf is the hash of a destroyed config whose other keys this file keeps.
-	RestOf string `json:"restOf,omitempty"`
+// Event is a line of the history.
+type Event struct {
+	Time time.Time `json:"time"`
+	Kind EventKind `json:"kind"`
+	// Hash is empty for an event that is about no one config.
+	Hash string `json:"hash"`
+	// Detail is for people: a step's summary, what was approved, or what happened.
+	Detail string `json:"detail,omitempty"`
+	// Revision is etcd's at the scan that allowed a step, or that ended a rewrite.
+	Revision int64 `json:"revision,omitempty"`
+	// Objects is how many a rewrite moved.
+	Objects  int64            `json:"objects,omitempty"`
+	Rotation *ledger.Rotation `json:"rotation,omitempty"`
+	KeyID    *status.KeyID    `json:"keyID,omitempty"`
+	Key      *config.Key      `json:"key,omitempty"`
 }
 
-// Destroyed is an event that comes from a tombstone, and is not in the history file.
-const Destroyed EventKind = "destroyed"
+// EventKind says what happened to a config.
+type EventKind string
 
-func newEntry(shape config.Shape, archived time.Time, events []Event) Entry {
-	e := Entry{Hash: shape.Hash, Archived: archived, Keys: shape.KeyNames(), Events: append([]Event{}, events...)}
-	if len(events) > 0 && events[0].Time.Before(archived) {
-		e.Archived = events[0].Time // a copy of the directory has newer files
-	}
-	return e
-}
+// The kinds of event.
+const (
+	Published EventKind = "published"
+	Adopted   EventKind = "adopted"  // found at the published path on the first start
+	Foreign   EventKind = "foreign"  // written there by someone else
+	Restored  EventKind = "restored" // put back after a deletion or damage
+	Approved  EventKind = "approved"
+)
 
-// Entries describes the archive, oldest first.
-func (a *Archive) Entries() ([]Entry, error) {
-	items, err := a.List()
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Errorf("%s has no archive", a.dir).WithHint("give this command the daemon's --state-dir")
-	} else if err != nil {
-		return nil, err
-	}
-	tombstones, err := a.allTombstones()
+// Log adds a line to the history. Only an approval is worth an fsync: the
+// other events are about files that the archive holds durably.
+func (a *Archive) Log(e Event) error {
+	line, err := json.Marshal(e)
 	if err != nil {
-		return nil, err
-	}
-	events, restOf := map[string][]Event{}, map[string]string{}
-	for _, event := range a.History() {
-		events[event.Hash] = append(events[event.Hash], event)
-	}
-	entries := []Entry{}
-	for _, t := range tombstones {
-		hash := t.Shape.Hash
-		restOf[t.Rest] = hash
-		for _, d := range t.destructions() {
-			events[hash] = append(events[hash], Event{Time: d.Time, Kind: Destroyed, Hash: hash, Detail: d.Key.String()})
-		}
-		slices.SortStableFunc(events[hash], func(a, b Event) int { return a.Time.Compare(b.Time) })
-		if !a.isArchivedAgain(t) {
-			e := newEntry(t.Shape, t.Archived, events[hash])
-			e.Destroyed = true
-			entries = append(entries, e)
-		}
-	}
-	for _, item := range items {
-		shape := config.Shape{Hash: item.Hash}
-		if item.File != nil {
-			shape = item.File.Shape()
-		}
-		e := newEntry(shape, item.Archived, events[item.Hash])
-		e.RestOf = restOf[item.Hash]
-		entries = append(entries, e)
-	}
-	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Archived.Compare(b.Archived) })
-	return entries, nil
-}
-
-// Find returns the entry that a whole or shortened hash names.
-func (a *Archive) Find(hash string) (Entry, error) {
-	entries, err := a.Entries()
-	if err != nil {
-		return Entry{}, err
-	}
-	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !text.IsHashPrefix(hash, e.Hash) })
-	if len(entries) != 1 {
-		return Entry{}, fault.Errorf("%q names %s", hash, text.Count(len(entries), "archived config")).
-			WithHint(`give at least 8 digits of a hash that "keyturn history" lists`)
-	}
-	return entries[0], nil
-}
-
-// Export writes an archived file's exact bytes to a new file of mode 0600.
-func (a *Archive) Export(hash, path string) error {
-	data, err := a.Read(hash)
-	if err != nil {
-		if t, buried := a.tombstone(hash); buried == nil {
-			return fault.Errorf("config %s was destroyed with its key %s", text.ShortHash(hash), t.Key).
-				WithHint(`its other keys are in other configs that "keyturn history" lists`)
-		}
 		return err
 	}
-	err = config.CreateFile(path, data)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists, and may hold keys; it was not overwritten", path)
+	f, err := os.OpenFile(filepath.Join(a.dir, HistoryFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
 	}
-	return err
+	if endsInMidLine(f) {
+		line = append([]byte{'\n'}, line...) // after a line that a crash cut short
+	}
+	if _, err = f.Write(append(line, '\n')); err == nil && e.Kind == Approved {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func endsInMidLine(f *os.File) bool {
+	var last [1]byte
+	info, err := f.Stat()
+	if err == nil {
+		_, err = f.ReadAt(last[:], info.Size()-1)
+	}
+	return err == nil && last[0] != '\n'
+}
+
+// Note is Log for an event that nothing depends on. A failure only goes to the daemon's log.
+func (a *Archive) Note(ctx context.Context, e Event) {
+	if err := a.Log(e); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot add to the history", "event", e.Kind)
+	}
+}
+
+// History returns the events that can be read, oldest first.
+func (a *Archive) History() []Event {
+	events, _ := a.HistoryFrom(0)
+	return events
+}
+
+// HistoryFrom returns the events after an offset in the history, and the offset
+// after them. A line that is still being written is left for the next call.
+func (a *Archive) HistoryFrom(offset int64) (events []Event, next int64) {
+	f, err := os.Open(filepath.Join(a.dir, HistoryFile))
+	if err != nil {
+		return nil, 0 // none yet, or lost
+	}
+	defer func() { _ = f.Close() }()
+	data, _ := io.ReadAll(io.NewSectionReader(f, offset, math.MaxInt64))
+	for line := range bytes.Lines(data) {
+		var e Event
+		if json.Unmarshal(line, &e) == nil && e.Kind != "" {
+			events = append(events, e)
+		} else if !bytes.HasSuffix(line, []byte("\n")) {
+			break
+		}
+		offset += int64(len(line))
+	}
+	return events, offset
 }

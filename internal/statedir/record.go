@@ -3,9 +3,7 @@ package statedir
 import (
 	"path/filepath"
 	"slices"
-	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/gate/confirm"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
@@ -56,47 +54,16 @@ type Pending struct {
 	Hash string `json:"hash"`
 	// Stamp is that of the file it is to replace.
 	Stamp string `json:"stamp"`
-	// StillOverwritten is the step's.
+	// StillOverwritten is as in plan.Step.
 	StillOverwritten bool `json:"stillOverwritten,omitempty"`
 }
 
 var recordFormat = record.Format[Record]{Version: Version, Indent: true, Newline: true, Valid: Record.wellFormed}
 
 func (r Record) wellFormed() bool {
-	shapes := slices.Concat(r.Tracked.Running, r.Tracked.Draining)
 	watched := r.Tracked.Given || r.Tracked.Evidence != "" || r.Tracked.Origin != ""
-	return (!watched || len(r.Tracked.Running) > 0) &&
-		!slices.ContainsFunc(shapes, func(s config.Shape) bool { return !plan.WellFormed(s) })
+	return (!watched || len(r.Tracked.Running) > 0) && plan.WellFormed(slices.Concat(r.Tracked.Running, r.Tracked.Draining)...)
 }
-
-// Event is a line of the history.
-type Event struct {
-	Time time.Time `json:"time"`
-	Kind EventKind `json:"kind"`
-	// Hash is empty for an event that is about no one config.
-	Hash string `json:"hash"`
-	// Detail is for people: a step's summary, what was approved, or what happened.
-	Detail string `json:"detail,omitempty"`
-	// Revision is etcd's at the scan that allowed a step, or that ended a rewrite.
-	Revision int64 `json:"revision,omitempty"`
-	// Objects is how many a rewrite moved.
-	Objects  int64            `json:"objects,omitempty"`
-	Rotation *ledger.Rotation `json:"rotation,omitempty"`
-	KeyID    *status.KeyID    `json:"keyID,omitempty"`
-	Key      *config.Key      `json:"key,omitempty"`
-}
-
-// EventKind says what happened to a config.
-type EventKind string
-
-// The kinds of event.
-const (
-	Published EventKind = "published"
-	Adopted   EventKind = "adopted"  // found at the published path on the first start
-	Foreign   EventKind = "foreign"  // written there by someone else
-	Restored  EventKind = "restored" // put back after a deletion or damage
-	Approved  EventKind = "approved"
-)
 
 // Peek reads a state directory's member ID and record, beside a daemon or without one.
 func Peek(dir string) (id string, r Record, err error) {

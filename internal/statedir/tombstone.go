@@ -58,11 +58,7 @@ func (a *Archive) tombstonePath(hash string) string {
 // Bury replaces an archived file by a tombstone, and by rest unless that is nil.
 // After a crash the file is still there, or both of those are.
 func (a *Archive) Bury(item Item, key config.Key, rest []byte, now time.Time) error {
-	t := Tombstone{Version: tombstoneVersion, Archived: item.Archived.UTC(), Destroyed: now.UTC(), Key: key}
-	t.Shape.Hash = item.Hash
-	if item.File != nil {
-		t.Shape = item.File.Shape()
-	}
+	t := Tombstone{Version: tombstoneVersion, Shape: item.shape(), Archived: item.Archived.UTC(), Destroyed: now.UTC(), Key: key}
 	if earlier, err := a.tombstone(item.Hash); err == nil {
 		t.Earlier = earlier.destructions()
 	}

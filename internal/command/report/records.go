@@ -19,7 +19,7 @@ func (f *facts) readRecords(ctx context.Context) {
 	if err != nil {
 		f.checked.Found["RevokedKeys"] = cannotTell(err)
 	}
-	f.checked.Revoked = revoke.Names(revoked)
+	f.checked.Revoked = revoked
 	for _, member := range l.Members {
 		f.checked.Peers = append(f.checked.Peers, member.Running...)
 	}

@@ -23,7 +23,7 @@ type Snapshot struct {
 	Rewriter Rewriter
 	// Audit is nil until there has been one.
 	Audit *Audit
-	// AuditFailing means that a later one has failed.
+	// AuditFailing means that the last attempt at one failed.
 	AuditFailing bool
 	KMS          []kms.Health
 	KeyIDs       []status.KeyID
@@ -54,9 +54,9 @@ type Snapshot struct {
 	Scrub *Scrub
 	// Healths are the members' own accounts of themselves.
 	Healths map[string]ledger.Health
-	// PostSwap is how the last of those hooks failed, if it did.
+	// PostSwap is why the postSwap hooks failed when they last ran, if they did.
 	PostSwap *string
-	// Faults are further warnings, in words already.
+	// Faults are further warnings, which are shown as they are.
 	Faults []string
 }
 

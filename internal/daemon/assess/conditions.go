@@ -3,11 +3,9 @@ package assess
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/gate"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
@@ -87,19 +85,4 @@ func (s Snapshot) verified() status.Finding {
 		return status.Unknown.Finds(string(status.NotLive), "the API server has yet to show what it runs")
 	}
 	return status.True.Finds("PremisesHold", "every premise that can be checked here holds")
-}
-
-func (s Snapshot) kmsHealthy() status.Finding {
-	if failing := gate.Unhealthy(s.KMS); len(failing) > 0 {
-		return status.False.Because(status.Waiting.Because(status.KMSUnhealthy, "%s", strings.Join(failing, "; ")).
-			WithHint("mend the plugin, and do not restart the API server meanwhile"))
-	}
-	if diverged := s.divergedPlugins(); len(diverged) > 0 {
-		return status.False.Because(status.Waiting.Because(status.PeerKeyMismatch, "%s", strings.Join(diverged, "; ")).
-			WithHint("give the plugins the same key; if that takes no restart of a plugin, then send its keyturn SIGHUP"))
-	}
-	if len(s.KMS) == 0 {
-		return status.True.Finds("NoKMS", "the published file has no KMS provider")
-	}
-	return status.True.Finds("ProbesPass", "each KMS provider encrypts and decrypts")
 }

@@ -3,7 +3,10 @@ package assess
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/keyturn-project/keyturn/internal/gate"
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
@@ -26,4 +29,19 @@ func (s Snapshot) divergedPlugins() []string {
 	}
 	slices.Sort(diverged)
 	return slices.Compact(diverged)
+}
+
+func (s Snapshot) kmsHealthy() status.Finding {
+	if failing := gate.Unhealthy(s.KMS); len(failing) > 0 {
+		return status.False.Because(status.Waiting.Because(status.KMSUnhealthy, "%s", strings.Join(failing, "; ")).
+			WithHint("mend the plugin, and do not restart the API server meanwhile"))
+	}
+	if diverged := s.divergedPlugins(); len(diverged) > 0 {
+		return status.False.Because(status.Waiting.Because(status.PeerKeyMismatch, "%s", strings.Join(diverged, "; ")).
+			WithHint("give the plugins the same key; if that takes no restart of a plugin, then send its keyturn SIGHUP"))
+	}
+	if len(s.KMS) == 0 {
+		return status.True.Finds("NoKMS", "the published file has no KMS provider")
+	}
+	return status.True.Finds("ProbesPass", "each KMS provider encrypts and decrypts")
 }

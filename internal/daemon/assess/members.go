@@ -17,7 +17,7 @@ import (
 func (s Snapshot) Members(headline *status.Cause) []status.Member {
 	l := s.Ledger
 	if l == nil || (s.cutOff() && len(l.Members) > 1) {
-		return nil // old news of the others would pass for their state, or for their silence
+		return nil // the others' old records would be taken for current, or for a sign that they are down
 	}
 	var rows []status.Member
 	for _, name := range l.Names() {

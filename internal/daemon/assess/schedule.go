@@ -45,13 +45,3 @@ func (s *Schedule) fresh() status.Finding {
 	}
 	return status.True.Finds("OnSchedule", "no rotation is overdue")
 }
-
-func (s *Schedule) warnings() (warnings []string) {
-	if s == nil {
-		return nil
-	}
-	if s.SaveErr != nil {
-		warnings = append(warnings, "cannot write the keys' ages: "+fault.Message(s.SaveErr))
-	}
-	return warnings
-}

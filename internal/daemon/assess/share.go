@@ -22,7 +22,8 @@ func (s Snapshot) sharesWith(names []string) bool {
 	return true
 }
 
-// shareFaults are what keeps this member from following the others. While etcd is away, that says enough.
+// shareFaults are what keeps this member from following the others. While etcd is away,
+// only a conflict is listed, since the rest would repeat that etcd is away.
 func (s Snapshot) shareFaults() (faults []error) {
 	if s.Share == nil {
 		return nil

@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/keyturn-project/keyturn/internal/plan"
+	"github.com/keyturn-project/keyturn/internal/rotation"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/status/checks"
 	"github.com/keyturn-project/keyturn/internal/store/ledger"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
-
-// stuckAfter is how long a rotation may take before someone has to look at it.
-const stuckAfter = 24 * time.Hour
 
 // addUpkeep adds the findings on whether the next change will go through unattended.
 func (s Snapshot) addUpkeep(found map[string]status.Finding, headline *status.Cause) {
@@ -46,7 +44,7 @@ func (s Snapshot) unblocked(headline *status.Cause) status.Finding {
 	case r != nil && !r.Delivered:
 		return status.False.Finds("RotationUndelivered", "the rotation that %s started is waiting for its source to be delivered here", r.Member).
 			WithHint(`deliver that source; if it is lost, run "keyturn rotate --abandon"`)
-	case r != nil && s.At.Sub(r.Started) > stuckAfter:
+	case r != nil && s.At.Sub(r.Started) > rotation.MaxUnderWay:
 		return status.False.Finds("RotationStuck", "the rotation that %s started at %s is not complete", r.Member, r.Started.UTC().Format(time.RFC3339)).
 			WithHint(`see "keyturn status" on each member; to give it up, run "keyturn rotate --abandon"`)
 	}
@@ -82,7 +80,7 @@ func Health(s Snapshot) ledger.Health {
 func (s Snapshot) ownUnfitness() error {
 	for _, name := range []string{"ClientCertificate", "RBAC"} {
 		// A certificate that has days left will see a rotation through.
-		if f := s.Upkeep[name]; f.Verdict == status.False && (name == "RBAC" || s.CertificateEnds.Before(s.At.Add(stuckAfter))) {
+		if f := s.Upkeep[name]; f.Verdict == status.False && (name == "RBAC" || s.CertificateEnds.Before(s.At.Add(rotation.MaxUnderWay))) {
 			return fault.Errorf("%s", f.Message).WithHint("%s", f.Hint)
 		}
 	}

@@ -46,7 +46,7 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 		add(s.Rewriter.Leftovers)
 	}
 	for _, c := range conditions {
-		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // in other words
+		said := slices.Contains(warnings, c.Message) || c.Reason == string(status.UnknownAPIServer) || c.Type == status.KMSHealthy // these have warnings of their own
 		said = said || c.Type == status.Maintained || (c.Type == status.Unblocked && c.Message == headline.Message)
 		if c.Status == status.False && !said {
 			warnings = append(warnings, c.Message)
@@ -65,8 +65,11 @@ func (s Snapshot) warnings(headline *status.Cause, conditions []status.Condition
 	if s.Schedule == nil && s.Published != nil && s.Published.Shape().WritesAESGCM() {
 		warnings = append(warnings, config.AESGCMLimit)
 	}
+	if s.Schedule != nil && s.Schedule.SaveErr != nil {
+		warnings = append(warnings, "cannot write the keys' ages: "+fault.Message(s.Schedule.SaveErr))
+	}
 	if s.PostSwap != nil {
 		warnings = append(warnings, *s.PostSwap)
 	}
-	return slices.Concat(warnings, s.divergedPlugins(), s.Schedule.warnings(), s.archiveWarnings(), s.Faults)
+	return slices.Concat(warnings, s.divergedPlugins(), s.archiveWarnings(), s.Faults)
 }

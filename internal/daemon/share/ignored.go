@@ -32,7 +32,7 @@ type ignored struct {
 
 func newIgnored() ignored { return ignored{counts: map[Flaw]int64{}, last: map[string]Ignored{}} }
 
-// count is for a record that is about to be replaced.
+// count counts and logs a bad record. That is enough for one that this member is about to replace.
 func (i *ignored) count(ctx context.Context, key string, data []byte, err error, now time.Time) {
 	flaw, _ := errors.AsType[Flaw](err)
 	found := Ignored{key, flaw, now.UTC().Truncate(time.Second), sha256.Sum256(data)}
@@ -44,7 +44,7 @@ func (i *ignored) count(ctx context.Context, key string, data []byte, err error,
 	klog.FromContext(ctx).Error(nil, "Ignoring a shared record", "detail", found.String())
 }
 
-// report is for one that stays until another member replaces it.
+// report is count with a warning, for a record that stays until another member replaces it.
 func (i *ignored) report(ctx context.Context, key string, data []byte, err error, now time.Time) {
 	i.count(ctx, key, data, err, now)
 	i.present = append(i.present, i.last[key])

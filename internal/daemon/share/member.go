@@ -74,7 +74,7 @@ func (m *Member) load(ctx context.Context) error {
 	case err != nil:
 		klog.FromContext(ctx).Error(nil, "Going on without the generations on this disk", "detail", stateFile+" "+err.Error())
 	case secret > 0:
-		return m.save(state) // before that secret is taken away
+		return m.save(state) // signs it with the first secret, as the others may be taken away
 	default:
 		m.adopt(state)
 	}
@@ -150,7 +150,7 @@ func (m *Member) agree(ctx context.Context, found *records) error {
 		next := m.state
 		next.Chain = found.chain
 		return m.save(next)
-	case order < 0 || found.resign:
+	case order < 0 || found.signAgain:
 		_, err := m.putChain(ctx, found, m.state.Chain)
 		return err
 	}
@@ -158,7 +158,7 @@ func (m *Member) agree(ctx context.Context, found *records) error {
 }
 
 func (m *Member) putChain(ctx context.Context, found *records, c Chain) (won bool, err error) {
-	// What a later release has noted of a generation is kept, unless it is forged.
+	// The fields that a later release has added are kept, if the stored chain is authentic.
 	var previous signed
 	if len(found.chain) > 0 {
 		previous, _ = signedFormat.Decode(found.stored[keyOf(chainKind, "")].Data) // as it was verified
@@ -227,7 +227,8 @@ func (m *Member) propose(ctx context.Context, found *records, data []byte, hash 
 	if err := m.keep(data); err != nil {
 		return err
 	}
-	if proposing := m.state; proposing.Proposed != hash {
+	if m.state.Proposed != hash {
+		proposing := m.state
 		proposing.Proposed = hash
 		if err := m.save(proposing); err != nil {
 			return err
@@ -252,7 +253,8 @@ func (m *Member) replace(ctx context.Context, old []byte, oldHash string) error 
 			return err
 		}
 	}
-	if replacing := m.state; m.cfg.Disk.Writable() == nil {
+	if m.cfg.Disk.Writable() == nil {
+		replacing := m.state
 		replacing.Replacing = m.cfg.Disk.SourceStamp()
 		if err := m.save(replacing); err != nil {
 			return err

@@ -19,14 +19,15 @@ type records struct {
 	chain Chain
 	// locked, if set, is why the chain's record can be neither used nor replaced.
 	locked error
-	// resign means that the chain has a secret that nobody signs with any more.
-	resign bool
+	// signAgain means that the chain is signed with a secret that nobody signs with any more.
+	signAgain bool
 	// peers are the other members whose announcements are authentic.
 	peers map[string]peer
 }
 
 type peer struct {
 	Announcement
+	// secret is the index of the one that signed it.
 	secret int
 }
 
@@ -38,7 +39,7 @@ func (r *records) announcements() map[string]Announcement {
 	return all
 }
 
-// heard is the time in a member's record, and whether that was a step back.
+// heard is the time in a member's last record, and whether that is earlier than in the one before.
 type heard struct {
 	time  time.Time
 	stale bool
@@ -106,7 +107,7 @@ func (m *Member) readChain(ctx context.Context, found *records, strangers []stri
 		return
 	}
 	chain, secret, err := verify[Chain](m.cfg.Signer, chainKind, "", stored.Data)
-	found.chain, found.resign = chain, secret > 0 && unanimous
+	found.chain, found.signAgain = chain, secret > 0 && unanimous
 	if err == nil && chain.compare(m.state.Chain) < 0 {
 		err = Stale
 	}

@@ -21,7 +21,7 @@ type Store interface {
 	Members(context.Context) ([]string, error)
 }
 
-// Stored is a record that nobody has checked yet.
+// Stored is a record whose MAC has not been checked.
 type Stored struct {
 	Data     []byte
 	Revision int64

@@ -47,7 +47,7 @@ func (r Request) Take(ctx context.Context) *Survey {
 		m.Setup.Etcd = serversOf(r.Etcd)
 	}
 	if r.Etcd == nil {
-		m.Record.Seen = nil // the flags that this command lacks are its own affair
+		m.Record.Seen = nil // a command with no etcd flags shows no fault of the daemon's
 		return Alone(ctx, m)
 	}
 	if m.Record.Etcd.Proved {

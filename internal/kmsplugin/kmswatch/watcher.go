@@ -1,7 +1,7 @@
 // Package kmswatch notices that a KMS has lost a key which stored objects need,
 // while the API server's cache can still save them.
 //
-// A scan is the only judge of that, and is dear. So the watcher keeps a sample
+// A scan is the only judge of that, and is costly. So the watcher keeps a sample
 // for each key ID in use, which is a wrapped seed, has the plugin open a few in
 // each round, and scans only when something has changed.
 //

@@ -14,12 +14,7 @@ import (
 )
 
 func (p *Plan) holds(shape config.Shape) bool {
-	for _, keys := range shape.Rules {
-		if slices.ContainsFunc(keys, func(key config.Key) bool { return key.Fingerprint == p.Fingerprint }) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(shape.AllKeys(), func(key config.Key) bool { return key.Fingerprint == p.Fingerprint })
 }
 
 // checkRetired looks in the order in which a key travels, so that one on its way

@@ -63,8 +63,8 @@ func (rs replacements) with(other replacements) replacements {
 func writersOf(shapes ...config.Shape) map[string]bool {
 	ids := map[string]bool{}
 	for _, shape := range shapes {
-		for _, keys := range shape.Rules {
-			ids[idOf(keys[0])] = true
+		for _, key := range shape.WriteKeys() {
+			ids[idOf(key)] = true
 		}
 	}
 	return ids

@@ -37,7 +37,7 @@ type Revocation struct {
 type storedList struct {
 	Version int    `json:"version"`
 	Keys    keySet `json:"keys"`
-	// Replaced is in the same record as only its own member ever writes that.
+	// Replaced needs no record of its own: no other member, of whatever release, rewrites this one.
 	Replaced replacements `json:"replaced,omitempty"`
 }
 
@@ -82,8 +82,7 @@ type List struct {
 	noted atomic.Pointer[map[string]bool]
 }
 
-func (l *List) path() string  { return filepath.Join(l.StateDir, fileName) }
-func (l *List) known() keySet { return l.own.Load().Keys }
+func (l *List) path() string { return filepath.Join(l.StateDir, fileName) }
 
 // Open reads the copy in the state directory.
 func Open(cfg Config) (*List, error) {
@@ -98,21 +97,21 @@ func Open(cfg Config) (*List, error) {
 	return l, err
 }
 
-// Names returns the name that each revoked key had, by fingerprint.
-func Names(revoked map[string]Revocation) map[string]string {
+// names returns the name that each key had, by fingerprint.
+func (s keySet) names() map[string]string {
 	names := map[string]string{}
-	for fingerprint, r := range revoked {
+	for fingerprint, r := range s {
 		names[fingerprint] = r.Key
 	}
 	return names
 }
 
-// Keys returns the revoked keys by fingerprint. The caller must not change the map.
-func (l *List) Keys() map[string]Revocation { return l.known() }
+// Names returns the name that each revoked key had, by fingerprint.
+func (l *List) Names() map[string]string { return l.own.Load().Keys.names() }
 
 // Find returns a key's revocation, under whatever name that was made.
 func (l *List) Find(key config.Key) (Revocation, bool) {
-	revocation, ok := l.known()[key.Fingerprint]
+	revocation, ok := l.own.Load().Keys[key.Fingerprint]
 	return revocation, ok && key.Provider.IsStatic()
 }
 
@@ -121,16 +120,14 @@ func (l *List) Find(key config.Key) (Revocation, bool) {
 func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Shape, now time.Time) (added []string, err error) {
 	keys := keySet{}
 	for _, shape := range append(slices.Clip(known), next) {
-		for _, readers := range shape.Rules {
-			for _, key := range readers {
-				if _, listed := l.Find(key); !listed && key.Provider.IsStatic() {
-					keys[key.Fingerprint] = Revocation{key.String(), now.UTC(), l.Member}
-				}
+		for _, key := range shape.AllKeys() {
+			if _, listed := l.Find(key); !listed && key.Provider.IsStatic() {
+				keys[key.Fingerprint] = Revocation{key.String(), now.UTC(), l.Member}
 			}
 		}
 	}
-	for _, readers := range next.Rules {
-		delete(keys, readers[0].Fingerprint)
+	for _, key := range next.WriteKeys() {
+		delete(keys, key.Fingerprint)
 	}
 	l.mu.Lock()
 	err = l.store(keys, nil)
@@ -145,12 +142,13 @@ func (l *List) Revoke(ctx context.Context, known []config.Shape, next config.Sha
 	return added, l.Sync(ctx)
 }
 
-// withEarlierKeys adds to other members' revocations. They are meant for every
-// earlier key, and this machine may have had some that theirs never saw.
+// withEarlierKeys returns other members' revocations, and with them the keys that this machine had
+// retired by then. A revocation is meant for every earlier key, and its member may not have known them all.
+// It returns nil if none of theirs is new.
 func (l *List) withEarlierKeys(theirs keySet) keySet {
 	var latest Revocation
 	for fingerprint, r := range theirs {
-		if _, had := l.known()[fingerprint]; !had && !r.Time.Before(latest.Time) {
+		if _, had := l.own.Load().Keys[fingerprint]; !had && !r.Time.Before(latest.Time) {
 			latest = r
 		}
 	}

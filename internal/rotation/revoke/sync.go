@@ -8,12 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/record"
 )
 
 // Records starts the name of each member's list in etcd. A member writes only its
-// own, which so shows how much of the others' it has taken.
+// own, and copies the others' into it. So each list shows what its member knows.
 const Records = "revoked/"
 
 // Sync takes in the other members' lists, and keeps this one's in etcd up to date.
@@ -74,8 +75,8 @@ func (l *List) publish(ctx context.Context, own record.Stored) error {
 	return err
 }
 
-// Read returns the keys that any member has revoked, by fingerprint. It changes nothing.
-func Read(ctx context.Context, store record.ListKV) (map[string]Revocation, error) {
+// Read returns the names of the keys that any member has revoked, by fingerprint. It changes nothing.
+func Read(ctx context.Context, store record.ListKV) (map[string]string, error) {
 	records, err := store.List(ctx, Records)
 	all := keySet{}
 	for _, stored := range records {
@@ -85,14 +86,31 @@ func Read(ctx context.Context, store record.ListKV) (map[string]Revocation, erro
 		}
 		all = all.with(list.Keys)
 	}
-	return all, err
+	return all.names(), err
 }
 
 // Lacking returns those of members that had not taken the whole list when etcd was
 // last read: their daemons are down, or too old to know of it.
 func (l *List) Lacking(members []string) []string {
-	lists, known := *l.lists.Load(), l.known()
+	lists, known := *l.lists.Load(), l.own.Load().Keys
 	return slices.DeleteFunc(slices.Clone(members), func(name string) bool {
 		return name == l.Member || len(lists[name].with(known)) == len(lists[name])
 	})
+}
+
+// IsSuperseded reports whether the members' lists, as etcd stores them, have a key as
+// revoked or replaced. It passes over a list that it cannot read.
+func IsSuperseded(lists [][]byte, key config.Key) bool {
+	var replaced replacements
+	for _, data := range lists {
+		list, err := etcdFormat.Decode(data)
+		if err != nil {
+			continue
+		}
+		if _, revoked := list.Keys[key.Fingerprint]; revoked {
+			return true
+		}
+		replaced = replaced.with(list.Replaced)
+	}
+	return replaced[idOf(key)].isReplaced()
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
 
-// freshKeyID is how long a KMS key that no rotation has moved the objects to counts
-// as the work of an earlier attempt, and is not turned again.
+// A KMS key that is younger than freshKeyID, and that no rotation has moved the objects to,
+// is taken to be from an earlier attempt. It is used, and not turned again.
 const freshKeyID = 24 * time.Hour
 
 // mint makes the new static keys, and finds the KMS keys that have turned or are to.

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -148,14 +147,15 @@ func writesRevoked(s status.Status) bool {
 	return s.Phase == status.Waiting && s.Reason == status.KeyRevoked && s.SourceHash == s.PublishedHash
 }
 
+// leadTo sets the source that the rotation ends with.
 func (r *Rotation) leadTo(next *config.File) {
 	writers := func(provider config.Provider) (keys []string) {
-		for _, readers := range next.Shape().Rules {
-			if readers[0].Provider == provider {
-				keys = append(keys, readers[0].String())
+		for _, key := range next.Shape().WriteKeys() {
+			if key.Provider == provider {
+				keys = append(keys, key.String())
 			}
 		}
-		return slices.Compact(slices.Sorted(slices.Values(keys)))
+		return keys
 	}
 	r.next = next
 	r.SourceHash = next.Hash()
@@ -208,7 +208,7 @@ func (r *Rotation) resume(ctx context.Context, keys control.Keys) error {
 	return err
 }
 
-// readOutput returns an error unless the output file is free to be written.
+// readOutput returns an error if the output file exists, and with it the config in that file, if it has one.
 func (r *Rotation) readOutput() (*config.File, error) {
 	if _, err := os.Lstat(r.opts.Output); err != nil {
 		return nil, nil //nolint:nilerr // creating it will tell

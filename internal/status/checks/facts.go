@@ -68,8 +68,10 @@ func (f *Facts) rows(count func(scan.Usage) int64) (rows []plan.Usage) {
 // Secrets. With no config to say, it is for any resource of which some object is encrypted.
 func (f *Facts) ShouldEncrypt(resource string) bool {
 	switch {
-	case resource == "" || resource == "secrets":
-		return resource != ""
+	case resource == "":
+		return false
+	case resource == "secrets":
+		return true
 	case f.File != nil:
 		return f.File.Shape().Encrypts(resource)
 	}

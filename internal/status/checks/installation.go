@@ -50,10 +50,6 @@ func (s *subject) remedy() string {
 	return `run "keyturn install kubeadm --apply"`
 }
 
-// serving returns an error while the API server is starting, when it denies
-// everything because it has yet to read the RBAC.
-func (s *subject) serving(ctx context.Context) error { return s.API.Ready(ctx) }
-
 func (s *subject) checkCertificate(context.Context) (string, error) {
 	expiry, ok := s.API.CertificateExpiry()
 	if !ok || expiry.Sub(s.Now) > certificateNotice {
@@ -68,7 +64,8 @@ func (s *subject) checkCertificate(context.Context) (string, error) {
 }
 
 func (s *subject) checkRBAC(ctx context.Context) (string, error) {
-	if err := s.serving(ctx); err != nil {
+	// A server that is starting denies everything, until it has read the RBAC.
+	if err := s.API.Ready(ctx); err != nil {
 		return "", fault.Unknown(err)
 	}
 	var patterns []string
@@ -140,7 +137,7 @@ func (s *subject) checkClusterConfiguration(ctx context.Context) (string, error)
 	if settings.Config == "" {
 		return "", notApplicable("an upgrade has no encryption flag to take away")
 	}
-	if err := s.serving(ctx); err != nil {
+	if err := s.API.Ready(ctx); err != nil { // as in checkRBAC
 		return "", fault.Unknown(err)
 	}
 	switch edit, err := settings.Edit(ctx, s.API); {

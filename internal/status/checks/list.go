@@ -128,8 +128,8 @@ func (f *Facts) Conditions() (conditions []status.Condition) {
 	return conditions
 }
 
-// Warnings has a line, with its hint, for each failed check of the installation, and for
-// each other that its condition has no room for.
+// Warnings has a line, with its hint, for each failed check of Maintained. Any other
+// condition shows its first failed check itself, so only its further ones get a line.
 func (f *Facts) Warnings() (warnings []string) {
 	shown := map[status.ConditionType]bool{}
 	for _, r := range f.Results(func(c Check) bool { return c.Condition != "" }) {

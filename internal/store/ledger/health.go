@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"strings"
-	"time"
 
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/record"
@@ -48,9 +47,4 @@ func (s *Store) PutHealth(ctx context.Context, member string, h Health) error {
 	}
 	_, err = healthFormat.Swap(ctx, s, HealthRecords+member, h, revision)
 	return err
-}
-
-// Silent reports whether a member's daemon should have been heard from by now.
-func (m Member) Silent(now time.Time) bool {
-	return !m.LastSeen.IsZero() && now.Sub(m.LastSeen) > 3*Heartbeat
 }

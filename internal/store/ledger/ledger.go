@@ -14,7 +14,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keyturn-project/keyturn/internal/config"
 	"github.com/keyturn-project/keyturn/internal/plan"
 	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/record"
@@ -104,13 +103,9 @@ func Decode(data []byte) (*Ledger, error) {
 	return l, nil
 }
 
-func isUnreadable(err error) bool {
-	return errors.Is(err, record.ErrDamaged) || errors.Is(err, record.ErrNewer)
-}
-
 func (l *Ledger) wellFormed() bool {
 	for _, m := range l.Members {
-		if slices.ContainsFunc(slices.Concat(m.Running, m.Draining), func(s config.Shape) bool { return !plan.WellFormed(s) }) {
+		if !plan.WellFormed(slices.Concat(m.Running, m.Draining)...) {
 			return false
 		}
 	}
@@ -133,9 +128,7 @@ func (l *Ledger) Names() []string { return slices.Sorted(maps.Keys(l.Members)) }
 func (l *Ledger) Serials() Serials {
 	serials := Serials{}
 	maps.Copy(serials, l.Removed)
-	for name, m := range l.Members {
-		serials[name] = m.Serial
-	}
+	maps.Copy(serials, l.Seen())
 	return serials
 }
 
@@ -144,10 +137,15 @@ func CauseOf(err error) *status.Cause {
 	if cause, ok := errors.AsType[*status.Cause](err); ok {
 		return cause
 	}
-	if isUnreadable(err) {
+	if errors.Is(err, record.ErrDamaged) || errors.Is(err, record.ErrNewer) {
 		return status.Waiting.Because(status.LedgerUnreadable, "%w", err)
 	}
 	cause := status.Waiting.Because(status.EtcdUnavailable, "%w", err)
 	cause.Hint = cmp.Or(cause.Hint, "until it is back, keys can be added but not promoted or retired")
 	return cause
+}
+
+// Silent reports whether a member's daemon should have been heard from by now.
+func (m Member) Silent(now time.Time) bool {
+	return !m.LastSeen.IsZero() && now.Sub(m.LastSeen) > 3*Heartbeat
 }

@@ -81,7 +81,7 @@ var unusable = map[string]string{
 func TestDecodeRefuses(t *testing.T) {
 	for data, want := range unusable {
 		_, err := Decode([]byte(data))
-		if !isUnreadable(err) || !strings.Contains(err.Error(), want) {
+		if err == nil || CauseOf(err).Reason != status.LedgerUnreadable || !strings.Contains(err.Error(), want) {
 			t.Errorf("Decode(%s) = %v, want an unreadable ledger with %q", data, err, want)
 		}
 	}
@@ -96,7 +96,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		l, err := Decode(data)
 		if err != nil {
-			if !isUnreadable(err) {
+			if err == nil || CauseOf(err).Reason != status.LedgerUnreadable {
 				t.Fatalf("%v is not an unreadable ledger", err)
 			}
 			return

@@ -94,8 +94,8 @@ func (l *Ledger) Remove(name string, leases []Lease, seen Serials, force bool, n
 	return nil
 }
 
-// lastRenewal ends a second name in Dismissed, for the Lease's renewal time. A
-// daemon that knows only revisions keeps it there, as it would keep no new field.
+// Dismissed has a Lease's renewal time under its name with lastRenewal added. An earlier
+// release keeps such an entry when it rewrites the ledger, and would drop a new field.
 const lastRenewal = "/renewed"
 
 // isDismissed reports whether a Lease has not been renewed since its server was

@@ -45,15 +45,25 @@ func (k keyspace) read(ctx context.Context, name string, opts ...clientv3.OpOpti
 	return records, nil
 }
 
-// Put implements record.KV. Its transactions have the shapes of the API server's own
-// create and update, as kine accepts no others.
+// Put implements record.KV.
 func (k keyspace) Put(ctx context.Context, name string, data []byte, revision int64) (int64, error) {
+	return k.ifUnchanged(ctx, revision, clientv3.OpPut(k.prefix+name, string(data)))
+}
+
+// Delete implements record.DeleteKV.
+func (k keyspace) Delete(ctx context.Context, r Record) error {
+	_, err := k.ifUnchanged(ctx, r.Revision, clientv3.OpDelete(k.prefix+r.Name))
+	return err
+}
+
+// ifUnchanged carries out op if its key is still at revision. The transactions have the
+// shapes of the API server's own create, update and delete, as kine accepts no others.
+func (k keyspace) ifUnchanged(ctx context.Context, revision int64, op clientv3.Op) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	key := k.prefix + name
-	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", revision)
-	txn := k.cluster.Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(data)))
-	if revision != 0 {
+	key := string(op.KeyBytes())
+	txn := k.cluster.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(op)
+	if revision != 0 || op.IsDelete() {
 		txn = txn.Else(clientv3.OpGet(key))
 	}
 	resp, err := txn.Commit()
@@ -64,22 +74,6 @@ func (k keyspace) Put(ctx context.Context, name string, data []byte, revision in
 		return 0, ErrConflict
 	}
 	return resp.Header.Revision, nil
-}
-
-// Delete removes a record, unless it has changed since it was read.
-func (k keyspace) Delete(ctx context.Context, r Record) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	key := k.prefix + r.Name
-	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", r.Revision)
-	resp, err := k.cluster.Txn(ctx).If(unchanged).Then(clientv3.OpDelete(key)).Else(clientv3.OpGet(key)).Commit()
-	if err != nil {
-		return k.store.explain(k.cluster, err)
-	}
-	if !resp.Succeeded {
-		return ErrConflict
-	}
-	return nil
 }
 
 // Place is the cluster's records in one of its etcds.

@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -61,7 +60,7 @@ func (r *Rotation) Is(other *Rotation) bool {
 // WrittenBy reports whether a config, which may be nil, writes all the new keys.
 func (r *Rotation) WrittenBy(f *config.File) bool {
 	return f != nil && !slices.ContainsFunc(r.Keys, func(key config.Key) bool {
-		return !slices.ContainsFunc(slices.Collect(maps.Values(f.Shape().Rules)), func(keys []config.Key) bool { return keys[0].Fingerprint == key.Fingerprint })
+		return !slices.ContainsFunc(f.Shape().WriteKeys(), func(writer config.Key) bool { return writer.Fingerprint == key.Fingerprint })
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/keyturn-project/keyturn/internal/status"
 	"github.com/keyturn-project/keyturn/internal/store/etcd"
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -133,7 +134,7 @@ func testStore(t *testing.T, server *testenv.Etcd) {
 	t.Run("a newer format names its key", func(t *testing.T) {
 		server.Put("/keyturn/ledger/newer", []byte(`{"version": 2}`))
 		_, err := mustStore(t, server, "/newer").Load(t.Context())
-		if !isUnreadable(err) || !strings.HasPrefix(err.Error(), "/keyturn/ledger/newer: ") {
+		if err == nil || CauseOf(err).Reason != status.LedgerUnreadable || !strings.HasPrefix(err.Error(), "/keyturn/ledger/newer: ") {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -94,14 +94,9 @@ func (f Format[T]) Swap(ctx context.Context, kv KV, name string, v T, revision i
 	if stored.Revision != revision {
 		return 0, ErrConflict
 	}
-	return f.Replace(ctx, kv, stored, v)
-}
-
-// Replace is Swap for a caller that has the stored record at hand.
-func (f Format[T]) Replace(ctx context.Context, kv KV, stored Stored, v T) (int64, error) {
 	data, err := f.Encode(v, stored.Data)
 	if err != nil {
-		return 0, fmt.Errorf("%s %w", cmp.Or(f.Subject, stored.Name), err)
+		return 0, fmt.Errorf("%s %w", cmp.Or(f.Subject, name), err)
 	}
-	return kv.Put(ctx, stored.Name, data, stored.Revision)
+	return kv.Put(ctx, name, data, stored.Revision)
 }

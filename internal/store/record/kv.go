@@ -16,7 +16,7 @@ type Stored struct {
 	Revision int64
 }
 
-// KV is a place for records: a cluster's keys in etcd, or a machine's files.
+// KV is a place for records: a cluster's keys in etcd.
 // It asks for no more than kine offers.
 type KV interface {
 	// Get reads the latest revision of a record. It is no error if there is none.

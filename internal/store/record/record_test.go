@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/keyturn-project/keyturn/internal/statedir"
@@ -70,33 +71,32 @@ func TestUnknownFields(t *testing.T) {
 	}
 }
 
-func TestEveryKV(t *testing.T) { testenv.OnEachStore(t, testEveryKV) }
+func TestInEtcd(t *testing.T) { testenv.OnEachStore(t, testInEtcd) }
 
-func testEveryKV(t *testing.T, e *testenv.Etcd) {
+func testInEtcd(t *testing.T, e *testenv.Etcd) {
 	store, err := ledger.NewStore(e.Dial())
 	fx.Must(t, err)
 	ctx := t.Context()
-	for name, kv := range map[string]record.KV{"r": store, t.TempDir() + "/r.json": statedir.Files{}} {
-		_, revision, err := format.Load(ctx, kv, name)
-		fx.Must(t, err)
-		fx.Equal(t, "revision of no record", revision, 0)
-		first, err := kv.Put(ctx, name, []byte(`{"version":1,"later":true}`), 0)
-		fx.Must(t, err)
-		second, err := format.Swap(ctx, kv, name, sample{Version: 1, Note: "n"}, first)
-		fx.Must(t, err)
-		for _, stale := range []int64{0, first} {
-			_, err = kv.Put(ctx, name, nil, stale)
-			fx.Equal(t, "a write at an old revision", err, record.ErrConflict)
-		}
-		stored, err := kv.Get(ctx, name)
-		fx.Must(t, err)
-		fx.Equal(t, "stored", string(stored.Data), `{"later":true,"note":"n","version":1}`)
-
-		newer, err := kv.Put(ctx, name, []byte(`{"version":2}`), second)
-		fx.Must(t, err)
-		_, err = format.Swap(ctx, kv, name, sample{Version: 1}, newer)
-		fx.Contains(t, fmt.Sprint(err), name+" has format 2", "upgrade")
+	const name = "r"
+	_, revision, err := format.Load(ctx, store, name)
+	fx.Must(t, err)
+	fx.Equal(t, "revision of no record", revision, 0)
+	first, err := store.Put(ctx, name, []byte(`{"version":1,"later":true}`), 0)
+	fx.Must(t, err)
+	second, err := format.Swap(ctx, store, name, sample{Version: 1, Note: "n"}, first)
+	fx.Must(t, err)
+	for _, stale := range []int64{0, first} {
+		_, err = store.Put(ctx, name, nil, stale)
+		fx.Equal(t, "a write at an old revision", err, record.ErrConflict)
 	}
+	stored, err := store.Get(ctx, name)
+	fx.Must(t, err)
+	fx.Equal(t, "stored", string(stored.Data), `{"later":true,"note":"n","version":1}`)
+
+	newer, err := store.Put(ctx, name, []byte(`{"version":2}`), second)
+	fx.Must(t, err)
+	_, err = format.Swap(ctx, store, name, sample{Version: 1}, newer)
+	fx.Contains(t, fmt.Sprint(err), name+" has format 2", "upgrade")
 
 	const key = "/keyturn/ledger/registry"
 	e.Put(key, []byte(`{"version":1,"epoch":3,"members":{"newer":{"id":"n","zone":"z"},"cp1":{"id":"c","zone":"y"}}}`))
@@ -105,4 +105,18 @@ func testEveryKV(t *testing.T, e *testenv.Etcd) {
 	l.Register("cp1", ledger.Member{ID: "c", Run: "again"}, nil)
 	fx.Must(t, store.Swap(ctx, l))
 	fx.Contains(t, string(e.Get(key)), `"epoch":3`, `"zone":"z"`, `"zone":"y"`, `"run":"again"`)
+}
+
+func TestOnDisk(t *testing.T) {
+	path := testenv.WriteFile(t, "r.json", `{"version":1,"later":true}`)
+	fx.Must(t, statedir.Store(format, path, sample{Version: 1, Note: "n"}))
+	stored, err := os.ReadFile(path)
+	fx.Must(t, err)
+	fx.Equal(t, "stored", string(stored), `{"later":true,"note":"n","version":1}`)
+
+	fx.Must(t, os.WriteFile(path, []byte(`{"version":2}`), 0o600))
+	fx.Contains(t, fmt.Sprint(statedir.Store(format, path, sample{Version: 1})), path+" has format 2", "upgrade")
+	_, found, err := statedir.Load(format, path+".absent", nil)
+	fx.Must(t, err)
+	fx.Equal(t, "whether a missing file is found", found, false)
 }
