@@ -132,8 +132,8 @@ func (s *APIServer) Launch() {
 	if s.hostname != "" {
 		cmd = withHostname(s.hostname, s.binary, s.Args...)
 	}
-	// Much of a start-up is garbage collection, and memory is cheaper than time.
-	cmd.Env = append(os.Environ(), "GOGC=400", "GOMEMLIMIT=1500MiB")
+	// Much of a start-up is garbage collection, and memory is cheaper than time. The test's own settings win.
+	cmd.Env = append([]string{"GOGC=400", "GOMEMLIMIT=1500MiB"}, os.Environ()...)
 	s.Process = start(s.t, "kube-apiserver", cmd)
 }
 

@@ -162,6 +162,7 @@ func BenchmarkRewriteLarge(b *testing.B) {
 // of objects. These are loaded straight into etcd, after the API server has started:
 // it takes minutes to list so many.
 func BenchmarkRewriteMany(b *testing.B) {
+	b.Setenv("GOMEMLIMIT", "off") // at the rig's limit, an API server with this many does little but collect garbage
 	measure := func(count int) (time.Duration, int64) {
 		store := testenv.StartEtcd(b, testenv.EtcdOptions{Quota: 8 << 30})
 		defer store.Kill()

@@ -16,7 +16,8 @@ const (
 	// bytesInFlight bounds our memory, and what etcd has to take at once.
 	bytesInFlight = 8 << 20
 	pageBytes     = 2 << 20
-	pageItems     = 500
+	// pageItems is high because, for each page, the API server's cache copies the whole rest of the list.
+	pageItems = 5000
 )
 
 // pool rewrites objects concurrently, within the client's pace, a size, and etcd's room.
