@@ -9,10 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 )
 
 var (
-	protobufMagic = []byte("k8s\x00")
+	protobufMagic = []byte(wire.Magic)
 	cborMagic     = []byte{0xd9, 0xd9, 0xf7}
 	// A decoder's own error may quote the object.
 	errMalformed = errors.New("it decrypts, but is not a well-formed object")

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 	"github.com/keyturn-project/keyturn/internal/ui/fault"
 	"github.com/keyturn-project/keyturn/internal/ui/text"
 )
@@ -77,16 +78,13 @@ func newStatusError(method, path string, resp *http.Response) *StatusError {
 // decodeStatus returns the zero Status for a body that is none.
 func decodeStatus(body []byte) (status metav1.Status) {
 	var envelope runtime.Unknown
-	if rest, ok := strings.CutPrefix(string(body), ProtobufMagic); ok && envelope.Unmarshal([]byte(rest)) == nil {
+	if rest, ok := strings.CutPrefix(string(body), wire.Magic); ok && envelope.Unmarshal([]byte(rest)) == nil {
 		_ = status.Unmarshal(envelope.Raw)
 	} else {
 		_ = json.Unmarshal(body, &status)
 	}
 	return status
 }
-
-// ProtobufMagic starts every body of type Protobuf.
-const ProtobufMagic = "k8s\x00"
 
 // An admission plugin answers 403 too; only the authorizer words it like this.
 var authorizerDenial = regexp.MustCompile(`forbidden: User "(?:[^"\\]|\\.)*" cannot [a-z]+ (?:resource|path) "`)

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 )
 
 // content is an object, decoded only as far as it takes to compare it with another.
@@ -25,7 +25,7 @@ type content struct {
 var errNotAnObject = &failure{final: true, reason: "the API server's answer is not an object"}
 
 func (a answer) decode() (content, error) {
-	if data, ok := bytes.CutPrefix(a.body, []byte(apiserver.ProtobufMagic)); ok {
+	if data, ok := bytes.CutPrefix(a.body, []byte(wire.Magic)); ok {
 		return protobufContent(data)
 	}
 	var c content
@@ -52,7 +52,7 @@ func protobufContent(data []byte) (content, error) {
 	// The server writes fields in the order of their numbers, so the metadata is first.
 	var c content
 	number, _, size := protowire.ConsumeField(envelope.Raw)
-	if size < 0 || number != fieldMetadata || c.meta.Unmarshal(field(envelope.Raw[:size], fieldMetadata)) != nil {
+	if size < 0 || number != fieldMetadata || c.meta.Unmarshal(wire.Field(envelope.Raw[:size], fieldMetadata)) != nil {
 		return content{}, errNotAnObject
 	}
 	c.protobuf = envelope.Raw[size:]

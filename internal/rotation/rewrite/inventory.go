@@ -93,18 +93,14 @@ func (s *inventory) isStale(o scan.Object) bool {
 func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory, error) {
 	// A LIST needs the size of every object, stale or not. After the first round, too
 	// few are stale for that to be worth the memory.
-	s := &inventory{shape: r.Config.Shape(), batches: map[string]*batch{}, listable: len(r.attempts) == 0}
+	s := &inventory{shape: r.Config.Shape(), listable: len(r.attempts) == 0}
 	var err error
 	if s.keyIDs, err = currentKeyIDs(ctx, r.Config); err != nil {
 		return nil, unknown(ctx, err)
 	}
-	result, err := scan.Run(ctx, scan.Etcd(r.Etcd), scan.Options{
+	result, err := scan.Prove(ctx, scan.Etcd(r.Etcd), scan.Options{
 		Config: r.Config, Depth: scan.Prefixes, Resources: resources,
-		Progress: func(done, _ int64) {
-			if done == 0 { // also when a compaction makes the scan start over
-				s.batches, s.latest = map[string]*batch{}, nil
-			}
-		},
+		Begin: func() { s.batches, s.latest = map[string]*batch{}, nil },
 		Visit: func(o scan.Object) error {
 			if resources == nil || resources(o.Resource) {
 				r.stored[o.Resource] = true
@@ -115,10 +111,6 @@ func (r *run) find(ctx context.Context, resources func(string) bool) (*inventory
 	})
 	if err != nil {
 		return nil, unknown(ctx, err)
-	}
-	if result.Empty {
-		return nil, fault.Unknown(fault.Errorf("etcd has nothing under %s", r.Etcd.Prefix()).
-			WithHint("pass the API server's --etcd-servers and --etcd-prefix"))
 	}
 	s.revision = result.Revision
 	s.dropIfCurrent()

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 )
 
-// page is one answer to a LIST, cut into items. Only their names are decoded:
-// a typed struct would drop the fields that a newer server knows.
+// page is one answer to a LIST, cut into items. Only their names are decoded.
 type page struct {
 	items []item
 	// next is the token for the following page, or "" after the last.
@@ -30,7 +30,7 @@ type item struct {
 var errMalformed = errors.New("malformed list")
 
 func parsePage(a answer) (page, error) {
-	if rest, ok := bytes.CutPrefix(a.body, []byte(apiserver.ProtobufMagic)); ok {
+	if rest, ok := bytes.CutPrefix(a.body, []byte(wire.Magic)); ok {
 		return parseProtobufPage(rest)
 	}
 	var list struct {
@@ -68,43 +68,24 @@ func parseProtobufPage(data []byte) (page, error) {
 	}
 	kind, isList := strings.CutSuffix(list.Kind, "List")
 	var meta metav1.ListMeta
-	items, ok := fields(list.Raw, fieldItems)
-	if !ok || !isList || meta.Unmarshal(field(list.Raw, fieldMetadata)) != nil {
+	var items [][]byte
+	ok := wire.EachField(list.Raw, func(number protowire.Number, content, _ []byte) {
+		if number == fieldItems && content != nil {
+			items = append(items, content)
+		}
+	})
+	if !ok || !isList || meta.Unmarshal(wire.Field(list.Raw, fieldMetadata)) != nil {
 		return page{}, errMalformed
 	}
 	p := page{next: meta.Continue}
 	for _, raw := range items {
 		envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: list.APIVersion, Kind: kind}, Raw: raw}
-		body := make([]byte, len(apiserver.ProtobufMagic)+envelope.Size())
-		if _, err := envelope.MarshalTo(body[copy(body, apiserver.ProtobufMagic):]); err != nil {
+		body := make([]byte, len(wire.Magic)+envelope.Size())
+		if _, err := envelope.MarshalTo(body[copy(body, wire.Magic):]); err != nil {
 			return page{}, errMalformed
 		}
-		meta := field(raw, fieldMetadata)
-		p.items = append(p.items, item{string(field(meta, fieldNamespace)), string(field(meta, fieldName)), answer{body, apiserver.Protobuf}})
+		meta := wire.Field(raw, fieldMetadata)
+		p.items = append(p.items, item{string(wire.Field(meta, fieldNamespace)), string(wire.Field(meta, fieldName)), answer{body, apiserver.Protobuf}})
 	}
 	return p, nil
-}
-
-// fields returns each value of a message's length-delimited field.
-func fields(message []byte, want protowire.Number) (values [][]byte, ok bool) {
-	for len(message) > 0 {
-		number, kind, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return nil, false
-		}
-		if number == want && kind == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(message)
-			value, _ := protowire.ConsumeBytes(message[tag:])
-			values = append(values, value)
-		}
-		message = message[size:]
-	}
-	return values, true
-}
-
-func field(message []byte, want protowire.Number) []byte {
-	if values, _ := fields(message, want); len(values) > 0 {
-		return values[0]
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keyturn-project/keyturn/internal/kube/apiserver"
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
 )
 
@@ -19,7 +20,7 @@ func appendField(message []byte, number protowire.Number, value []byte) []byte {
 
 func wrap(kind string, raw []byte) []byte {
 	data, _ := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: raw}).Marshal()
-	return append([]byte(apiserver.ProtobufMagic), data...)
+	return append([]byte(wire.Magic), data...)
 }
 
 // futureList holds a Secret with a field that no release has yet.
@@ -51,7 +52,7 @@ func FuzzPage(f *testing.F) {
 			content := item.body
 			if item.contentType == apiserver.Protobuf {
 				var envelope runtime.Unknown
-				fx.Must(t, envelope.Unmarshal(content[len(apiserver.ProtobufMagic):]))
+				fx.Must(t, envelope.Unmarshal(content[len(wire.Magic):]))
 				content = envelope.Raw
 			}
 			if !bytes.Contains(body, content) {

@@ -49,11 +49,7 @@ func (opts Options) Renew(ctx context.Context, upTo map[*etcd.Cluster]int64, cut
 	found := &inventory{}
 	_, err := scan.Run(ctx, scan.Etcd(r.Etcd), scan.Options{
 		Depth: scan.Prefixes,
-		Progress: func(done, _ int64) {
-			if done == 0 { // also when a compaction makes the scan start over
-				found.batches, r.attempts = map[string]*batch{}, map[string]*attempt{}
-			}
-		},
+		Begin: func() { found.batches, r.attempts = map[string]*batch{}, map[string]*attempt{} },
 		Visit: func(o scan.Object) error {
 			if o.Resource == "" || o.Key == config.Plaintext || o.Updated == 0 {
 				return nil

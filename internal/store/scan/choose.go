@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // Choose returns the one of opts.Spares that reads the most objects, and the
@@ -60,9 +59,8 @@ type slot struct {
 func readBySpares(ctx context.Context, src Source, opts Options) (map[slot]int64, error) {
 	read := map[slot]int64{}
 	opts.Config, opts.Depth = nil, Seeds
-	s := newScanner(src, opts)
-	defer s.keys.close()
-	s.note = func(f *finding) {
+	opts.Begin = func() { clear(read) }
+	opts.note = func(f *finding) {
 		// A key whose KMS is down counts too. Its config can then be chosen, and
 		// the scan ends in "could not tell" instead of "unreadable".
 		if f.rescue != nil {
@@ -71,12 +69,8 @@ func readBySpares(ctx context.Context, src Source, opts Options) (map[slot]int64
 			read[slot{f.Resource, f.Key}]++
 		}
 	}
-	result, err := s.runUntilWhole(ctx, src)
-	if err != nil {
-		return nil, fault.Unknown(err)
-	}
-	if result.Empty {
-		return nil, nothingUnder(src.prefix())
+	if _, err := Prove(ctx, src, opts); err != nil {
+		return nil, err
 	}
 	return read, nil
 }

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 )
 
 // Fields of etcdserverpb.RangeResponse and of mvccpb.KeyValue.
@@ -36,7 +38,7 @@ func (c pageCodec) Unmarshal(data mem.BufferSlice, reply any) error {
 	var kvs []*mvccpb.KeyValue
 	var rest []byte
 	allSound := true
-	sound := eachField(data.Materialize(), func(number protowire.Number, content, whole []byte) {
+	sound := wire.EachField(data.Materialize(), func(number protowire.Number, content, whole []byte) {
 		if number != fieldKVs {
 			rest = append(rest, whole...)
 			return
@@ -56,7 +58,7 @@ func (c pageCodec) Unmarshal(data mem.BufferSlice, reply any) error {
 // parseKeyValue fills in the fields that a scan uses, as far as record is well formed, and
 // reports whether all of it is. The key and the value are slices of record.
 func parseKeyValue(record []byte, kv *mvccpb.KeyValue) bool {
-	return eachField(record, func(number protowire.Number, content, whole []byte) {
+	return wire.EachField(record, func(number protowire.Number, content, whole []byte) {
 		revision, _ := protowire.ConsumeVarint(whole[1:])
 		switch number {
 		case fieldKey:

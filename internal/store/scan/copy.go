@@ -67,7 +67,7 @@ func editHistory(path string, change Edit) error {
 		return err
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
-		history := tx.Bucket([]byte("key"))
+		history := tx.Bucket([]byte(historyBucket))
 		changed := map[string][]byte{} // nil deletes
 		err := history.ForEach(func(revision, stored []byte) error {
 			var kv mvccpb.KeyValue

@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 	"github.com/keyturn-project/keyturn/internal/store/compression"
 )
 
 var (
-	protobufMagic = []byte("k8s\x00")
+	protobufMagic = []byte(wire.Magic)
 	cborMagic     = []byte{0xd9, 0xd9, 0xf7}
 )
 
@@ -72,7 +73,7 @@ func decodesAsProtobuf(data []byte) bool {
 }
 
 func firstTwoFields(message []byte) (first, second []byte, ok bool) {
-	ok = eachField(message, func(number protowire.Number, content, _ []byte) {
+	ok = wire.EachField(message, func(number protowire.Number, content, _ []byte) {
 		switch number {
 		case 1:
 			first = content
@@ -81,28 +82,4 @@ func firstTwoFields(message []byte) (first, second []byte, ok bool) {
 		}
 	})
 	return first, second, ok
-}
-
-// eachField walks a protobuf message without copying, and reports whether it is
-// well formed. content is nil unless the field is length-delimited.
-func eachField(message []byte, visit func(number protowire.Number, content, whole []byte)) bool {
-	for len(message) > 0 {
-		number, kind, tag := protowire.ConsumeTag(message)
-		if tag < 0 {
-			return false
-		}
-		var content []byte
-		var n int
-		if kind == protowire.BytesType {
-			content, n = protowire.ConsumeBytes(message[tag:])
-		} else {
-			n = protowire.ConsumeFieldValue(number, kind, message[tag:])
-		}
-		if n < 0 {
-			return false
-		}
-		visit(number, content, message[:tag+n])
-		message = message[tag+n:]
-	}
-	return true
 }

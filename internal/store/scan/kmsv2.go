@@ -14,6 +14,7 @@ import (
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
 	"github.com/keyturn-project/keyturn/internal/config"
+	"github.com/keyturn-project/keyturn/internal/kube/wire"
 )
 
 // Fields of kmstypes.EncryptedObject.
@@ -52,7 +53,7 @@ func newSeedCache(p *kmsPlugin, sample bool) *seedCache {
 func (c *seedCache) open(ctx context.Context, path, body []byte) ([]byte, error) {
 	var data []byte
 	header := make([]byte, 0, 512)
-	ok := eachField(body, func(number protowire.Number, content, whole []byte) {
+	ok := wire.EachField(body, func(number protowire.Number, content, whole []byte) {
 		if number == fieldData && content != nil {
 			data = content
 		} else {
@@ -120,13 +121,8 @@ func keyIDOf(key config.Key, body []byte) string {
 	if key.Provider != config.KMSv2 {
 		return ""
 	}
-	var id []byte
-	ok := eachField(body, func(number protowire.Number, content, _ []byte) {
-		if number == fieldKeyID {
-			id = content
-		}
-	})
-	if !ok || len(id) > kmsv2.KeyIDMaxSize {
+	id := wire.Field(body, fieldKeyID)
+	if len(id) > kmsv2.KeyIDMaxSize {
 		return ""
 	}
 	return string(id)

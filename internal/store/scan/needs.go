@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/keyturn-project/keyturn/internal/config"
-	"github.com/keyturn-project/keyturn/internal/ui/fault"
 )
 
 // Need is a key, or identity, that has read some objects of a resource.
@@ -38,21 +37,13 @@ type Needs struct {
 func FindNeeds(ctx context.Context, src Source, opts Options) (*Needs, error) {
 	opts.Config, opts.Depth = nil, Seeds
 	opts.AnyName = true
-	s := newScanner(src, opts)
-	defer s.keys.close()
 	needs := &Needs{}
 	met, unmet := map[slot]Need{}, map[slot]int64{}
-	// A scan that starts over reports a progress of 0 again.
-	s.opts.Progress = func(done, total int64) {
-		if done == 0 {
-			clear(met)
-			clear(unmet)
-		}
-		if opts.Progress != nil {
-			opts.Progress(done, total)
-		}
+	opts.Begin = func() {
+		clear(met)
+		clear(unmet)
 	}
-	s.note = func(f *finding) {
+	opts.note = func(f *finding) {
 		switch {
 		case f.Resource == "":
 		case f.outage != nil || (f.Err != nil && f.rescue == nil):
@@ -71,12 +62,9 @@ func FindNeeds(ctx context.Context, src Source, opts Options) (*Needs, error) {
 			met[id] = need
 		}
 	}
-	result, err := s.runUntilWhole(ctx, src)
+	result, err := Prove(ctx, src, opts)
 	if err != nil {
-		return nil, fault.Unknown(err)
-	}
-	if result.Empty {
-		return nil, nothingUnder(src.prefix())
+		return nil, err
 	}
 	needs.Unverified = result.Totals().Unverified
 	for _, id := range slices.SortedFunc(maps.Keys(met), slot.compare) {

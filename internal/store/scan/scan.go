@@ -31,16 +31,15 @@ const (
 // or a KMS is out, or the scan was cut short. An object that the config cannot
 // read is no error, but part of the Result.
 func Run(ctx context.Context, src Source, opts Options) (*Result, error) {
-	if opts.Config == nil && opts.Depth != Prefixes {
+	if opts.Config == nil && opts.Depth != Prefixes && opts.note == nil {
 		return nil, errors.New("a scan that decrypts needs a config")
 	}
 	s := newScanner(src, opts)
 	defer s.keys.close()
-	return s.runUntilWhole(ctx, src)
-}
-
-func (s *scanner) runUntilWhole(ctx context.Context, src Source) (*Result, error) {
 	for attempt := 1; ; attempt++ {
+		if s.opts.Begin != nil {
+			s.opts.Begin()
+		}
 		result, err := s.run(ctx, src.open(cmp.Or(s.opts.Timeout, DefaultTimeout)))
 		if !errors.Is(err, errCompacted) {
 			return result, err
@@ -53,12 +52,28 @@ func (s *scanner) runUntilWhole(ctx context.Context, src Source) (*Result, error
 	}
 }
 
+// Prove is Run for a verdict. It also fails on an empty etcd, which proves
+// nothing, and its errors are marked as "could not tell".
+func Prove(ctx context.Context, src Source, opts Options) (*Result, error) {
+	result, err := Run(ctx, src, opts)
+	switch {
+	case err != nil:
+		return nil, fault.Unknown(err)
+	case result.Empty:
+		return nil, nothingUnder(src.prefix())
+	}
+	return result, nil
+}
+
+func nothingUnder(prefix string) error {
+	return fault.Unknown(fault.Errorf("etcd holds nothing under %q, which proves nothing about the config", prefix).
+		WithHint("check that this is the cluster's etcd, and that --etcd-prefix is the API server's"))
+}
+
 type scanner struct {
 	opts   Options
 	prefix string
 	keys   *keyring
-	// note, if set, is given each finding, just before Options.Visit.
-	note func(*finding)
 }
 
 func newScanner(src Source, opts Options) *scanner {
@@ -154,8 +169,8 @@ func (s *scanner) consume(ctx context.Context, batches <-chan batch, total int64
 			}
 			tally.add(f)
 			tally.result.Lost.note(f.Object, s.opts.Config)
-			if s.note != nil {
-				s.note(f)
+			if s.opts.note != nil {
+				s.opts.note(f)
 			}
 			if s.opts.Visit != nil {
 				if err := s.opts.Visit(f.Object); err != nil {

@@ -53,15 +53,11 @@ type Summary struct {
 	Residue       *Residue   `json:"residue,omitempty"`
 }
 
-// Summarize runs a scan for a verdict. It fails on an empty etcd, which proves
-// nothing. Its errors are marked as "could not tell".
+// Summarize is Prove, with what the config makes of the result.
 func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) {
-	result, err := Run(ctx, src, opts)
+	result, err := Prove(ctx, src, opts)
 	if err != nil {
-		return nil, fault.Unknown(err)
-	}
-	if result.Empty {
-		return nil, nothingUnder(src.prefix())
+		return nil, err
 	}
 	s := &Summary{Result: result, Decrypted: opts.Depth != Prefixes}
 	_, s.Live = src.(etcdSource)
@@ -87,11 +83,6 @@ func Summarize(ctx context.Context, src Source, opts Options) (*Summary, error) 
 		}
 	}
 	return s, nil
-}
-
-func nothingUnder(prefix string) error {
-	return fault.Unknown(fault.Errorf("etcd holds nothing under %q, which proves nothing about the config", prefix).
-		WithHint("check that this is the cluster's etcd, and that --etcd-prefix is the API server's"))
 }
 
 // Stored returns the scanned resources that have any object.

@@ -45,6 +45,8 @@ type Options struct {
 	// etcd's order. An error ends the scan. When etcd compacts the scan's
 	// revision, the scan starts over and objects are visited again.
 	Visit func(Object) error
+	// Begin, if set, is called before the first Visit, and again whenever the scan starts over.
+	Begin func()
 	// Progress, if set, is told how many of etcd's keys have been passed. It
 	// is called from the same goroutine as Visit.
 	Progress func(done, total int64)
@@ -63,6 +65,8 @@ type Options struct {
 	// Residue has Summarize search a snapshot for its Residue. It needs Config.
 	Residue bool
 
+	// note, if set, is given each finding, just before Visit. A scan that has one needs no Config.
+	note func(*finding)
 	// spareKeys selects the keys of Spares to try; nil selects all.
 	spareKeys func(config.Key) bool
 }
