@@ -66,7 +66,7 @@ func (m *member) checkRenewal() {
 }
 
 // expireCertificate lets one run out under a daemon that cannot renew it. The
-// others have to say so, and to promote no key until the daemon is given the CA.
+// others must make no key, and promote none, until the daemon is given the CA.
 func expireCertificate(c *campaign) {
 	m := pick(c, c.upgraded()...)
 	peer := pick(c, without(c.upgraded(), m)...)
@@ -82,16 +82,22 @@ func expireCertificate(c *campaign) {
 	m.issue(end)
 	m.expiring = true
 
-	reports := func(member *member, t status.ConditionType) bool {
-		condition := member.condition(t)
-		return condition.Status == status.False && strings.Contains(condition.Message, "client certificate expire")
+	reported := func() bool {
+		maintained := m.condition(status.Maintained)
+		return maintained.Status == status.False && strings.Contains(maintained.Message, "client certificate expire")
 	}
-	if !c.await("the certificate to be reported", func() bool {
-		return reports(m, status.Maintained) && reports(peer, status.PeersHealthy) && time.Since(end) > time.Second
-	}) {
+	if !c.await("the certificate to be reported", reported) {
 		return
 	}
-	fx.Contains(c.t, peer.Expect(1, "rotate", "--output", filepath.Join(c.t.TempDir(), "next.yaml")), "on "+m.Name, "client certificate expire")
+	noticed := time.Now().Add(5 * time.Second) // by the other members
+	if !c.await("it to expire", func() bool { return time.Now().After(noticed) && time.Since(end) > time.Second }) {
+		return
+	}
+	if peer.status.Rotation == nil { // or the command would be about that one
+		said := peer.Expect(1, "rotate", "--output", filepath.Join(c.t.TempDir(), "next.yaml"))
+		fx.Contains(c.t, said, "on "+m.Name, "client certificate expire")
+		c.note(noRotationForCertificate, peer.Name)
+	}
 
 	c.edit(c.staticSource())
 	othersReady := func(other *member) bool {

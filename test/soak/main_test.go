@@ -62,7 +62,7 @@ func TestCampaign(t *testing.T) {
 	for n := 0; !c.over(); n++ {
 		// A generator for each round keeps one round's timing out of the next one's choices.
 		c.rand = rand.New(rand.NewPCG(seed, uint64(n+1)))
-		c.play(cycle[n%len(cycle)], cycle[(n+1)%len(cycle)], c.paceOf(n, len(cycle)))
+		c.play(cycle, n)
 	}
 	for _, m := range c.members {
 		m.killDaemon(time.Hour) // or the schedule would go on publishing
@@ -76,7 +76,7 @@ func TestCampaign(t *testing.T) {
 		return
 	}
 	c.countFromLogs()
-	required := []string{sharedSources, snapshotsOpened}
+	required := []string{sharedSources, snapshotsOpened, openedSealed, openedPlain}
 	for _, m := range c.members {
 		required = append(required, "keys promoted on "+m.Name, "keys retired on "+m.Name)
 	}

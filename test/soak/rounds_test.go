@@ -15,20 +15,21 @@ import (
 
 // What the rounds count, each only once keyturn has done the right thing.
 const (
-	besideReleased     = "shown: convergence beside a released daemon"
-	tookLocal          = "shown: conflict settled by --take=local"
-	tookCluster        = "shown: conflict settled by --take=cluster"
-	caughtOtherEtcd    = "shown: another etcd or prefix caught"
-	caughtOtherFile    = "shown: a server on another file caught"
-	caughtOldState     = "shown: an old state directory caught"
-	caughtCopy         = "shown: a copied state directory caught"
-	heldForLostKey     = "shown: publishing held for a lost KMS key"
-	pausedForQuota     = "shown: rewrite paused short of the quota"
-	scheduleComplete   = "shown: scheduled rotation completed"
-	heldForCertificate = "shown: promotion held for an expired certificate"
-	heldStaleSave      = "shown: a stale save held and not shared"
-	heldForWebhook     = "shown: an object held back from a webhook"
-	scrubbed           = "shown: nothing in the clear once Encrypted"
+	besideReleased           = "shown: convergence beside a released daemon"
+	tookLocal                = "shown: conflict settled by --take=local"
+	tookCluster              = "shown: conflict settled by --take=cluster"
+	caughtOtherEtcd          = "shown: another etcd or prefix caught"
+	caughtOtherFile          = "shown: a server on another file caught"
+	caughtOldState           = "shown: an old state directory caught"
+	caughtCopy               = "shown: a copied state directory caught"
+	heldForLostKey           = "shown: publishing held for a lost KMS key"
+	pausedForQuota           = "shown: rewrite paused short of the quota"
+	scheduleComplete         = "shown: scheduled rotation completed"
+	heldForCertificate       = "shown: promotion held for an expired certificate"
+	noRotationForCertificate = "shown: rotation refused for an expired certificate"
+	heldStaleSave            = "shown: a stale save held and not shared"
+	heldForWebhook           = "shown: an object held back from a webhook"
+	scrubbed                 = "shown: nothing in the clear once Encrypted"
 )
 
 // A round starts and ends with the cluster converged.
@@ -49,7 +50,7 @@ var rounds = []round{
 	{
 		name: "released", upgraded: true,
 		trials: trials{rollBack, expireCertificate, awaitPromotion},
-		shows:  []string{besideReleased, heldForCertificate, certificateRenewed},
+		shows:  []string{besideReleased, noRotationForCertificate, heldForCertificate, certificateRenewed},
 	},
 	{
 		name:   "etcd",
@@ -70,7 +71,7 @@ var rounds = []round{
 		// The last release's rewrite would let the webhook change an object.
 		name: "schedule", from: (*campaign).staticSource, upgraded: true,
 		trials: trials{installWebhook, awaitScrub, rotateOnSchedule},
-		shows:  []string{automaticScrubs, scrubbed, heldForWebhook, scheduleComplete, openedSealed},
+		shows:  []string{automaticScrubs, scrubbed, heldForWebhook, scheduleComplete},
 	},
 }
 
@@ -92,42 +93,35 @@ func chooseRounds(t *testing.T, seed uint64, names string) (chosen []round) {
 	return chosen
 }
 
-// pace is how much time a round's storm may take.
-type pace struct {
-	faults int
-	// polling is how long servers may be left to find new files by themselves.
-	polling time.Duration
-}
-
-// paceOf returns a function for the pace of round n, to be called when its trials
-// are over. Until each round has been played, a slow machine saves time on the storms.
-func (c *campaign) paceOf(n, cycle int) func() pace {
-	return func() pace {
-		const reserve = 8 * time.Minute // for the last storm, and for one convergence that is slow
-		switch due := (fullLength - reserve) * time.Duration(n+1) / time.Duration(cycle); {
-		case n >= cycle:
-			return pace{18, 5 * time.Minute}
-		case time.Since(c.start) > due && n < cycle-1:
-			return pace{8, 0}
-		}
-		return pace{18, time.Minute}
+// pace returns the number of faults in the storm of round n, and how long servers may
+// then be left to poll. Until each round has been played, a slow machine saves time here.
+func (c *campaign) pace(n, cycle int) (faults int, polling time.Duration) {
+	const reserve = 8 * time.Minute // for the last storm, and for one convergence that is slow
+	due := (fullLength - reserve) * time.Duration(n+1) / time.Duration(cycle)
+	switch {
+	case n >= cycle:
+		return 18, 5 * time.Minute
+	case time.Since(c.start) > due:
+		return 8, 0
 	}
+	return 18, time.Minute
 }
 
-// play runs a round, and leaves the cluster as next needs it.
-func (c *campaign) play(r, next round, pace func() pace) {
+// play runs round n, and leaves the cluster as the next one needs it.
+func (c *campaign) play(cycle []round, n int) {
+	r, next := cycle[n%len(cycle)], cycle[(n+1)%len(cycle)]
 	c.note("rounds", r.name)
 	for _, trial := range r.trials {
 		if !c.over() {
 			trial(c)
 		}
 	}
-	p := pace()
-	c.pollUntil = time.Now().Add(pick(c, 0, p.polling))
+	faults, polling := c.pace(n, len(cycle))
+	c.pollUntil = time.Now().Add(pick(c, 0, polling))
 	if !c.over() {
 		pick(c, c.goodEdit, c.goodEdit, c.rotate)()
 	}
-	c.storm(p.faults, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
+	c.storm(faults, append(c.faults(), c.goodEdit, c.badEdit, c.badEdit, c.damageState)...)
 	for _, m := range c.members {
 		if m.damaged { // which would otherwise come to light in the next round's trials
 			m.killDaemon(0)
