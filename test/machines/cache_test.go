@@ -93,22 +93,26 @@ func fillCache(t *testing.T) {
 		cached(t, tool, func(path string) { host(t, "cp", "--dereference", testenv.Tool(t, tool), path) })
 	}
 	pause := cached(t, "pause", func(path string) { host(t, "gcc", "-static", "-o", path, "testdata/pause.c") })
-	programs := map[string]string{"pause:3.10": pause, "etcd:3.6.5-0": testenv.Tool(t, "etcd")}
+	programs := map[string][]string{"pause:3.10": {pause}, "etcd:3.6.5-0": {testenv.Tool(t, "etcd"), testenv.Tool(t, "etcdctl")}}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
-		programs[name+":v"+kubeVersion] = filepath.Join(kube, "bin", name)
+		programs[name+":v"+kubeVersion] = []string{filepath.Join(kube, "bin", name)}
 	}
-	for name, program := range programs {
-		cached(t, "images/"+strings.ReplaceAll(name, ":", "-")+".tar", func(path string) {
-			fx.Must(t, os.WriteFile(path, image(t, "localhost/kube/"+name, program), 0o644))
+	for name, contents := range programs {
+		cached(t, "kube-images/"+strings.ReplaceAll(name, ":", "-")+".tar", func(path string) {
+			fx.Must(t, os.WriteFile(path, image(t, "localhost/kube/"+name, contents...), 0o644))
 		})
 	}
 }
 
-// image returns what "docker save" would, for an image of one program and the
-// host's C library.
-func image(t *testing.T, name, program string) []byte {
-	entrypoint := "/usr/local/bin/" + filepath.Base(program)
-	files := map[string][]byte{entrypoint: readFile(t, program)}
+// image returns what "docker save" would, for an image of some programs and the
+// host's C library. The first is its entry point.
+func image(t *testing.T, name string, programs ...string) []byte {
+	const bin = "/usr/local/bin/"
+	entrypoint := bin + filepath.Base(programs[0])
+	files := map[string][]byte{}
+	for _, program := range programs {
+		files[bin+filepath.Base(program)] = readFile(t, program)
+	}
 	for _, library := range []string{"/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6", "/lib/x86_64-linux-gnu/libresolv.so.2"} {
 		files[library] = readFile(t, library)
 	}

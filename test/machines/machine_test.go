@@ -95,6 +95,7 @@ func (n *network) machine(number int) *machine {
 	m.write("/boot.sh", string(readFile(t, "testdata/boot.sh")))
 	_, public := operatorsSSHKey(t)
 	m.write("/root/"+recoveryPub, public)
+	m.write("/root/recovery.key.pub", public) // the manual's name for it
 	m.write("/etc/hostname", name+"\n")
 	m.write("/etc/hosts", "127.0.0.1 localhost\n"+m.address+" "+name+"\n")
 	for unit := range strings.FieldsSeq(masked) {
@@ -106,7 +107,7 @@ func (n *network) machine(number int) *machine {
 	m.powerOn()
 	m.must(`ln -s /cache/` + kubeVersion + `/bin/kube{adm,ctl,let} /cache/etcd{ctl,utl} /usr/local/bin
 		ln -s /dist/keyturn_* /root
-		for image in /cache/images/*.tar; do ctr --namespace k8s.io images import $image; done
+		for image in /cache/kube-images/*.tar; do ctr --namespace k8s.io images import $image; done
 		systemctl enable kubelet`)
 	return m
 }
