@@ -42,8 +42,8 @@ func newApproveCommand() *cobra.Command {
   changes        rewrite objects even if a webhook, a policy or a schema changes them
 
 The approval is recorded in the history. It holds on this machine only, and ends
-when the source is replaced or, but for changes, reached. For drop-key it prints what
-that strands.`,
+when the source changes. Every approval except "changes" also ends once the source is
+reached. For drop-key, the command prints what will become unreadable.`,
 		Example: "  keyturn approve 3f9a1c0b77de --allow=drop-key",
 		Args:    cobra.ExactArgs(1),
 	}

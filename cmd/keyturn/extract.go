@@ -49,7 +49,7 @@ Exit status: 0 all were printed, 1 there are none or some cannot be read, 3 coul
 	flags.BoolVar(&f.list, "list", false, "show each object's revisions and keys, and no content; needs no key")
 	flags.BoolVar(&f.Deleted, "deleted", false, "take the deleted objects that the snapshot's history still has, as they last were")
 	flags.Int64Var(&f.Revision, "revision", 0, "take objects as they were at this etcd revision (default: the last)")
-	flags.BoolVar(&f.Verbatim, "verbatim", false, "print objects as they were stored, to read; creating them so can get volumes deleted")
+	flags.BoolVar(&f.Verbatim, "verbatim", false, "print objects as they were stored; only for reading, as a cluster that is given them can delete volumes")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := f.parse(args); err != nil {
 			return usage(err)

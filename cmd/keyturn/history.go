@@ -33,10 +33,10 @@ key ID; or show one config. With --write, copy it, keys included, to a new file.
 reads the state directory itself, so it works without the daemon, and on a backup.
 
 With --destroy, say which etcd backups need a retired key, and erase it from keyturn's
-files on this machine for good. Its name still counts as used. It checks that etcd
-no longer needs the key, through the daemon's etcd flags or its own; with neither, it
-takes --offline. It asks first on a terminal, and exits 1 if it finds a copy that is
-yours to delete.`,
+files on this machine for good. The key's name still counts as used. The command first
+checks that nothing in etcd needs the key, with the daemon's etcd flags or its own. If
+there are none, you must add --offline. On a terminal it asks before it erases. It
+exits 1 if it finds a copy of the key that you have to delete yourself.`,
 		Example: "  keyturn history\n  keyturn history 3f9a1c0b77de --write old.yaml\n  keyturn history --destroy aescbc/key1 --dry-run",
 		Args:    cobra.MaximumNArgs(1),
 	}

@@ -48,7 +48,7 @@ func addInstallFlags(cmd *cobra.Command, o *install.Common) *installFlags {
 	cmd.Flags().BoolVar(&f.apply, "apply", false, "make the changes, and print a summary in place of the diff, unless -v=1")
 	cmd.Flags().StringVar((*string)(&o.Provider), "provider", string(config.DefaultProvider), "provider of the first key, if there is no config yet: aescbc, aesgcm or secretbox")
 	cmd.Flags().StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "what to encrypt, if there is no config yet")
-	cmd.Flags().BoolVar(&f.share, "share", true, "give the cluster one source, which the members share by the service-account key; a sidecar does not, and an existing installation keeps its choice")
+	cmd.Flags().BoolVar(&f.share, "share", true, "share one source between the members, with the service-account key as their secret; off by default for a sidecar, and an existing installation keeps its choice")
 	cmd.Flags().BoolVar(&o.Join, "join", false, "prepare a new machine before its API server starts")
 	return f
 }

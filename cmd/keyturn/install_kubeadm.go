@@ -38,19 +38,22 @@ func newInstallKubeadmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kubeadm [flags] [-- FLAGS FOR RUN]",
 		Short: "Run keyturn beside kubeadm's kube-apiserver",
-		Long: `Run keyturn beside this machine's kube-apiserver, in a static Pod of its own. The API
-server's encryption config is adopted unchanged. If it has none, the first machine
-makes one, which takes --recovery-key, and the others fetch it. Once every machine is
-installed, the server's flags are recorded in kubeadm's ClusterConfiguration, so that
-upgrades keep them. It shows a diff, and writes only with --apply, which restarts the
-API server the first time: do one machine at a time.
+		Long: `Run keyturn beside this machine's kube-apiserver, in a static Pod of its own. Without
+--apply it only shows a diff. The first --apply restarts the API server, so do one
+machine at a time.
+
+The API server's encryption config is adopted unchanged. If there is none, the first
+machine makes one, and the others fetch it. To make one, it needs --recovery-key. Once
+every machine is installed, the server's flags are recorded in kubeadm's
+ClusterConfiguration, so that upgrades keep them.
 
 Run it again to upgrade keyturn, to change a choice, or after adding a resource or a
 KMS to the source. It keeps the choices of the earlier run, and merges the flags after
--- with the earlier ones. A bare --, or a second one before the flags, starts afresh.`,
-		Example: `  keyturn install kubeadm --recovery-key id_ed25519.pub --image-file keyturn_*_image.tar --apply --wait
+-- with the earlier ones. To drop the earlier flags, write -- twice before the new
+ones, or once with nothing after it.`,
+		Example: `  keyturn install kubeadm --recovery-key recovery.key.pub --image-file keyturn_*_image.tar --apply --wait
   keyturn install kubeadm --apply --wait -- --rotate-every=90d
-  keyturn install kubeadm --join --recovery-key id_ed25519.pub --apply    # before "kubeadm join"`,
+  keyturn install kubeadm --join --recovery-key recovery.key.pub --apply    # before "kubeadm join"`,
 		Args: runFlagsAfterDash("config", "publish", "state-dir", "listen", "apiserver-manifest", "kubeconfig", "recovery-key", "client-ca-file"),
 	}
 	i := &installKubeadm{node: addNodeFlags(cmd)}
@@ -70,7 +73,7 @@ KMS to the source. It keeps the choices of the earlier run, and merges the flags
 	flags.StringVar(&o.CertDir, "cert-dir", defaults.CertDir, "with --join, the cluster's certificatesDir")
 	flags.BoolVar(&o.Remove, "remove", false, "take keyturn out; the API server stays on the published file")
 	flags.StringVar(&i.kubeconfig, "kubeconfig", defaults.AdminKubeconfig,
-		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; empty, or left out with --root, leaves them to you")
+		"an administrator's credentials, for the RBAC, the ClusterConfiguration and --wait; those are left to you if this is empty, or if you give --root without it")
 	flags.BoolVar(&i.wait, "wait", false, "with --apply, wait until the Pods have restarted and the control plane is healthy")
 	flags.DurationVar(&i.timeout, "timeout", 5*time.Minute, "how long to wait; 0 for no limit")
 	cmd.RunE = i.run

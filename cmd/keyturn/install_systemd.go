@@ -28,8 +28,9 @@ It shows a diff, and writes only with --apply. It starts nothing.
 
 Run it again after adding a resource to the source, or after changing the API server's
 etcd flags. It keeps the choices of the earlier run, and merges the flags after -- with
-the earlier ones. A bare --, or a second one before the flags, starts afresh.`,
-		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --recovery-key id_ed25519.pub --apply`,
+the earlier ones. To drop the earlier flags, write -- twice before the new ones, or
+once with nothing after it.`,
+		Example: `  keyturn install systemd --apiserver-unit kube-apiserver --kubeconfig /root/admin.kubeconfig --recovery-key recovery.key.pub --apply`,
 		Args:    runFlagsAfterDash("config", "publish", "state-dir", "recovery-key"),
 	}
 	i := &installSystemd{}

@@ -32,7 +32,7 @@ With no cluster flags, the cluster and the published file are the daemon's.`,
 	opts := addPreflightFlags(cmd)
 	clusterFlags, output := addClusterFlags(cmd), addOutputFlag(cmd)
 	cmd.Flags().StringVar(&opts.Publish, "publish", "", "the file that the API server should be reading (default: the manifest's)")
-	cmd.Flags().StringVar(&opts.Config, "config", "", "without --publish, a config that should be the one in use")
+	cmd.Flags().StringVar(&opts.Config, "config", "", "without --publish, the config that you expect the API server to be using")
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "create nothing: leave out the canaries")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {

@@ -60,7 +60,7 @@ With no --config, the source and the cluster flags are the daemon's.`,
 	flags.Float64Var(&f.options.QPS, "qps", 0, "most requests a second (default: no limit)")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "only count what is stale")
 	flags.BoolVar(&f.options.AllowChanges, "allow-changes", false, "rewrite objects even if that changes them or drops a field")
-	flags.BoolVar(&f.serversReady, "servers-ready", false, "with several API servers and no daemons: you have made sure that each has loaded this config")
+	flags.BoolVar(&f.serversReady, "servers-ready", false, "with several API servers and no daemons: say that you have made sure that each has loaded this config")
 	stateDir := addStateDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		daemonsCluster := f.config == "" && !f.cluster.given()

@@ -28,7 +28,7 @@ can read every stored object, or says what it is waiting for.
 
 Every flag can also be set as KEYTURN_<FLAG>, such as KEYTURN_STATE_DIR.
 Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
-		Example: `  keyturn install kubeadm --recovery-key id_ed25519.pub --apply --wait -- --rotate-every=90d
+		Example: `  keyturn install kubeadm --recovery-key recovery.key.pub --apply --wait -- --rotate-every=90d
   keyturn status
   keyturn rotate`,
 		SilenceErrors: true,

@@ -63,7 +63,7 @@ one to the others. The cluster has one rotation at a time.`,
 	stateDir, flags := addStateDirFlag(cmd), cmd.Flags()
 	flags.StringVar((*string)(&f.Provider), "provider", "", "aescbc, aesgcm or secretbox (default: the write key's)")
 	flags.IntVar(&f.Keep, "keep", 1, "how many previous keys stay readable")
-	flags.BoolVar(&f.Revoke, "revoke", false, "after a leak: --keep 0, and no earlier key can ever write again, on any member")
+	flags.BoolVar(&f.Revoke, "revoke", false, "after a leak: keep no previous key, and never let an earlier key write again on any member")
 	flags.StringVar(&f.Source, "config", "", "the source, if this command sees it at another path than the daemon")
 	flags.StringVar(&f.Output, "output", "", "write the new source to this new file, for your own tooling to deliver")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the plan, and change nothing")

@@ -38,9 +38,9 @@ and check that it decodes. Nothing is changed, and no object's content is shown.
 With no snapshot or etcd named, it scans the daemon's etcd with its published file.
 
 The keys found by --keys-from and --state-dir, and in a backup's own archive, are tried
-on what --config cannot read.
-Without --config, the one of them that reads the most is named and used. With the
-private recovery key, all the keys that were found are used together.
+on what --config cannot read. Without --config, keyturn uses the config found there
+that reads the most, and names it. With the private recovery key, it uses all the keys
+that it has found together.
 
 Exit status: 0 the config reads everything, 1 it does not, or the snapshot has residue
 or damage, 3 could not tell.`,

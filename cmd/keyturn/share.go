@@ -22,7 +22,7 @@ func newShareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "share",
 		Short: "Show the shared source, or settle a conflict over it",
-		Long: `Show the sources that the cluster has had, and where each member's stands. It is
+		Long: `Show the sources that the cluster has had, and which of them each member has. It is
 for daemons that run with --share-secret.
 
 A source in conflict is not published, shared or overwritten until you choose:

@@ -18,13 +18,15 @@ func newWaitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait --for=WHAT",
 		Short: "Wait for the source to take effect, or for the control plane",
-		Long: `Wait until, on every member, the source as it is on disk is:
+		Long: `Wait until the source that is now on disk has taken effect on every member:
 
-  published      in the file that the API server reads
-  live           confirmed by the API server
-  rewritten      what every stored object is written under
+  published      it is in the file that the API server reads
+  live           the API server has confirmed it
+  rewritten      every stored object is under its write keys
 
-A refused source fails at once. These two need no daemon, and take the cluster flags:
+If the source is refused, the command fails at once.
+
+You can also wait for these two. They need no daemon, and take the cluster flags:
 
   control-plane  the API server, scheduler, controller manager and kubelet are healthy
   restart        the kubelet has restarted a static Pod from a changed manifest`,

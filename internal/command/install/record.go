@@ -32,7 +32,7 @@ func (p *KubeadmPlan) Record(ctx context.Context, admin *apiserver.Client, node 
 		return err
 	}
 	if len(lacking) > 0 {
-		p.warn("Do not run \"kubeadm upgrade\" until keyturn is on %s too. If it is, run this command here again.", strings.Join(lacking, ", "))
+		p.warn("Do not run \"kubeadm upgrade\" until keyturn is on %s too. If it is there already, run this command here again.", strings.Join(lacking, ", "))
 		p.Next = slices.Insert(p.Next, 0, "Install on "+strings.Join(lacking, ", then on ")+".")
 		return nil
 	}

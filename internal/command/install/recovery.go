@@ -54,7 +54,7 @@ func (s *setup) sealsKeys() bool { return s.recoveryKey != "" && s.recoveryKey !
 // adviseBackup says what the operator has to keep, now that there is a new key.
 func (s *setup) adviseBackup() {
 	if s.sealsKeys() {
-		s.next("Keep the recovery key's private half off the cluster. It opens every etcd backup, so no other key needs saving.")
+		s.next("Keep the recovery key's private half off the cluster. It opens every etcd backup, so you need not save the encryption keys.")
 		return
 	}
 	s.next("Back up %s now, and after every rotation. With --recovery-key=none, etcd's backups are unreadable without it.", s.sourcePath)

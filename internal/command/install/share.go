@@ -57,7 +57,7 @@ func (s *setup) planFirstPublish() (err error) {
 func (s *setup) awaitFirstPublish() {
 	s.Changes = append(s.Changes, Change{
 		Action: Create, Path: s.publishedPath,
-		Summary: "by keyturn, from the source that the other machines share. The API server's flags change after that.",
+		Summary: "the published file, which keyturn makes from the shared source before the API server's flags change",
 		apply: func(ctx context.Context) error {
 			published := func(context.Context) (bool, error) { return s.host.exists(s.publishedPath), nil }
 			if wait.PollUntilContextCancel(ctx, time.Second, true, published) != nil {

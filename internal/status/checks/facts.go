@@ -97,7 +97,7 @@ var OldValues = status.False.Finds("OldValuesRemain", "objects have left plainte
 func (f *Facts) noPlaintext() status.Finding {
 	if exposed := f.inPlaintext(); len(exposed) > 0 {
 		return status.False.Finds("PlaintextStored", "stored in plaintext: %s", plan.Losses(exposed)[0].What()).
-			WithHint(`once a key is the write key, the daemon encrypts them; without it, or with --auto-rewrite=false, run "keyturn rewrite"`)
+			WithHint(`once a key is the write key, the daemon encrypts them; if there is no daemon, or it has --auto-rewrite=false, run "keyturn rewrite"`)
 	}
 	if f.Doubt == nil && f.Residue.Fails() && !f.Exposed() {
 		return f.Residue
