@@ -144,7 +144,7 @@ any old KMS key, for as long as you keep those backups.`)
 		fmt.Fprint(w, "\nBack up the source now: without the new key, no later backup can be read.")
 	}
 	fmt.Fprint(w, `
-etcd keeps old revisions, under the old keys or in plaintext, until
-"keyturn scrub" removes them, and after that in its write-ahead log until that is recycled.
+etcd's file still has each object as it was stored before this rotation, until
+"keyturn scrub" removes that. Its write-ahead log has it until the log is recycled.
 `)
 }

@@ -73,12 +73,12 @@ func printDiskNeeded(w io.Writer, members []scrub.Member) {
 func printScrub(w io.Writer, r *scrub.Result) {
 	for _, c := range r.Clusters {
 		if c.Kine {
-			fmt.Fprintf(w, "On kine, write the encrypted objects again, and discard the history before revision %d.\n", c.Revision)
+			fmt.Fprintf(w, "On kine, a scrub writes the encrypted objects again, and discards the history before revision %d.\n", c.Revision)
 			fmt.Fprintf(w, "Old values stay in its database's free pages and log, and in every earlier backup. %s\n", kineFreePages)
-			fmt.Fprintln(w, `kine's compaction can also miss the row of a deleted object: see "Old values" in the manual's page on kine.`)
+			fmt.Fprintln(w, `kine's compaction can also miss the row of a deleted object: see "Scrubbing on kine" in docs/leak.md.`)
 			continue
 		}
-		fmt.Fprintf(w, "Discard the history before revision %d, and defragment in this order:\n", c.Revision)
+		fmt.Fprintf(w, "This scrub discards the history before revision %d, and defragments in this order:\n", c.Revision)
 		var table text.Table
 		for _, m := range c.Members {
 			mark, role := "[ ] ", "follower"
@@ -108,7 +108,7 @@ func printScrub(w io.Writer, r *scrub.Result) {
 	}
 	if r.Pauses() {
 		fmt.Fprintln(w, "Old values stay in each member's write-ahead log (member/wal), and in every earlier backup.")
-		fmt.Fprintln(w, "So they do in the copy of etcd that each kubeadm upgrade leaves: once you have a newer snapshot, delete "+defaults.KubeadmEtcdCopies+" on every machine.")
+		fmt.Fprintln(w, "Each kubeadm upgrade has left a copy of etcd too. Once you have a newer snapshot, delete "+defaults.KubeadmEtcdCopies+" on every machine.")
 	}
 	if !r.Applied {
 		fmt.Fprintln(w, "Nothing was changed. To do it, pass --apply.")

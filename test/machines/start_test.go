@@ -34,7 +34,7 @@ func TestGettingStarted(t *testing.T) {
 	}
 
 	checking := runbook(t, "start.md", "Check", 2)
-	second.follow(checking[0])
+	second.follow(checking[0], "Not Encrypted (OldValuesRemain)")
 	second.storedUnder("secretbox/key1")
 	second.follow(checking[1])
 
@@ -50,6 +50,7 @@ func TestGettingStarted(t *testing.T) {
 
 	recovering := runbook(t, "start.md", "Recover", 2)
 	second.follow(recovering[0])
+	second.must("stat --format=%a pki.tar backup.db", "600\n600\n")
 	backup := second.read("/root/backup.db")
 	fx.Equal(t, "whether the backup has the Secret in plaintext", strings.Contains(backup, "irreplaceable"), false)
 	fx.Must(t, os.WriteFile(desk.home+"/backup.db", []byte(backup), 0o600))

@@ -33,7 +33,7 @@ type etcdMember struct{ name, peerURLs, cluster string }
 // caches would take the restored objects for older than what they have.
 func (p *Plan) etcdutl(file, dataDir string, m etcdMember) string {
 	if _, err := exec.LookPath("etcdutl"); err != nil {
-		p.warn(`etcdutl is not installed: see "Getting etcdutl" in the manual's page on backups`)
+		p.warn(`etcdutl is not installed: see "Getting etcdutl" in docs/backups.md`)
 	}
 	words := []string{"etcdutl", "snapshot", "restore", file, "--data-dir", dataDir, "--bump-revision", "1000000000", "--mark-compacted"}
 	if m != (etcdMember{}) {
