@@ -29,6 +29,7 @@ const (
 	noRotationForCertificate = "shown: rotation refused for an expired certificate"
 	heldStaleSave            = "shown: a stale save held and not shared"
 	heldForWebhook           = "shown: an object held back from a webhook"
+	approvedForWebhook       = "shown: a webhook's change made once approved"
 	scrubbed                 = "shown: nothing in the clear once Encrypted"
 )
 
@@ -71,7 +72,7 @@ var rounds = []round{
 		// The last release's rewrite would let the webhook change an object.
 		name: "schedule", from: (*campaign).staticSource, upgraded: true,
 		trials: trials{installWebhook, awaitScrub, rotateOnSchedule},
-		shows:  []string{automaticScrubs, scrubbed, heldForWebhook, scheduleComplete},
+		shows:  []string{automaticScrubs, scrubbed, heldForWebhook, approvedForWebhook, scheduleComplete},
 	},
 }
 

@@ -13,7 +13,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admission/v1"
 
@@ -32,8 +31,6 @@ const (
 type webhook struct {
 	c      *campaign
 	victim object
-	// mended makes it leave the victim's value alone.
-	mended atomic.Bool
 }
 
 func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
@@ -43,7 +40,7 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	}
 	w.c.counts.add("webhook: calls")
 	patch := `{"op": "add", "path": "/metadata/annotations", "value": {"soak.example/seen": "yes"}}`
-	if review.Request.Name == w.victim.name && !w.mended.Load() {
+	if review.Request.Name == w.victim.name && !w.c.over() { // the last convergence has nobody to approve it
 		patch += fmt.Sprintf(`, {"op": "replace", "path": "/data/value", "value": %q}`, encode(injected))
 	}
 	review.Response = &admissionv1.AdmissionResponse{
@@ -95,10 +92,9 @@ func (c *campaign) removeWebhook() {
 }
 
 // awaitHold requires a rewrite to hold back the victim and nothing else. Then it
-// takes one of the manual's two ways on.
+// approves the change, as the message says.
 func (w *webhook) awaitHold() {
 	c := w.c
-	defer w.mended.Store(true)
 	holds := func(m *member) bool {
 		said := m.status.Message + strings.Join(m.status.Warnings, "\n")
 		return !slices.ContainsFunc([]string{"1 object could not be rewritten", w.victim.name, webhookName, "--allow=changes"},
@@ -110,10 +106,6 @@ func (w *webhook) awaitHold() {
 	m := c.members[slices.IndexFunc(c.members, holds)]
 	c.client.readFromAll(w.victim, c.tend)
 	c.note(heldForWebhook, m.Name)
-	if pick(c, true, false) {
-		c.note("mend: the webhook")
-		return
-	}
 
 	c.client.allow(w.victim, injected)
 	m.obey("approve changes", "approve", m.SourceHash(), "--allow=changes")
@@ -121,6 +113,6 @@ func (w *webhook) awaitHold() {
 		value, _ := m.API.GetSecret("default", w.victim.name) // it is asked again
 		return value == injected
 	}) {
-		c.note("shown: a webhook's change let through by approval")
+		c.note(approvedForWebhook)
 	}
 }
