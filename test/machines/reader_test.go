@@ -107,6 +107,8 @@ func (r *reader) get(ctx context.Context) error {
 		return nil
 	case code == http.StatusForbidden, code == http.StatusTooManyRequests, code > http.StatusInternalServerError, strings.Contains(body, "etcdserver"):
 		return fmt.Errorf("%w: %s: %s", errAway, response.Status, body) // it has no RBAC yet, or no etcd
+	case strings.Contains(body, "malformed header: missing HTTP content-type"):
+		return fmt.Errorf("%w: %s: %s", errAway, response.Status, body) // gRPC's error from an etcd that is stopping
 	}
 	return fmt.Errorf("%s: %s", response.Status, body)
 }
