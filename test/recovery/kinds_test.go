@@ -70,6 +70,12 @@ func TestEveryKindComesBack(t *testing.T) {
 	kubectl(t, old, "", "apply", "-f", "testdata/definitions.yaml")
 	established(old)
 	kubectl(t, old, "", "apply", "-f", "testdata/kinds.yaml")
+	// These are asked for by name, since a namespace's objects leave them out.
+	rest := []string{"events/shop/mine", "leases.coordination.k8s.io/shop/mine", "csistoragecapacities.storage.k8s.io/shop/mine"}
+	if testenv.Kubernetes() == "1.37" {
+		kubectl(t, old, "", "apply", "-f", "testdata/kinds-1.37.yaml")
+		rest = append(rest, "podcertificaterequests.certificates.k8s.io/shop/mine")
+	}
 	await(t, old, "/api/v1/namespaces/shop/resourcequotas/mine", `"used"`)
 	old.MustDo(http.MethodPost, "/api/v1/namespaces/shop/secrets", `{"metadata": {"name": "large", "labels": {"mine": "yes"}}, "stringData": {"v": "`+strings.Repeat("x", 300<<10)+`"}}`)
 	await(t, old, "/api/v1/namespaces/shop/persistentvolumeclaims/mine", `"phase":"Bound"`)
@@ -103,8 +109,7 @@ func TestEveryKindComesBack(t *testing.T) {
 	kubectl(t, fresh, namespace, "create", "-f", "-")
 	fx.Equal(t, "Pods in the namespace's output", strings.Count(namespace, "\nkind: Pod\n"), 1)
 
-	// The rest is asked for by name, since a new cluster has its own of many.
-	rest := []string{"events/shop/mine", "leases.coordination.k8s.io/shop/mine", "csistoragecapacities.storage.k8s.io/shop/mine"}
+	// What has no namespace is asked for by name too, since a new cluster has its own of many.
 	names := map[string]string{"ipaddresses.networking.k8s.io": "192.0.2.9", "apiservices.apiregistration.k8s.io": "v1.mine.example"}
 	for _, name := range clusterScoped {
 		if !slices.Contains([]string{definitions, "namespaces", "persistentvolumes"}, name) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -82,6 +83,10 @@ func (e *extraction) run(ctx context.Context, snapshot *scan.Snapshot) error {
 
 // add returns only the errors that end the run.
 func (e *extraction) add(found scan.Revealed) error {
+	if e.filter != nil && !e.Verbatim && slices.Contains(alwaysDerived, found.Resource) {
+		e.result.Derived++
+		return nil
+	}
 	if e.Verbatim && errors.Is(found.Err, scan.ErrZeroed) && found.Content != nil {
 		found.Err = nil
 	}

@@ -8,6 +8,7 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	certificatesv1beta1 "k8s.io/api/certificates/v1beta1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	coordinationv1alpha2 "k8s.io/api/coordination/v1alpha2"
 	corev1 "k8s.io/api/core/v1"
@@ -42,12 +43,14 @@ func newScheme() *runtime.Scheme {
 		schedulingv1alpha3.AddToScheme, storagev1.AddToScheme, migrationv1.AddToScheme,
 	)
 	utilruntime.Must(groups.AddToScheme(scheme))
+	// Kubernetes 1.37 stores this version, which has fields that v1 lacks.
+	scheme.AddKnownTypes(certificatesv1beta1.SchemeGroupVersion, &certificatesv1beta1.PodCertificateRequest{})
 	return scheme
 }
 
 // decodeAs returns the version of the scheme that has the same encoding as the stored
 // one, or else the stored one. printAs is false if a server that stores the older
-// version may not serve that one yet, so that the object has to keep its own.
+// version may not serve that one yet, so that the object may have to keep its own.
 func decodeAs(stored schema.GroupVersionKind) (version string, printAs bool) {
 	switch stored.Kind + " " + stored.Version {
 	case "CronJob v1beta1", "PodDisruptionBudget v1beta1", "PriorityClass v1beta1", "RuntimeClass v1beta1", "Lease v1beta1",

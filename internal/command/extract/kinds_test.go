@@ -67,6 +67,21 @@ func TestOldVersionsAreUpgraded(t *testing.T) {
 			`{"apiVersion":"policy/v1beta1","kind":"PodDisruptionBudget","spec":{"selector":{}}}`,
 			`{"apiVersion":"policy/v1","kind":"PodDisruptionBudget","spec":{}}`,
 		},
+		{
+			"clustertrustbundles.certificates.k8s.io",
+			`{"apiVersion":"certificates.k8s.io/v1beta1","kind":"ClusterTrustBundle","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1"}]}}`,
+			`{"apiVersion":"certificates.k8s.io/v1","kind":"ClusterTrustBundle","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1"}]}}`,
+		},
+		{
+			"clustertrustbundles.certificates.k8s.io",
+			`{"apiVersion":"certificates.k8s.io/v1beta1","kind":"ClusterTrustBundle","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1beta1"}]}}`,
+			`{"apiVersion":"certificates.k8s.io/v1beta1","kind":"ClusterTrustBundle","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1beta1"}]}}`,
+		},
+		{
+			"podcertificaterequests.certificates.k8s.io",
+			`{"apiVersion":"certificates.k8s.io/v1beta1","kind":"PodCertificateRequest","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1"}]},"spec":{"pkixPublicKey":null}}`,
+			`{"apiVersion":"certificates.k8s.io/v1","kind":"PodCertificateRequest","metadata":{"managedFields":[{"apiVersion":"certificates.k8s.io/v1"}]},"spec":{}}`,
+		},
 		{"cronjobs.shop.example", `{"apiVersion":"shop.example/v1beta1","kind":"CronJob"}`, `{"apiVersion":"shop.example/v1beta1","kind":"CronJob"}`},
 	} {
 		object, err := decode(nil, []byte(c.stored))

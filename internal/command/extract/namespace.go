@@ -66,13 +66,16 @@ func (f *namespaceFilter) hasVolume(volume *unstructured.Unstructured, released 
 	return namespace == f.namespace && (phase != "Released" || released)
 }
 
+// alwaysDerived are the resources that are left out whole. One that cannot be read is no failure.
+var alwaysDerived = []string{
+	"events", "leases.coordination.k8s.io", "leasecandidates.coordination.k8s.io",
+	"podcertificaterequests.certificates.k8s.io", "csistoragecapacities.storage.k8s.io",
+}
+
 // isDerived reports whether a cluster makes such an object by itself, or has no use for an old one.
 func (f *namespaceFilter) isDerived(name string, object *unstructured.Unstructured) bool {
 	controlled := metav1.GetControllerOf(object) != nil
 	switch name {
-	case "events", "leases.coordination.k8s.io", "leasecandidates.coordination.k8s.io",
-		"podcertificaterequests.certificates.k8s.io", "csistoragecapacities.storage.k8s.io":
-		return true
 	case "replicasets.apps", "controllerrevisions.apps", "endpointslices.discovery.k8s.io", "resourceclaims.resource.k8s.io", "jobs.batch":
 		return controlled
 	case "pods":

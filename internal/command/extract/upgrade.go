@@ -1,6 +1,9 @@
 package extract
 
 import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keyturn-project/keyturn/internal/config/resource"
@@ -21,15 +24,28 @@ func upgrade(name string, object *unstructured.Unstructured) {
 		version = "v1"
 	case "APIService v1beta1":
 		version = "v1"
+	case "PodCertificateRequest v1beta1":
+		if writtenThrough(object, "v1") { // which does not have these two
+			version = "v1"
+			unstructured.RemoveNestedField(object.Object, "spec", "pkixPublicKey")
+			unstructured.RemoveNestedField(object.Object, "spec", "proofOfPossession")
+		}
 	case "PodDisruptionBudget v1beta1":
 		// There an empty selector matches no Pod, and in v1 every Pod.
 		if selector, _, _ := unstructured.NestedMap(object.Object, "spec", "selector"); len(selector) == 0 {
 			unstructured.RemoveNestedField(object.Object, "spec", "selector")
 		}
 	}
-	if printAs {
+	if printAs || writtenThrough(object, version) {
 		object.SetGroupVersionKind(stored.GroupKind().WithVersion(version))
 	}
+}
+
+// writtenThrough reports whether some client has written the object as this version, which shows
+// that its cluster served it. A release that makes a kind v1 still stores the beta, and does not serve that.
+func writtenThrough(object *unstructured.Unstructured, version string) bool {
+	apiVersion := object.GroupVersionKind().GroupKind().WithVersion(version).GroupVersion().String()
+	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.APIVersion == apiVersion })
 }
 
 // upgradeDefinition rewrites the spec of a CustomResourceDefinition. v1beta1 has
