@@ -286,7 +286,7 @@ func TestUnusualClustersGoOn(t *testing.T) {
 		opts  testenv.APIServerOptions
 		extra string
 	}{
-		"no Lease":                     {opts: testenv.APIServerOptions{Flags: []string{"--feature-gates=APIServerIdentity=false"}}},
+		"no Lease":                     {opts: testenv.APIServerOptions{Flags: []string{"--feature-gates=APIServerIdentity=false,UnknownVersionInteroperabilityProxy=false"}}},
 		"encrypted Leases, no reloads": {opts: testenv.APIServerOptions{NoAutoReload: true}, extra: leases},
 	} {
 		t.Run(name, func(t *testing.T) {

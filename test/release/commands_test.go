@@ -24,7 +24,7 @@ func TestCommandsAndFlags(t *testing.T) {
 		name := strings.TrimSpace("keyturn " + strings.Join(command, " "))
 		fx.Equal(t, "exit status of "+name+" --help", exit, 0)
 		got = append(got, name)
-		_, flags, _ := strings.Cut(help, "\nFlags:\n")
+		_, flags, _ := strings.Cut(strings.ReplaceAll(help, "[=true|false]", ""), "\nFlags:\n")
 		for _, match := range flagLine.FindAllStringSubmatch(flags, -1) {
 			got = append(got, name+" "+match[2]+match[3])
 			if short := match[1]; short != "" {

@@ -216,6 +216,12 @@ var shared = []wayOut{
 	}},
 	{status.RewriteFailed, "keyturn rewrite", func(t *testing.T, s *scene) func(string) {
 		s.API.Etcd.LoadSecrets(testenv.Secrets{EncryptionConfig: file(t, aescbc("d")), Namespace: "gone", Count: 1})
+		// Kubernetes 1.37 takes an update in a missing namespace, unless a webhook has to be matched against that namespace.
+		const webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+		s.API.MustDo(http.MethodPost, webhooks, `{metadata: {name: none}, webhooks: [{name: none.example.com, sideEffects: None, admissionReviewVersions: [v1],
+  clientConfig: {url: "https://`+testenv.Addr(t)+`"}, namespaceSelector: {matchLabels: {has: none}},
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}]}]}`)
+		t.Cleanup(func() { s.API.MustDo(http.MethodDelete, webhooks+"/none", "") })
 		s.Deliver(aescbc("b"))
 		restartDaemon(s.Machine, "--auto-rewrite")
 		return func(hint string) {

@@ -124,10 +124,16 @@ func (h *harness) testOutOfReach(t *testing.T) {
 		h.Etcd.Put(path, []byte("k8s:enc:aescbc:v1:lost:0123456789abcdef"))
 		defer h.Etcd.DeletePrefix(path)
 	}
+	want := Counts{Stale: 8, Rewritten: 4, Remaining: 4, Leftover: 2}
+	failures := map[string]string{testenv.SecretName(9): "no such namespace", "undecryptable": "whether it decrypts"}
+	if testenv.Kubernetes() == "1.37" { // which takes an update in a missing namespace
+		want = Counts{Stale: 8, Rewritten: 5, Remaining: 3, Leftover: 2}
+		delete(failures, testenv.SecretName(9))
+	}
 	var done int64
-	result := h.expect(t, Options{Progress: func(d, _ int64) { done = d }}, Counts{Stale: 8, Rewritten: 4, Remaining: 4, Leftover: 2})
-	fx.Equal(t, "progress", done, 4)
-	expectFailures(t, result, map[string]string{testenv.SecretName(9): "no such namespace", "undecryptable": "whether it decrypts"})
+	result := h.expect(t, Options{Progress: func(d, _ int64) { done = d }}, want)
+	fx.Equal(t, "progress", done, want.Rewritten)
+	expectFailures(t, result, failures)
 	expectLeftovers(t, result, map[string]string{
 		"/registry/gone.example.com/things/orphan": "serves no version",
 		"/registry/mystery/x":                      "no resource that keyturn knows",
@@ -186,6 +192,15 @@ func (h *harness) testAdmission(t *testing.T) {
 webhooks:
 - {name: picky.example.com, sideEffects: None, admissionReviewVersions: [v1], timeoutSeconds: 30, rules: %s, namespaceSelector: %s, clientConfig: {url: %q, caBundle: %q}}`,
 		rules, selector, webhook.URL, base64.StdEncoding.EncodeToString(certPEM(webhook))))
+	// While they last, these refuse an object whose namespace is missing, since no selector can be matched against that.
+	t.Cleanup(func() {
+		h.MustDo(http.MethodDelete, root+"validatingwebhookconfigurations/picky", "")
+		h.MustDo(http.MethodDelete, root+"validatingadmissionpolicybindings/strict", "")
+		testenv.Eventually(t, func() error {
+			_, err := h.Do(http.MethodPatch, "/api/v1/namespaces/admission/secrets/"+testenv.SecretName(4)+"?dryRun=All", "{}")
+			return err
+		})
+	})
 	h.create(t, root+"validatingadmissionpolicies", fmt.Sprintf(`metadata: {name: strict}
 spec:
   matchConstraints: {resourceRules: %s, namespaceSelector: %s}
