@@ -78,8 +78,12 @@ func rss(b *testing.B, p *testenv.Process) (all, private int64) {
 	return resident * page, (resident - shared) * page
 }
 
+func percentile(samples []time.Duration, p int) time.Duration {
+	return slices.Sorted(slices.Values(samples))[(len(samples)-1)*p/100]
+}
+
 func percentileMillis(samples []time.Duration, p int) float64 {
-	return slices.Sorted(slices.Values(samples))[(len(samples)-1)*p/100].Seconds() * 1000
+	return percentile(samples, p).Seconds() * 1000
 }
 
 func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }

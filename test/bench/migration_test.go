@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -35,13 +34,14 @@ var migrationAPIs = map[string]migrationAPI{
 // StorageVersionMigration rewrite the same Secrets in turns, while another client
 // uses the server. The controller manager runs throughout, as in a cluster.
 //
-// On loopback the servers' CPU sets the limit. With etcd further away, the wait for it does.
+// The figures are medians of the rounds. On loopback the servers' CPU sets the limit.
+// With etcd further away, the wait for it does.
 func BenchmarkRewriteBesideMigration(b *testing.B) {
-	b.Run("loopback", func(b *testing.B) { benchmarkBesideMigration(b, 5000, 0) })
-	b.Run("etcd-20ms-away", func(b *testing.B) { benchmarkBesideMigration(b, 1000, 20*time.Millisecond) })
+	b.Run("loopback", func(b *testing.B) { benchmarkBesideMigration(b, 5000, 0, 3) })
+	b.Run("etcd-20ms-away", func(b *testing.B) { benchmarkBesideMigration(b, 1000, 20*time.Millisecond, 1) })
 }
 
-func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) {
+func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration, rounds int) {
 	r := newRewriteBed(b, count, 1<<10)
 	api := migrationAPIs[testenv.Kubernetes()]
 	r.Args = append(r.Args, "--feature-gates="+api.gates, "--runtime-config="+api.version+"=true")
@@ -53,30 +53,37 @@ func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration) 
 		"--controllers=garbage-collector-controller,storage-version-migrator-controller", "--leader-elect=false", "--secure-port=0")
 	r.MustDo(http.MethodPost, configMaps, "metadata: {name: bystander}")
 
-	var baseline time.Duration
-	for _, name := range []string{"migration", "default", "--concurrency=1", "--concurrency=4", "--concurrency=32"} {
-		r.makeStale()
-		rewrite := func() { r.keyturn(name) }
-		switch name {
-		case "migration":
-			rewrite = r.startMigration(api)
-		case "default":
-			rewrite = func() { r.keyturn() }
+	type samples struct{ took, p99, clientCPU, serversCPU []time.Duration }
+	names := []string{"migration", "default", "--concurrency=4", "--concurrency=32"}
+	all := make([]samples, len(names))
+	for range rounds {
+		for i, name := range names {
+			r.makeStale()
+			rewrite := func() { r.keyturn(name) }
+			switch name {
+			case "migration":
+				rewrite = r.startMigration(api)
+			case "default":
+				rewrite = func() { r.keyturn() }
+			}
+			var cost cpuCost
+			var latencies []time.Duration
+			began, s := time.Now(), &all[i]
+			r.charge(&cost, func() { latencies = r.latenciesDuring(rewrite) })
+			s.took, s.p99 = append(s.took, time.Since(began)), append(s.p99, percentile(latencies, 99))
+			s.clientCPU, s.serversCPU = append(s.clientCPU, cost.client), append(s.serversCPU, cost.servers)
+			r.requireRewritten()
 		}
-		var cost cpuCost
-		var latencies []time.Duration
-		began := time.Now()
-		r.charge(&cost, func() { latencies = r.latenciesDuring(rewrite) })
-		took := time.Since(began)
-		baseline = cmp.Or(baseline, took)
-		r.requireRewritten()
-		b.Run(name, func(b *testing.B) {
+	}
+	median := func(durations []time.Duration) float64 { return percentileMillis(durations, 50) }
+	for i, s := range all {
+		b.Run(names[i], func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(count)/took.Seconds(), "objects/s")
-			b.ReportMetric(baseline.Seconds()/took.Seconds(), "x-faster")
-			b.ReportMetric(percentileMillis(latencies, 99), "p99-ms")
-			b.ReportMetric(cost.client.Seconds()/took.Seconds(), "keyturn-cores")
-			b.ReportMetric(cost.servers.Seconds()/took.Seconds(), "servers-cores")
+			b.ReportMetric(1000*float64(count)/median(s.took), "objects/s")
+			b.ReportMetric(median(all[0].took)/median(s.took), "x-faster")
+			b.ReportMetric(median(s.p99), "p99-ms")
+			b.ReportMetric(median(s.clientCPU)/float64(count), "keyturn-cpu-ms/object")
+			b.ReportMetric(median(s.serversCPU)/float64(count), "servers-cpu-ms/object")
 		})
 	}
 }
