@@ -13,7 +13,7 @@ const (
 	slowWrite = time.Second
 	// An adaptive pace lets a write take this many times as long as it does alone.
 	// Other clients wait in the same queues, and so are slowed by about as much.
-	tolerance = 2
+	tolerance = 1.5
 	// mostAdaptive leaves most of an API server's 200 places for writes to others.
 	mostAdaptive = 64
 	// leastSample is how many writes it takes to judge a window.

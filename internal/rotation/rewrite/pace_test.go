@@ -65,8 +65,7 @@ func TestAdaptivePaceFindsWhatTheServerTakes(t *testing.T) {
 		for n := range 3000 {
 			window := places(p)
 			p.answered(server.write * time.Duration(max(window, server.places)) / time.Duration(server.places))
-			most := min(2*server.places+max(1, server.places/2), mostAdaptive) // writes may take twice as long, and it takes one step more to see that they do
-			if settled := n > 2000; settled && (window < min(server.places, mostAdaptive) || window > most) {
+			if settled := n > 2000; settled && (window < min(server.places, mostAdaptive) || window > min(2*server.places, mostAdaptive)) {
 				t.Fatalf("%d in flight on a server with %d places", window, server.places)
 			}
 		}
