@@ -91,6 +91,8 @@ func benchmarkBesideMigration(b *testing.B, count int, roundTrip time.Duration, 
 // startMigration returns once one has written its first Secret. The controller waits until
 // its cache has seen a Secret that is newer than the migration, so one is written meanwhile.
 func (r *rewriteBed) startMigration(api migrationAPI) (finish func()) {
+	// The controller skips an object that has changed since its cache saw it, so that has to catch up.
+	time.Sleep(3 * time.Second)
 	migrations, name := "/apis/"+api.version+"/storageversionmigrations", "secrets-"+strings.ToLower(rand.Text())
 	watching, stop := context.WithCancel(r.b.Context())
 	defer stop()

@@ -172,6 +172,7 @@ func BenchmarkRewriteMany(b *testing.B) {
 		store.LoadSecrets(testenv.Secrets{EncryptionConfig: testenv.WriteFile(b, "old.yaml", writesOld), Count: count, Size: 100})
 		// A consistent list succeeds once the server's cache has caught up.
 		testenv.Eventually(b, func() error { _, err := r.Do(http.MethodGet, "/api/v1/secrets?labelSelector=none", ""); return err })
+		r.keyturn("--resource=configmaps") // waits for the new server to renew its Lease, which is not to be timed
 		defer r.requireRewritten()
 		return r.keyturn("--concurrency=32")
 	}
