@@ -17,13 +17,13 @@ import (
 // is refused before it is read into memory.
 const (
 	firstPageKeys = 8
-	maxPageKeys   = 1000
+	maxPageKeys   = 2000
 	aimPageBytes  = 6 << 20
 	maxPageBytes  = 12 << 20
 )
 
 // maxWindowKeys is as many as etcd counts in less time than it takes to send a page.
-const maxWindowKeys = 8 * maxPageKeys
+const maxWindowKeys = 4 * maxPageKeys
 
 // readSpan hands over every key of s, in order and a page at a time.
 func readSpan(ctx context.Context, v view, s span, each func([]*mvccpb.KeyValue) error) error {
