@@ -12,6 +12,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keyturn-project/keyturn/internal/testenv"
 	fx "github.com/keyturn-project/keyturn/internal/testenv/fixture"
@@ -43,8 +44,14 @@ func newRewriteBed(b *testing.B, count, size int) *rewriteBed {
 	return r
 }
 
+// makeStale gives each Secret a revision of its own. A watch that resumes would miss the rest of a shared one.
 func (r *rewriteBed) makeStale() {
-	putAll(r.b, r.Etcd, r.stale)
+	var group errgroup.Group
+	group.SetLimit(32)
+	for _, put := range r.stale {
+		group.Go(func() error { _, err := r.Etcd.Client.Do(r.b.Context(), put); return err })
+	}
+	fx.Must(r.b, group.Wait())
 	// A consistent list returns once the server's cache has caught up.
 	r.MustDo(http.MethodGet, "/api/v1/secrets?labelSelector=none", "")
 }
