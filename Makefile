@@ -26,11 +26,11 @@ test: tools ## every test
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-race test-plain
 
 # Much of an end-to-end test's time goes on waiting, so more run at once than there
-# are cores, and the longest package starts first.
+# are cores, tests and packages alike, and the longest package starts first.
 test-race:
 	go build -race -o bin/race/ ./cmd/keyturn
 	KEYTURN_BINARY=$(CURDIR)/bin/race/keyturn GORACE="halt_on_error=1 atexit_sleep_ms=0" \
-		$(GO_TEST) -race -parallel 5 ./test/e2e $$(go list ./... | grep -vxF "$$(go list $(NO_RACE))")
+		$(GO_TEST) -race -parallel 5 -p $$(($$(nproc) + 1)) ./test/e2e $$(go list ./... | grep -vxF "$$(go list $(NO_RACE))")
 
 # The simulations wait for nothing, so they take the CPU that the others leave.
 test-plain:
