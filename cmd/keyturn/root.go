@@ -41,8 +41,10 @@ Exit status: 0 yes, 1 no, 2 wrong usage, 3 could not tell.`,
 				return err
 			}
 			// The other gates are let through, so that the API server's own flag value can be pasted.
-			if err := connect.SetKMSv1Gate(gates["KMSv1"]); err != nil {
-				return fmt.Errorf("--feature-gates: %w", err)
+			if value, given := gates["KMSv1"]; given {
+				if err := connect.SetKMSv1Gate(value); err != nil {
+					return fmt.Errorf("--feature-gates: %w", err)
+				}
 			}
 			return logsapi.ValidateAndApplyWithOptions(logging, &logsapi.LoggingOptions{ErrorStream: cmd.ErrOrStderr()}, nil)
 		},

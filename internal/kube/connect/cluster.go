@@ -69,11 +69,8 @@ type Cluster struct {
 }
 
 // SetKMSv1Gate sets this process's feature gate, which is where Kubernetes' loader
-// looks for it. An empty value changes nothing.
+// looks for it.
 func SetKMSv1Gate(value string) error {
-	if value == "" {
-		return nil
-	}
 	return utilfeature.DefaultMutableFeatureGate.Set("KMSv1=" + value)
 }
 
@@ -101,8 +98,10 @@ func (o Options) Open() (*Cluster, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	if err := SetKMSv1Gate(o.KMSv1); err != nil {
-		return nil, fmt.Errorf("feature gates: %w", err)
+	if o.KMSv1 != "" {
+		if err := SetKMSv1Gate(o.KMSv1); err != nil {
+			return nil, fmt.Errorf("feature gates: %w", err)
+		}
 	}
 	if o.Kubeconfig != "" {
 		if c.API, err = APIServer(c.Manifest, o.Kubeconfig, o.APIServerURL); err != nil {
